@@ -1,0 +1,1 @@
+"""Semantic image segmentation with submodular sum-product networks."""
