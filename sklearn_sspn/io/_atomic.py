@@ -1,0 +1,44 @@
+"""Writing a file so that it is either whole or absent."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sklearn_sspn._imagefile import StrPath
+
+
+@contextmanager
+def atomic_write(path: StrPath) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds.
+
+    The temporary file is hidden and ends in ``.part``, so one that a killed process leaves is
+    never taken for an image or a result. Writers must therefore be told their format. Missing
+    folders are made, a link is written through, and a replaced file keeps its permissions.
+    """
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise ValueError(f"Cannot write {os.fspath(path)}: it is not a file. Give a file's name.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(8)}.part")
+    temporary.touch(exist_ok=False)  # unlike mkstemp, this follows the umask
+    try:
+        yield temporary
+        _sync(temporary, os.O_RDWR)
+        with suppress(OSError):
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+    with suppress(OSError):  # Windows and some network drives cannot sync a folder
+        _sync(target.parent, os.O_RDONLY)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
