@@ -1,0 +1,198 @@
+"""Match a grammar's terminals with the classes of a data set."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ._errors import Fault, GrammarError, closest, did_you_mean, listing, shorten
+from ._grammar import Grammar
+from ._symbols import Symbol, name_or_label, symbol_of
+
+
+class ClassTable:
+    """A data set's labels and what they are called.
+
+    ``class_names`` may also name labels that are not among ``classes``.
+    """
+
+    def __init__(self, classes: Sequence[Any], class_names: Mapping[Any, str] | None) -> None:
+        if class_names is not None and not isinstance(class_names, Mapping):
+            raise ValueError(
+                "class_names must map labels to names, as in {0: 'sky', 1: 'land'}, "
+                f"got {type(class_names).__name__}."
+            )
+        self.labels = [_plain(label) for label in classes]
+        self.positions = {label: position for position, label in enumerate(self.labels)}
+        if len(self.positions) < len(self.labels):
+            raise ValueError(f"Each class must be listed once, got {shorten(repr(self.labels))}.")
+        self.names = {_plain(label): _plain(name) for label, name in (class_names or {}).items()}
+        self._example = next(iter([*self.labels, *self.names]), 0)
+        self._check_names()
+
+        self.by_name: dict[str, Any] = {}
+        own_names = [(label, label) for label in [*self.labels, *self.names] if self.has_strings]
+        for label, name in [*own_names, *self.names.items()]:
+            other = self.by_name.setdefault(name, label)
+            if other != label:
+                raise ValueError(
+                    f"The classes {other!r} and {label!r} are both called {name!r}. "
+                    "Give each its own name in class_names."
+                )
+        # An accent is one character or two, depending on the system that it was typed on.
+        self._by_composed = {_composed(name): label for name, label in self.by_name.items()}
+
+    @property
+    def has_strings(self) -> bool:
+        """Whether the labels are strings, as opposed to numbers or booleans."""
+        return isinstance(self._example, str)
+
+    def label_of(self, terminal: Symbol) -> Any:
+        """Find the label that a terminal stands for, present or not; None if there can be none."""
+        key = name_or_label(terminal)
+        if isinstance(key, str):
+            fallback = self._by_composed.get(_composed(key), key if self.has_strings else None)
+            return self.by_name.get(key, fallback)
+        if isinstance(self._example, bool):
+            return {0: False, 1: True}.get(key)
+        return None if self.has_strings else key
+
+    def describe(self, labels: Sequence[Any]) -> str:
+        """List labels with their names, for a message."""
+        return listing(
+            [f"{x!r} ({self.names[x]!r})" if x in self.names else repr(x) for x in labels]
+        )
+
+    def _check_names(self) -> None:
+        for label, name in self.names.items():
+            if not isinstance(name, str):
+                raise ValueError(
+                    f"class_names must map labels to strings, got {label!r}: {name!r}."
+                )
+            if isinstance(label, str) != self.has_strings:
+                raise ValueError(
+                    f"class_names has the key {label!r}, but the labels are "
+                    f"{'strings' if self.has_strings else 'numbers'}, such as {self._example!r}. "
+                    "Use the labels themselves as keys."
+                )
+
+
+def resolve_terminals(
+    grammar: Grammar, classes: Sequence[Any], class_names: Mapping[Any, str] | None
+) -> dict[Symbol, int]:
+    """Map each terminal to the position of its class in ``classes``."""
+    table = _table_for(grammar, classes, class_names)
+    positions = {}
+    for terminal in grammar.terminals:
+        position = table.positions.get(table.label_of(terminal))
+        if position is None:
+            raise _unknown(grammar, terminal, table)
+        positions[terminal] = position
+    return positions
+
+
+def terminal_labels(
+    grammar: Grammar, classes: Sequence[Any], class_names: Mapping[Any, str] | None
+) -> list[Any]:
+    """List the distinct labels that the terminals stand for, also those not in ``classes``."""
+    table = _table_for(grammar, classes, class_names)
+    labels = []
+    for terminal in grammar.terminals:
+        label = table.label_of(terminal)
+        if label is None:
+            raise _unknown(grammar, terminal, table)
+        labels.append(label)
+    return list(dict.fromkeys(labels))
+
+
+def check_producible(
+    grammar: Grammar, classes: Sequence[Any], class_names: Mapping[Any, str] | None
+) -> None:
+    """Refuse classes that no terminal stands for."""
+    table = _table_for(grammar, classes, class_names)
+    produced = {terminal: table.label_of(terminal) for terminal in grammar.terminals}
+    producible = set(produced.values())
+    missing = [label for label in table.labels if label not in producible]
+    if not missing:
+        return
+    noun, pronoun = ("class", "it") if len(missing) == 1 else ("classes", "them")
+    message = (
+        f"The grammar cannot produce the {noun} {table.describe(missing)}. "
+        f"Add {pronoun} to a production, or to ignore_label."
+    )
+    strays = [terminal for terminal, label in produced.items() if label not in table.positions]
+    if not strays:
+        raise GrammarError(message)
+    # A stray may just be absent from these masks: prefer one that looks like a missing class,
+    # then one that cannot be a label at all.
+    wanted = [str(table.names.get(label, label)) for label in missing]
+    suspect = min(
+        strays[:100],
+        key=lambda stray: (
+            closest(str(name_or_label(stray)), wanted) is None,
+            produced[stray] is not None,
+        ),
+    )
+    hint = _hint(suspect, table, [name for name, x in table.by_name.items() if x in missing])
+    raise _at(grammar, suspect, f"{message} {_mention(suspect)} matches no class.{hint}")
+
+
+def _table_for(
+    grammar: Grammar, classes: Sequence[Any], class_names: Mapping[Any, str] | None
+) -> ClassTable:
+    table = ClassTable(classes, class_names)
+    # The start symbol is in no body, so it cannot be mistaken for a class.
+    for head in grammar.nonterminals[1:]:
+        if head in table.by_name:
+            message = (
+                f"{shorten(head)} is both a head and the name of a class, so it is unclear which "
+                "is meant. Rename the head."
+            )
+            raise _at(grammar, head, message)
+    return table
+
+
+def _unknown(grammar: Grammar, terminal: Symbol, table: ClassTable) -> GrammarError:
+    hint = _hint(terminal, table, [*table.by_name, *grammar.nonterminals[1:]])
+    known = table.describe(table.labels)
+    message = f"{_mention(terminal)} matches no class.{hint} The classes are {known}."
+    return _at(grammar, terminal, message)
+
+
+def _hint(terminal: Symbol, table: ClassTable, choices: list[str]) -> str:
+    key = name_or_label(terminal)
+    if isinstance(key, int):
+        if str(key) in table.by_name:
+            return f' A bare integer is a label: write "{key}" for the class of that name.'
+        return " The labels are strings, so write names." if table.has_strings else ""
+    if key in table.by_name:
+        return f" It names the label {table.by_name[key]!r}, which is not among the classes."
+    if not table.has_strings and key in map(str, table.labels):
+        return " Write a label as a bare integer."
+    suggestion = did_you_mean(key, (choice for choice in choices if choice != key))
+    if suggestion or table.by_name:
+        return suggestion
+    return " Pass class_names={label: name}, or write labels in the grammar instead of names."
+
+
+def _mention(terminal: Symbol) -> str:
+    key = name_or_label(terminal)
+    return f"The terminal {shorten(repr(key))}"
+
+
+def _at(grammar: Grammar, symbol: Symbol, message: str) -> GrammarError:
+    """Make an error that points at the first use of a symbol in a body."""
+    index, position = next(
+        (index, position)
+        for index, production in enumerate(grammar.productions)
+        for position, item in enumerate(production.body)
+        if symbol_of(item) == symbol
+    )
+    return grammar._explain(Fault(message, index, position))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

@@ -1,0 +1,306 @@
+"""Read the text form, version 1, which docs/grammar_format.rst defines."""
+
+import codecs
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ._errors import Fault, GrammarError, Part, PartError, did_you_mean, shorten
+from ._production import MAX_CONSTITUENTS, TOO_MANY_CONSTITUENTS, WEIGHTS, Production
+from ._structure import MAX_PRODUCTIONS, TOO_MANY_PRODUCTIONS
+from ._symbols import (
+    ESCAPES,
+    LABEL_RANGE,
+    LABEL_TOO_LARGE,
+    ClassName,
+    Constituent,
+    Repeated,
+    Symbol,
+    is_bare_name,
+)
+
+MAX_FILE_BYTES = 64 * 2**20
+
+# A BOM counts as a space anywhere, because joining files leaves it in the middle.
+_SPACE = re.compile(r"[\s\ufeff]*+(?:#.*)?")
+_ARROW = re.compile("->|\u2192")
+_WORD = re.compile(r"""(?:(?!->)[^\s\ufeff#|\[\]+=,"'\u2192])++""")
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))")
+_AFTER_SYMBOL = re.compile(r"[\s\ufeff#|\[]|$|->|\u2192")
+_INTEGER = re.compile(r"-?[0-9]++")
+_VALUE = re.compile(r"[^\s\ufeff#|,\]]++")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
+
+_HINTS = {
+    ",": "Symbols are separated by spaces. Quote a class name that contains a comma.",
+    "+": "One '+' goes directly after a symbol, as in 'Cell+'.",
+    "=": "Weights go in a bracket, as in '[boundary=2]'.",
+    "]": "No bracket is open.",
+}
+
+
+class Written(NamedTuple):
+    """A production, and the line and column of each of its parts."""
+
+    production: Production
+    places: "Places"
+
+
+Places: TypeAlias = dict[Part, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The text that a grammar was read from."""
+
+    text: str
+    filename: str | None = None
+
+    def read(self) -> list[Written]:
+        """Read every production, checking each by itself."""
+        result: list[Written] = []
+        head = None
+        for number, text in enumerate(self._lines(), start=1):
+            line = _Line(text, number, self.filename)
+            if line.at_end():
+                continue
+            if not line.skip("|"):
+                head = line.head()
+            elif head is None:
+                raise line.error("A line that starts with '|' needs a rule above it.", 0)
+            for written in line.alternatives(*head):
+                if len(result) == MAX_PRODUCTIONS:
+                    raise line.error(TOO_MANY_PRODUCTIONS, written.places[0][1] - 1)
+                result.append(written)
+        if not result:
+            raise GrammarError(
+                "The grammar has no productions. Write at least one, such as 'Scene -> sky land'.",
+                filename=self.filename,
+            )
+        return result
+
+    def explain(self, fault: Fault) -> GrammarError:
+        """Point at a fault. Reading again is cheaper than carrying positions in every copy."""
+        places = self.read()[fault.production].places
+        line, column = places.get(fault.part, places[0])  # a fitted weight is not in the text
+        return GrammarError(fault.message, line, column, self._lines()[line - 1], self.filename)
+
+    def _lines(self) -> list[str]:
+        return self.text.removeprefix("\ufeff").splitlines()
+
+
+def load(path: str | os.PathLike[str]) -> Source:
+    """Decode a grammar file, never guessing its encoding."""
+    filename = os.fsdecode(path)
+    with open(filename, "rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        message = f"A grammar file may hold at most {MAX_FILE_BYTES >> 20} MiB. Is this one?"
+        raise GrammarError(message, filename=filename)
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if is_utf16 else "utf-8"
+    try:
+        text = data.decode(encoding)
+        # Wider encodings decode without complaint, but leave NULs.
+        readable, found, _ = text.partition("\0")
+        if not found:
+            return Source(text, filename)
+    except UnicodeDecodeError as error:
+        readable = data[: error.start].decode(encoding)
+    lines = (readable.removeprefix("\ufeff") + "?").splitlines()
+    message = (
+        "The file's encoding is neither UTF-8 nor UTF-16 with a byte order mark. "
+        "Save it as plain text in UTF-8."
+    )
+    raise GrammarError(message, len(lines), len(lines[-1]), lines[-1], filename)
+
+
+class _Line:
+    """A cursor on one line, which rests on the next thing that is neither space nor comment."""
+
+    def __init__(self, text: str, number: int, filename: str | None) -> None:
+        self.text = text
+        self.number = number
+        self.filename = filename
+        self.move_to(0)
+
+    def move_to(self, index: int) -> None:
+        space = _SPACE.match(self.text, index)
+        self.index = space.end() if space else index
+
+    def at_end(self) -> bool:
+        return self.index == len(self.text)
+
+    def at(self, *marks: str) -> bool:
+        return self.text.startswith(marks, self.index)
+
+    def skip(self, mark: str) -> bool:
+        found = self.at(mark)
+        if found:
+            self.move_to(self.index + len(mark))
+        return found
+
+    def take(self, pattern: re.Pattern[str]) -> str:
+        match = pattern.match(self.text, self.index)
+        if match is None:
+            return ""
+        self.move_to(match.end())
+        return match[0]
+
+    def place(self) -> tuple[int, int]:
+        return self.number, self.index + 1
+
+    def error(self, message: str, index: int | None = None) -> GrammarError:
+        column = 1 + (self.index if index is None else index)
+        return GrammarError(message, self.number, column, self.text, self.filename)
+
+    def head(self) -> tuple[str, tuple[int, int]]:
+        start, place = self.index, self.place()
+        if self.at('"', "'"):
+            raise self.error("A quoted token is a class name, so it cannot be a head.")
+        name = self.take(_WORD)
+        if not name:
+            raise self.error("Expected a head, as in 'Scene -> sky land'.")
+        if not self.take(_ARROW):
+            raise self.error(
+                f"Expected '->' after the head {shorten(name)!r}. A rule is one line, such as "
+                "'Scene -> sky land', and a comment starts with '#'."
+                + (" To read a file, use Grammar.from_file." if _is_path(self.text) else "")
+            )
+        try:
+            Production(name, (0,))
+        except PartError as error:
+            raise self.error(error.message, start) from None
+        return name, place
+
+    def alternatives(self, head: str, head_place: tuple[int, int]) -> Iterator[Written]:
+        while True:
+            places: Places = {"head": head_place}
+            body = self.body(places)
+            weights = self.weights(places) if self.at("[") else {}
+            try:
+                yield Written(Production(head, body, **weights), places)
+            except PartError as error:
+                raise self.error(error.message, places[error.part][1] - 1) from None
+            if self.at_end():
+                return
+            if not self.skip("|"):
+                raise self.error(
+                    "Expected '|' or the end of the line. An alternative has one bracket, after "
+                    "its last symbol."
+                )
+
+    def body(self, places: Places) -> tuple[Constituent, ...]:
+        items: list[Constituent] = []
+        while not self.at_end() and not self.at("|", "["):
+            if len(items) == MAX_CONSTITUENTS:
+                raise self.error(TOO_MANY_CONSTITUENTS)
+            places[len(items)] = self.place()
+            symbol, end = self.symbol()
+            is_repeated = self.text.startswith("+", end)
+            end += is_repeated
+            if not _AFTER_SYMBOL.match(self.text, end):
+                raise self.unexpected(end)
+            items.append(Repeated(symbol) if is_repeated else symbol)
+            self.move_to(end)
+        if not items:
+            raise self.error(
+                "Expected a symbol: an alternative cannot be empty. To continue a rule, start the "
+                "next line with '|'."
+            )
+        return tuple(items)
+
+    def symbol(self) -> tuple[Symbol, int]:
+        if self.at('"', "'"):
+            return self.quoted()
+        match = _WORD.match(self.text, self.index)
+        if match is None:
+            raise self.unexpected(self.index)
+        word = match[0]
+        if _INTEGER.fullmatch(word):
+            # The length comes first because int() refuses thousands of digits.
+            if len(word) > 40 or int(word) not in LABEL_RANGE:
+                raise self.error(LABEL_TOO_LARGE)
+            return int(word), match.end()
+        if not is_bare_name(word):
+            raise self.error(
+                f"{shorten(word)!r} is neither a name nor an integer label. If it is a class name, "
+                'put it in straight quotes ("...").'
+            )
+        return word, match.end()
+
+    def quoted(self) -> tuple[ClassName, int]:
+        match = _QUOTED.match(self.text, self.index)
+        if match is None:
+            raise self.error("This quote is never closed.")
+
+        def unescape(escape: re.Match[str]) -> str:
+            digits = escape[1] or escape[2]
+            if digits and int(digits, 16) <= sys.maxunicode:
+                return chr(int(digits, 16))
+            if escape[3] in ESCAPES:
+                return ESCAPES[escape[3]]
+            message = "Unknown escape. Write a backslash itself as two backslashes."
+            raise self.error(message, self.index + 1 + escape.start())
+
+        return ClassName(_ESCAPE.sub(unescape, match[0][1:-1])), match.end()
+
+    def unexpected(self, index: int) -> GrammarError:
+        if _ARROW.match(self.text, index):
+            return self.error("Unexpected arrow. Start each rule on a line of its own.", index)
+        character = self.text[index]
+        hint = _HINTS.get(character, "Put a space between symbols, or quote the whole class name.")
+        return self.error(f"Unexpected {character!r}. {hint}", index)
+
+    def weights(self, places: Places) -> dict[str, float]:
+        opening = self.index
+        self.skip("[")
+        weights: dict[str, float] = {}
+        while not self.skip("]"):
+            if self.at_end() or self.at("|"):
+                raise self.error("This bracket is never closed.", opening)
+            if weights and not self.skip(","):
+                raise self.error("Expected ',' or ']' after a weight.")
+            if self.at_end() or self.at("]"):
+                continue
+            place = self.place()
+            name = self.weight_name(weights)
+            places[name] = place
+            weights[name] = self.weight_value(name)
+        return weights
+
+    def weight_name(self, earlier: dict[str, float]) -> str:
+        start = self.index
+        name = self.take(_WORD)
+        if not is_bare_name(name):
+            raise self.error(
+                "Expected a weight's name, as in '[boundary=2.5, cost=0.1]'. Numbers take a "
+                "decimal point and no commas.",
+                start,
+            )
+        if name not in WEIGHTS:
+            hint = did_you_mean(name, WEIGHTS) or " The weights are boundary, cost and each."
+            raise self.error(f"Unknown weight {shorten(name)!r}.{hint}", start)
+        if name in earlier:
+            raise self.error(f"'{name}' is given twice. Remove one of the two.", start)
+        if not self.skip("="):
+            raise self.error(f"Expected '=' after '{name}'.")
+        return name
+
+    def weight_value(self, name: str) -> float:
+        start = self.index
+        value = self.take(_VALUE)
+        if not _NUMBER.fullmatch(value):
+            raise self.error(
+                f"'{name}' must be a finite number such as 2, 0.5 or 1e-3, got {shorten(value)!r}.",
+                start,
+            )
+        return float(value)
+
+
+def _is_path(line: str) -> bool:
+    return re.search(r"[/\\]|\.\w+$", line[-300:]) is not None
