@@ -1,0 +1,297 @@
+"""The public record of how a set's masks are stored."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_sspn._imagefile import StrPath, naming_errors
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.io import _maskfile as files
+from sklearn_sspn.io._atomic import atomic_write
+from sklearn_sspn.io._colors import from_text, to_text
+from sklearn_sspn.io._labelme import IGNORE, labelme_text
+from sklearn_sspn.io._legend import Legend, choose_legend
+from sklearn_sspn.io._report import listing, map_files, warn
+from sklearn_sspn.io._snap import survey
+from sklearn_sspn.io._text import SEPARATORS, read_text
+
+_SUFFIXES = {  # what holds each form without loss; the first is the fallback
+    "values": (*files.PICTURES, *files.TIFFS, ".npy", *SEPARATORS),
+    "palette": (*files.PICTURES, *files.TIFFS),
+    "colors": (".png", ".bmp", *files.TIFFS),
+    "labelme": (".json",),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class MaskFormat:
+    """How labels map to the contents of mask files, across a whole set.
+
+    Get one from :func:`load_folder`, :meth:`from_files` or :meth:`from_dict`. ``MaskFormat()``
+    is the plain format, a grey PNG of the labels. Formats are immutable and compare by value.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from sklearn_sspn.io import MaskFormat
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "mask.png")
+    ...     MaskFormat().write(path, [[0, 3, 255]])
+    ...     MaskFormat.from_files([path], ignore=255).read(path).tolist()
+    [[0, 3, -1]]
+    """
+
+    _legend: Legend = field(default_factory=lambda: Legend("values", {}, {}))
+    _suffix: str = ".png"
+    _storage: str = "L"
+    _snap: bool = True
+
+    @property
+    def form(self) -> str:
+        """What the files hold: "values", "palette", "colors" or "labelme"."""
+        return self._legend.form
+
+    @property
+    def suffix(self) -> str:
+        """The extension to write masks with: the set's own, or ".png" in place of JPEG."""
+        return self._suffix
+
+    @property
+    def colors(self) -> dict[int, str]:
+        """Each label's colour as "#rrggbb", or "none" if transparent; empty if there are none."""
+        colors = {} if self.form == "values" else self._legend.colors
+        void = self._legend.void_labels
+        return {label: to_text(color) for label, color in colors.items() if label not in void}
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        """Each label's name, where the files give names."""
+        void = self._legend.void_labels
+        return {label: name for label, name in self._legend.names.items() if label not in void}
+
+    @property
+    def ignore(self) -> tuple[int | str, ...]:
+        """The values, colours or class names that are read as void, -1."""
+        return self._legend.ignore
+
+    @classmethod
+    def from_files(
+        cls, paths: StrPath | Iterable[StrPath], *, ignore: Any = None, snap: bool = True
+    ) -> "MaskFormat":
+        """Find the format of some mask files.
+
+        Parameters
+        ----------
+        paths : path or iterable of paths
+            The masks.
+        ignore : int, str or list, default=None
+            As in :func:`load_folder`.
+        snap : bool, default=True
+            As in :func:`load_folder`.
+
+        Returns
+        -------
+        mask_format : MaskFormat
+        """
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        return scan([Path(path) for path in given], None, ignore, snap)[0]
+
+    def read(self, path: StrPath) -> Array:
+        """Read a mask.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. A colour or class name that has no label in this format is an error.
+
+        Returns
+        -------
+        labels : ndarray of int
+            With -1 where the mask is void.
+        """
+        mask = files.read_mask(Path(path))
+        legend, rough = self._legend.extended([survey(mask, self._snap)], self._snap)
+        numbered = self.form == "values" or self._legend.holds_labels(mask)
+        if not numbered and (new := _additions(self._legend, legend)):
+            raise ValueError(
+                f"{mask.path} holds classes that the format has no label for: {new}. Pass the "
+                "format to load_folder as `mask_format`, which adds them."
+            )
+        _warn_snapped(rough)
+        return legend.decode(mask)
+
+    def write(self, path: StrPath, labels: ArrayLike, *, image: StrPath | None = None) -> None:
+        """Write a mask in this format, atomically.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, which is replaced if it exists. It ends in :attr:`suffix`, or in another
+            extension that holds this form without loss. Missing folders are made.
+        labels : array-like of int
+            The mask. -1 is written as the first entry of :attr:`ignore`.
+        image : str or path-like, default=None
+            The image that a LabelMe file points to; by default the JPEG of the same name.
+        """
+        path, array, legend = Path(path), np.asarray(labels), self._legend
+        if path.suffix.lower() not in self._suffixes():
+            raise ValueError(
+                f"Cannot write {path}: {path.suffix!r} cannot hold masks of the form "
+                f"{self.form!r} without loss. End the name in {self.suffix!r}."
+            )
+        if array.ndim not in ((2,) if self.form == "labelme" else (2, 3)) or not array.size:
+            raise ValueError(f"Cannot write {path}: shape {array.shape} is not that of a mask.")
+        try:
+            array = files.whole_numbers(array)
+        except ValueError as error:
+            raise ValueError(f"Cannot write {path}: {error}.") from error
+        if self.form == "labelme":
+            names = {**legend.names, files.VOID: IGNORE}
+            _require_known(path, array, names)
+            target = path.stem + ".jpg" if image is None else os.path.relpath(image, path.parent)
+            with atomic_write(path) as temporary:
+                temporary.write_text(labelme_text(array, names, target), encoding="utf-8")
+        elif self.form == "colors":
+            table = dict(zip([files.VOID], legend.void_colors, strict=False)) | legend.colors
+            _require_known(path, array, table)
+            lookup = np.array([table.get(i, 0) for i in [*range(max(table) + 1), files.VOID]])
+            files.write_colors(path, lookup[array], self._storage)
+        else:
+            void = next((label for label in legend.void_labels if label >= 0), files.VOID)
+            array = np.where(array < 0, np.int64(void), array)
+            if self.form == "values":
+                files.write_values(path, array, self._storage)
+            else:
+                _require_known(path, array, dict.fromkeys(range(256)))
+                files.write_palette(path, array, legend.colors)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the format as plain JSON types, for :meth:`from_dict`."""
+        legend = self._legend
+        return {
+            "form": self.form,
+            "suffix": self.suffix,
+            "storage": self._storage,
+            "colors": {str(label): to_text(color) for label, color in legend.colors.items()},
+            "class_names": {str(label): name for label, name in legend.names.items()},
+            "ignore": list(legend.ignore),
+            "snap": self._snap,
+            "snapped": legend.snapped,
+        }
+
+    @classmethod
+    def from_dict(cls, state: Mapping[str, Any]) -> "MaskFormat":
+        """Build a format from the result of :meth:`to_dict`.
+
+        Parameters
+        ----------
+        state : dict
+            Only "form" is required. "colors" and "class_names" map labels to text.
+
+        Returns
+        -------
+        mask_format : MaskFormat
+        """
+        try:
+            if unknown := state.keys() - cls().to_dict().keys():
+                raise ValueError(f"unknown keys {sorted(unknown)}")
+            if (form := state.get("form")) not in _SUFFIXES:
+                raise ValueError(f"the form is {form!r}, not one of {list(_SUFFIXES)}")
+            colors = {int(k): from_text(text) for k, text in state.get("colors", {}).items()}
+            names = {int(k): str(name) for k, name in state.get("class_names", {}).items()}
+            if not all(0 <= label < 2**24 for label in [*colors, *names]):
+                raise ValueError("a label is negative or too large")
+            colors, names = dict(sorted(colors.items())), dict(sorted(names.items()))
+            legend = Legend(form, colors, names, snapped=bool(state.get("snapped")))
+            storage = state.get("storage", "L")
+            if storage not in files.MODES and np.dtype(storage).kind not in "biuf":
+                raise ValueError(f"{storage!r} cannot store labels")
+            suffix = state.get("suffix", _SUFFIXES[form][0])
+            if suffix not in _SUFFIXES[form]:
+                raise ValueError(f"{suffix!r} cannot hold the form {form!r}")
+            legend = legend.ignoring(state.get("ignore"))
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(f"Not a mask format that this version can read: {error}") from error
+        return cls(legend, suffix, storage, bool(state.get("snap", True)))
+
+    def _suffixes(self) -> tuple[str, ...]:
+        has_alpha = self._storage == "RGBA"
+        return tuple(s for s in _SUFFIXES[self.form] if not (has_alpha and s == ".bmp"))
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.to_dict(), sort_keys=True))
+
+    def __repr__(self) -> str:
+        shown = ("form", "suffix", "colors", "class_names", "ignore")
+        parts = [f"{name}={value!r}" for name in shown if (value := getattr(self, name))]
+        return f"MaskFormat({', '.join(parts)})"
+
+
+def scan(
+    paths: list[Path], base: MaskFormat | None, ignore: Any, snap: bool | None
+) -> tuple[MaskFormat, list[Shape]]:
+    """Read masks one by one; return the format that covers them and `base`, and their shapes."""
+    if not paths:
+        raise ValueError("There are no mask files to find a format from.")
+    snaps = (base is None or base._snap) if snap is None else snap
+    surveys = map_files(lambda path: survey(files.read_mask(path), snaps), paths)
+    masks = [s.mask for s in surveys]
+    result = _first_format(masks) if base is None else base
+    before = result._legend.ignoring(ignore)
+    legend, rough = before.extended(surveys, snaps)
+    _warn_snapped(rough)
+    if base is not None and before.form != "values" and (new := _additions(before, legend)):
+        warn(f"These masks hold classes that `mask_format` lacks, which get new labels: {new}.")
+    return replace(result, _legend=legend, _snap=snaps), [s.shape for s in surveys]
+
+
+def _first_format(masks: list[files.RawMask]) -> MaskFormat:
+    legend = choose_legend(masks)
+    if legend.form != "colors":
+        legend = replace(legend, names=_listed_names(masks[0].path))
+    kinds = Counter((m.path.suffix.lower(), m.storage) for m in masks if m.form == legend.form)
+    suffix, storage = kinds.most_common(1)[0][0] if kinds else (".png", "RGB")
+    if any(mask.form == "colors" and mask.storage == "RGBA" for mask in masks):
+        storage = "RGBA"
+    result = MaskFormat(legend, suffix, storage)
+    return result if suffix in result._suffixes() else replace(result, _suffix=".png")
+
+
+def _listed_names(mask: Path) -> dict[int, str]:
+    """Read the list of names, one a label, that LabelMe exports beside or above its masks."""
+    for folder in mask.absolute().parents[:2]:
+        if (path := folder / "class_names.txt").is_file():
+            with naming_errors(path):
+                lines = [line.strip() for line in read_text(path).splitlines()]
+            return dict(enumerate(line for line in lines if line and line != IGNORE))
+    return {}
+
+
+def _additions(before: Legend, after: Legend) -> str:
+    new = {k: to_text(color) for k, color in after.colors.items() if k not in before.colors}
+    new |= {k: repr(name) for k, name in after.names.items() if k not in before.names}
+    return listing(f"{text} ({label})" for label, text in new.items())
+
+
+def _warn_snapped(masks: list[files.RawMask]) -> None:
+    if masks:
+        warn(
+            f"JPEG noise, soft edges or stray values were snapped to the real classes in "
+            f"{len(masks)} mask(s): {listing(mask.path for mask in masks)}. If every value is a "
+            "class, pass snap=False."
+        )
+
+
+def _require_known(path: Path, labels: Array, table: Mapping[int, object]) -> None:
+    if unknown := sorted(set(np.unique(labels).tolist()) - table.keys()):
+        hint = "Say what is void with `ignore`." if unknown[0] < 0 else "Use MaskFormat()."
+        raise ValueError(
+            f"Cannot write {path}: the format has no way to store label {listing(unknown)}. {hint}"
+        )

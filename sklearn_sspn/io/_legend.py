@@ -1,0 +1,207 @@
+"""How the contents of a set of masks map to labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from sklearn_sspn._typing import Array
+from sklearn_sspn.io._colors import GREY, from_text, pack, to_text
+from sklearn_sspn.io._labelme import BACKGROUND, IGNORE
+from sklearn_sspn.io._maskfile import VOID, RawMask, whole_numbers
+from sklearn_sspn.io._snap import Survey, find_classes, refuse_scattered, snap_colors
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The colour and name of each label, and what is void. Its dicts are never changed."""
+
+    form: str
+    colors: dict[int, int]  # in the form "values", the grey levels that have been seen
+    names: dict[int, str]
+    ignore: tuple[int | str, ...] = ()
+    snapped: bool = False
+
+    def ignoring(self, entries: Any) -> "Legend":
+        """Add labels, colours or class names to what is void."""
+        if entries is None:
+            return self
+        if isinstance(entries, str) or not isinstance(entries, Iterable):
+            entries = [entries]
+        added = [self._spell(entry) for entry in entries]
+        return replace(self, ignore=tuple(dict.fromkeys([*self.ignore, *added])))
+
+    def _spell(self, entry: Any) -> int | str:
+        if isinstance(entry, Integral):
+            if self.form == "colors" and int(entry) >= 0:
+                raise ValueError(
+                    f"These masks hold colours, so ignore={entry} says nothing. Give the colour, "
+                    "as in ignore=['#9b9b9b', 'black']."
+                )
+            return int(entry)
+        if isinstance(entry, str) and self.form == "labelme":
+            return entry
+        if isinstance(entry, str) and entry in self.names.values():
+            return next(label for label, name in self.names.items() if name == entry)
+        try:
+            if isinstance(entry, str):
+                return to_text(from_text(entry))
+            if len(entry) == 3:
+                return to_text(int(pack(list(bytes(list(entry))))))
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(
+            f"ignore holds {entry!r}, which is not a label, a class name, or a colour such as "
+            "'#9b9b9b' or (155, 155, 155)."
+        )
+
+    @property
+    def void_colors(self) -> list[int]:
+        """The packed colours that are void."""
+        texts = [] if self.form == "labelme" else self.ignore
+        return [from_text(text) for text in texts if isinstance(text, str)]
+
+    @property
+    def void_labels(self) -> list[int]:
+        """The labels that are read as void."""
+        colors = self.void_colors
+        labels = [entry for entry in self.ignore if isinstance(entry, int)]
+        labels += [label for label, color in self.colors.items() if color in colors]
+        if self.form == "labelme":
+            labels += [label for label, name in self.names.items() if name in self.ignore]
+        if self.form == "values":
+            labels += [color // GREY for color in colors if color % GREY == 0]
+        return labels
+
+    def holds_labels(self, mask: RawMask) -> bool:
+        """Whether a file's numbers are the labels themselves; if not, its colours decide."""
+        if self.form == "values":
+            if mask.form == "palette":
+                return any(color % GREY for color in mask.shown.values())
+            return not mask.is_picture
+        if self.form != "palette" or mask.form == "colors" or mask.lossy:
+            return False
+        if mask.form == "palette":
+            return all(
+                mask.palette[label : label + 1] == (color,) for label, color in self.colors.items()
+            )
+        return not any(
+            color in self.colors.values() and self.colors.get(level) != color
+            for level, color in mask.shown.items()
+        )
+
+    def check(self, mask: RawMask) -> None:
+        """Refuse a file that this legend cannot give a meaning."""
+        if (
+            (self.form == "labelme") != (mask.form == "labelme")
+            or (self.form == "values" and mask.form == "colors")
+            or (self.form == "colors" and not mask.is_picture)
+        ):
+            raise ValueError(
+                f"{mask.path} is a mask of the form {mask.form!r}, which cannot be matched with "
+                f"the set's form, {self.form!r}. Save all the masks alike, or pick one kind with "
+                "`mask_suffix`."
+            )
+
+    def extended(self, surveys: list[Survey], snap: bool) -> tuple["Legend", list[RawMask]]:
+        """Give new classes new labels; also return the masks that need snapping."""
+        for s in surveys:
+            self.check(s.mask)
+        if self.form == "labelme":
+            names = dict(self.names) or {0: BACKGROUND}
+            found = {name for s in surveys for name in s.mask.names}
+            for name in sorted(found - {*names.values(), IGNORE, *self.ignore}):
+                names[max(names) + 1] = name
+            return replace(self, names=names), []
+
+        colors = dict(self.colors)
+        direct = [s for s in surveys if self.holds_labels(s.mask)]
+        painted = [s for s in surveys if not self.holds_labels(s.mask)]
+        if snap:
+            refuse_scattered(direct, {c for s in direct for c in s.tally} - set(colors.values()))
+        if self.form == "palette":
+            for s in direct:
+                if s.mask.form == "palette":
+                    colors = {**s.mask.shown, **colors}
+        void = self.void_colors
+        if self.form == "values":
+            void = [label * GREY for label in self.void_labels if 0 <= label < 256]
+        classes = find_classes(painted, {*colors.values(), *void}, snap)
+        for color in sorted(classes - {*colors.values(), *void}):
+            colors[self._new_label(color, colors, painted)] = color
+        rough = [
+            s.mask
+            for s in painted
+            if s.mask.soft_alpha or (snap and s.mask.lossy) or s.tally.keys() - classes
+        ]
+        colors = dict(sorted(colors.items()))
+        return replace(self, colors=colors, snapped=self.snapped or bool(rough)), rough
+
+    def _new_label(self, color: int, colors: dict[int, int], surveys: list[Survey]) -> int:
+        if self.form == "values":
+            return color // GREY
+        if self.form == "colors":
+            return max(colors, default=-1) + 1
+        taken = {*colors, *self.void_labels}
+        own = [i for s in surveys for i, shown in s.mask.shown.items() if shown == color]
+        return next(i for i in [*own, *range(len(taken) + 1)] if i not in taken)
+
+    def decode(self, mask: RawMask) -> Array:
+        """Turn a file's contents into labels."""
+        self.check(mask)
+        if self.form == "labelme":
+            by_name = {name: label for label, name in self.names.items()}
+            by_name |= {name: VOID for name in (IGNORE, *self.ignore) if isinstance(name, str)}
+            if unknown := set(mask.names) - by_name.keys():
+                raise _changed(mask, repr(min(unknown)))
+            labels: Array = np.array([by_name[name] for name in mask.names], np.int32)[mask.codes]
+        elif self.holds_labels(mask) or (mask.form == self.form == "values" and not self.snapped):
+            labels = whole_numbers(mask.codes)
+        else:
+            labels = self._decode_colors(mask)
+        if void := self.void_labels:
+            labels[np.isin(labels, void)] = VOID
+        return labels
+
+    def _decode_colors(self, mask: RawMask) -> Array:
+        by_color = {color: label for label, color in reversed(self.colors.items())}
+        by_color |= dict.fromkeys(self.void_colors, VOID)
+        if self.form == "values":
+            by_color |= {label * GREY: VOID for label in self.void_labels if 0 <= label < 256}
+        classes = np.array(sorted(by_color), np.int32)
+        colors = mask.colors()
+        positions = np.searchsorted(classes, colors).clip(max=len(classes) - 1)
+        if (unknown := classes[positions] != colors).any():
+            if not self.snapped:
+                raise _changed(mask, to_text(int(colors[unknown][0])))
+            positions = snap_colors(colors, classes)
+        labels: Array = np.array([by_color[c] for c in classes.tolist()], np.int32)[positions]
+        return labels
+
+
+def choose_legend(masks: list[RawMask]) -> Legend:
+    """Choose the one form that gives a class the same label in every file."""
+    forms = {mask.form for mask in masks}
+    if "labelme" in forms:
+        return Legend("labelme", {}, {})
+    if forms == {"values"}:
+        return Legend("values", {}, {})
+    if "colors" not in forms:
+        palettes = [mask for mask in masks if mask.form == "palette"]
+        pairs = {pair for mask in palettes for pair in mask.shown.items()}
+        legend = Legend("palette", dict(sorted(pairs)), {})
+        one_to_one = len(set(legend.colors.values())) == len(pairs)
+        if len(legend.colors) == len(pairs) and all(
+            legend.holds_labels(mask) or (one_to_one and mask.form == "palette") for mask in masks
+        ):
+            return legend
+    return Legend("colors", {}, {})
+
+
+def _changed(mask: RawMask, found: str) -> ValueError:
+    return ValueError(
+        f"{mask.path} holds {found}, which the mask format has no label for. Load the masks again "
+        "with load_folder(..., mask_format=...), which gives a new class a new label."
+    )

@@ -1,0 +1,217 @@
+"""Telling a picture's classes from JPEG noise, anti-aliasing and stray pixels."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+from scipy import ndimage
+
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.io._colors import GREY, distance, unpack
+from sklearn_sspn.io._maskfile import RawMask
+
+_NEAR = 8  # levels: the eye takes such colours for one
+_APART = 16  # levels: classes this far apart were chosen to be seen, and are not plain numbers
+_JPEG_NOISE = 20  # levels
+_MAX_JPEG_CLASSES = 24
+_MAX_SHADES = 50_000
+_MAX_SCATTERED = 16
+_MAX_STRAY_SHARE = 0.35
+_NEIGHBOURS = [step for step in product((-1, 0, 1), repeat=2) if any(step)]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the set needs to know of one mask, without its pixels."""
+
+    mask: RawMask
+    shape: Shape
+    # For each colour: its pixels, those amid their own colour, their neighbours of that colour,
+    # and those that lie between a lower and a higher colour. For a JPEG, pixels per class.
+    tally: dict[int, Array]
+
+
+def survey(mask: RawMask, snap: bool) -> Survey:
+    """Count how each colour of a mask lies."""
+    tally = {}
+    if mask.is_picture:
+        tally = _jpeg_classes(mask) if mask.lossy and snap else _tally(mask)
+    return Survey(replace(mask, codes=np.empty(0)), mask.codes.shape, tally)
+
+
+def find_classes(surveys: list[Survey], known: Collection[int], snap: bool) -> set[int]:
+    """Return the colours that are classes; all the others are to be snapped."""
+    exact = [s for s in surveys if not (snap and s.mask.lossy)]
+    pooled = _pool(exact)
+    classes = {*known, *pooled}
+    if snap and pooled:
+        strays = _strays(pooled, known)
+        classes -= strays
+        for s in exact:
+            _refuse_mostly_stray(s, strays)
+        refuse_scattered(exact, pooled.keys() - strays - set(known))
+    lossy = _pool(s for s in surveys if snap and s.mask.lossy)
+    for color in sorted(lossy, key=lambda color: -lossy[color][0]):
+        if not classes or distance(color, list(classes)).min() > _JPEG_NOISE:
+            classes.add(color)
+    return classes
+
+
+def refuse_scattered(surveys: list[Survey], colors: Collection[int]) -> None:
+    """Refuse masks in which many of `colors` form neither areas nor lines."""
+    pooled = _pool(surveys)
+    scattered = {color for color in colors if _is_scattered(pooled[color])}
+    if len(scattered) >= _MAX_SCATTERED:
+        worst = max(surveys, key=lambda s: len(scattered & s.tally.keys()))
+        raise _not_a_mask(worst.mask, f"{len(scattered & worst.tally.keys())} scattered values")
+
+
+def snap_colors(colors: Array, classes: Array) -> Array:
+    """Move every colour to one of the sorted `classes`; return its position among them.
+
+    A blend goes to the likest class nearby, so that the grey rim between black and white does
+    not become a halo of a third, grey class.
+    """
+    shades = np.unique(colors)
+    nearest, gap = np.zeros(len(shades), np.int32), np.full(len(shades), np.inf)
+    for position, color in enumerate(classes):
+        step = distance(shades, color)
+        nearest[step < gap] = position
+        gap = np.minimum(gap, step)
+    where = np.searchsorted(shades, colors)
+    positions, unsure = nearest[where], (gap > _APART)[where]
+    sure = _pad(np.where(unsure, -1, positions), 2)
+    *outer, rows, columns = np.nonzero(unsure)
+    rgb, class_rgb = unpack(colors[unsure]).astype(np.int32), unpack(classes)
+    best, least = positions[unsure], np.full(len(rows), np.inf)
+    for down, right in product(range(5), repeat=2):
+        other = sure[(*outer, rows + down, columns + right)]
+        cost = np.where(other < 0, np.inf, ((rgb - class_rgb[other]) ** 2).sum(axis=-1))
+        best = np.where(cost < least, other, best)
+        least = np.minimum(cost, least)
+    positions[unsure] = best
+    return positions
+
+
+def _pad(array: Array, width: int) -> Array:
+    widths = [(0, 0)] * (array.ndim - 2) + [(width, width)] * 2
+    return np.pad(array, widths, constant_values=-1)
+
+
+def _tally(mask: RawMask) -> dict[int, Array]:
+    if mask.form == "values":
+        shades, codes = np.arange(256) * GREY, mask.codes.astype(np.int16)
+    else:
+        colors = mask.colors()
+        shades = np.unique(colors)
+        if len(shades) > _MAX_SHADES:
+            raise _not_a_mask(mask, f"{len(shades)} colours")
+        codes = np.searchsorted(shades, colors).astype(np.int32)
+    padded = _pad(codes, 1)
+    height, width = codes.shape[-2:]
+    alike = np.zeros(codes.shape, np.uint8)
+    lower, higher = np.zeros((2, *codes.shape), bool)
+    for down, right in _NEIGHBOURS:
+        other = padded[..., 1 + down : 1 + down + height, 1 + right : 1 + right + width]
+        alike += other == codes
+        lower |= (other < codes) & (other >= 0)
+        higher |= other > codes
+    # Most pixels are amid their own colour, so only the others are counted one by one.
+    rim = lower | higher
+    pixels = np.bincount(codes.ravel(), minlength=len(shades))
+    on_rim, neighbours, between = (
+        np.bincount(codes[rim], weights, len(shades))
+        for weights in (None, alike[rim], (lower & higher)[rim])
+    )
+    inner = pixels - on_rim
+    table = np.stack([pixels, inner, neighbours + 8 * inner, between], axis=1)
+    return {int(shades[i]): table[i].copy() for i in np.flatnonzero(pixels)}
+
+
+def _pool(surveys: Iterable[Survey]) -> dict[int, Array]:
+    pooled: dict[int, Array] = {}
+    for s in surveys:
+        for color, counts in s.tally.items():
+            pooled[color] = pooled.get(color, 0) + counts
+        if len(pooled) > _MAX_SHADES:
+            raise _not_a_mask(s.mask, f"{len(s.tally)} colours")
+    return pooled
+
+
+def _is_scattered(counts: Array) -> bool:
+    # A line has nearly 2 like neighbours a pixel, and a 2x2 dot has 3.
+    return bool(counts[2] < 1.5 * counts[0])
+
+
+def _strays(pooled: dict[int, Array], known: Collection[int]) -> set[int]:
+    areas = {color for color, counts in pooled.items() if counts[1] >= 0.1 * counts[0]}
+    if len(areas) > 1024:
+        return set()
+    # JPEG's ripples, saved again as PNG, have small flat patches beside the true colour.
+    solid = np.array(sorted(areas), np.int32)
+    sizes = np.array([pooled[color][0] for color in solid.tolist()])
+    dwarfed = ((distance(solid[:, None], solid) <= _NEAR) & (sizes > 20 * sizes[:, None])).any(1)
+    areas -= {c for c in solid[dwarfed].tolist() if pooled[c][1] < 0.5 * pooled[c][0]}
+    solid = np.array(sorted({*areas, *known}), np.int32)
+    if len(solid) < 2:
+        return set()
+    if not (solid % GREY).any() and np.diff(solid // GREY).min() < _APART:
+        return set()  # plain numbers, of which a single pixel may be a class
+    thin = pooled.keys() - set(solid.tolist())
+    scattered = {color for color in thin if _is_scattered(pooled[color])}
+    blends = {
+        color
+        for color in thin - scattered
+        if pooled[color][3] > 0.5 * pooled[color][0] or distance(color, solid).min() <= _NEAR
+    }
+    # One or two such lines are an outline drawn on purpose; a crowd is a soft edge.
+    soft = bool(scattered) and len(scattered | blends) > 2
+    return scattered | blends if soft else scattered
+
+
+def _refuse_mostly_stray(s: Survey, strays: set[int]) -> None:
+    share = sum(s.tally[color][0] for color in strays & s.tally.keys()) / np.prod(s.shape)
+    if share > _MAX_STRAY_SHARE:
+        raise _not_a_mask(s.mask, f"{share:.0%} of its pixels in no clear class")
+
+
+def _jpeg_classes(mask: RawMask) -> dict[int, Array]:
+    """Find the colours of the flat areas, the largest first."""
+    colors = mask.colors()
+    rgb = unpack(colors)
+    window = (1,) * (colors.ndim - 2) + (3, 3, 1)
+    spread = ndimage.maximum_filter(rgb, window) - ndimage.minimum_filter(rgb, window)
+    flat = colors[spread.max(axis=-1) <= _NEAR]
+    if flat.size < 0.25 * colors.size:
+        raise _not_a_mask(mask, "hardly any flat areas")
+    shades, counts = np.unique(flat, return_counts=True)
+    classes: dict[int, Array] = {}
+    true = 0  # the flat pixels that have their class's very colour
+    while counts.size:
+        color = int(shades[counts.argmax()])
+        gap = distance(shades, color)
+        near = gap <= _JPEG_NOISE
+        if counts[near].sum() >= 9:
+            classes[color] = counts[near].sum(keepdims=True)
+            true += counts[gap <= _NEAR // 2].sum()
+            rivals = counts[near & (gap > _NEAR // 2)]
+            if rivals.max(initial=0) > max(0.1 * counts.max(), 256):
+                raise _not_a_mask(mask, "areas too alike to tell apart in a JPEG")
+        if len(classes) > _MAX_JPEG_CLASSES:
+            raise _not_a_mask(mask, f"more than {_MAX_JPEG_CLASSES} flat colours")
+        shades, counts = shades[~near], counts[~near]
+    if true < 0.75 * flat.size:
+        raise _not_a_mask(mask, "shaded areas")
+    dark = rgb.max() <= 2 * _JPEG_NOISE
+    if not classes or (dark and rgb.min() < rgb.max()):
+        raise _not_a_mask(mask, "labels too close together to survive JPEG")
+    return classes
+
+
+def _not_a_mask(mask: RawMask, finding: str) -> ValueError:
+    return ValueError(
+        f"Cannot find the classes in {mask.path}: it has {finding}. If it is a photograph, say "
+        "which files are the masks with `masks` or `mask_suffix`. If it is a mask, export it "
+        "again as PNG without smoothing, or keep every value with snap=False."
+    )
