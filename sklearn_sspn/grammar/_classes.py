@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ._errors import Fault, GrammarError, closest, did_you_mean, listing, shorten
 from ._grammar import Grammar
 from ._symbols import Symbol, name_or_label, symbol_of
@@ -27,7 +29,7 @@ class ClassTable:
             raise ValueError(f"Each class must be listed once, got {shorten(repr(self.labels))}.")
         self.names = {_plain(label): _plain(name) for label, name in (class_names or {}).items()}
         self._example = next(iter([*self.labels, *self.names]), 0)
-        self._check_names()
+        self._check_kinds()
 
         self.by_name: dict[str, Any] = {}
         own_names = [(label, label) for label in [*self.labels, *self.names] if self.has_strings]
@@ -62,7 +64,14 @@ class ClassTable:
             [f"{x!r} ({self.names[x]!r})" if x in self.names else repr(x) for x in labels]
         )
 
-    def _check_names(self) -> None:
+    def _check_kinds(self) -> None:
+        for label in self.labels:
+            is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
+            if not (isinstance(label, str) if self.has_strings else is_whole):
+                raise ValueError(
+                    f"Labels must be all whole numbers or all strings, got {label!r} among "
+                    f"{self.describe(self.labels)}."
+                )
         for label, name in self.names.items():
             if not isinstance(name, str):
                 raise ValueError(
@@ -191,7 +200,7 @@ def _at(grammar: Grammar, symbol: Symbol, message: str) -> GrammarError:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _composed(name: str) -> str:

@@ -41,17 +41,17 @@ class Grammar:
     --------
     >>> from sklearn_sspn.grammar import Grammar
     >>> grammar = Grammar.from_text('''
-    ...     Scene -> sky Land [boundary=12]
-    ...     Land -> grass Animal [boundary=8] | water boat [boundary=8, cost=0.1]
-    ...     Animal -> cow | sheep
+    ...     Street -> wall Ground [boundary=6]
+    ...     Ground -> road Vehicle [boundary=4] | lawn bench [boundary=3, cost=0.2]
+    ...     Vehicle -> car | bus
     ... ''')
     >>> print(grammar)
-    Scene  -> sky Land     [boundary=12]
-    Land   -> grass Animal [boundary=8]
-            | water boat   [boundary=8, cost=0.1]
-    Animal -> cow | sheep
+    Street  -> wall Ground  [boundary=6]
+    Ground  -> road Vehicle [boundary=4]
+             | lawn bench   [boundary=3, cost=0.2]
+    Vehicle -> car | bus
     >>> grammar.terminals
-    ('sky', 'grass', 'water', 'boat', 'cow', 'sheep')
+    ('wall', 'road', 'lawn', 'bench', 'car', 'bus')
     """
 
     _productions: tuple[Production, ...]

@@ -42,8 +42,8 @@ class Production:
     Examples
     --------
     >>> from sklearn_sspn.grammar import Production
-    >>> print(Production("Land", ("tall grass", "Animal"), boundary=8))
-    Land -> "tall grass" Animal [boundary=8]
+    >>> print(Production("Ground", ("wet road", "Vehicle"), boundary=4))
+    Ground -> "wet road" Vehicle [boundary=4]
     """
 
     head: str

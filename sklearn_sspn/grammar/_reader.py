@@ -30,7 +30,8 @@ _ARROW = re.compile("->|\u2192")
 _WORD = re.compile(r"""(?:(?!->)[^\s\ufeff#|\[\]+=,"'\u2192])++""")
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))")
-_AFTER_SYMBOL = re.compile(r"[\s\ufeff#|\[]|$|->|\u2192")
+# Not "#", or the class name C# would silently become C and a comment.
+_AFTER_SYMBOL = re.compile(r"[\s\ufeff|\[]|$|->|\u2192")
 _INTEGER = re.compile(r"-?[0-9]++")
 _VALUE = re.compile(r"[^\s\ufeff#|,\]]++")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
@@ -39,6 +40,7 @@ _HINTS = {
     ",": "Symbols are separated by spaces. Quote a class name that contains a comma.",
     "+": "One '+' goes directly after a symbol, as in 'Cell+'.",
     "=": "Weights go in a bracket, as in '[boundary=2]'.",
+    "#": "Put a space before a comment, or quote a class name that contains '#'.",
     "]": "No bracket is open.",
 }
 
@@ -99,7 +101,7 @@ def load(path: str | os.PathLike[str]) -> Source:
     with open(filename, "rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        message = f"A grammar file may hold at most {MAX_FILE_BYTES >> 20} MiB. Is this one?"
+        message = f"A grammar file may hold at most {MAX_FILE_BYTES >> 20} MiB. Check the path."
         raise GrammarError(message, filename=filename)
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = "utf-16" if is_utf16 else "utf-8"
@@ -109,12 +111,14 @@ def load(path: str | os.PathLike[str]) -> Source:
         readable, found, _ = text.partition("\0")
         if not found:
             return Source(text, filename)
+        cause = "There is a NUL character here"
     except UnicodeDecodeError as error:
         readable = data[: error.start].decode(encoding)
+        cause = f"The byte 0x{data[error.start]:02x} cannot be decoded"
     lines = (readable.removeprefix("\ufeff") + "?").splitlines()
     message = (
-        "The file's encoding is neither UTF-8 nor UTF-16 with a byte order mark. "
-        "Save it as plain text in UTF-8."
+        f"{cause}: the file's encoding is neither UTF-8 nor UTF-16 with a byte order mark, or it "
+        "is not text. Save it as plain text in UTF-8."
     )
     raise GrammarError(message, len(lines), len(lines[-1]), lines[-1], filename)
 
@@ -158,11 +162,18 @@ class _Line:
         column = 1 + (self.index if index is None else index)
         return GrammarError(message, self.number, column, self.text, self.filename)
 
+    def check_visible(self, word: str, start: int) -> None:
+        for index, character in enumerate(word, start):
+            if not character.isprintable():
+                code = f"U+{ord(character):04X}"
+                raise self.error(f"Remove the invisible or control character {code}.", index)
+
     def head(self) -> tuple[str, tuple[int, int]]:
         start, place = self.index, self.place()
         if self.at('"', "'"):
             raise self.error("A quoted token is a class name, so it cannot be a head.")
         name = self.take(_WORD)
+        self.check_visible(name, start)
         if not name:
             raise self.error("Expected a head, as in 'Scene -> sky land'.")
         if not self.take(_ARROW):
@@ -227,6 +238,7 @@ class _Line:
                 raise self.error(LABEL_TOO_LARGE)
             return int(word), match.end()
         if not is_bare_name(word):
+            self.check_visible(word, self.index)
             raise self.error(
                 f"{shorten(word)!r} is neither a name nor an integer label. If it is a class name, "
                 'put it in straight quotes ("...").'
