@@ -7,41 +7,45 @@ from scipy import ndimage
 
 from .._typing import Array, Shape
 from ..grammar import Grammar, Production, Repeated
-from ..grammar._symbols import Symbol
+from ..grammar._symbols import Symbol, symbol_of
 from ._scene_fields import smooth_field
 
 _INSTANCES = (3, 6)  # the least and the most that are tried for each repeated constituent
+_SMALLEST_SHARE = 0.002  # smaller regions stay whole, or a tall grammar would shred the scene
 
 
 class LayoutSampler:
     """Derive scenes from the top down, dividing boolean regions among constituents."""
 
-    def __init__(self, grammar: Grammar, rng: np.random.Generator) -> None:
+    def __init__(self, grammar: Grammar, shape: Shape, rng: np.random.Generator) -> None:
         self._grammar = grammar
+        self._shape = shape
+        self._smallest = _SMALLEST_SHARE * np.prod(shape)
         self._rng = rng
         self._positions = {terminal: i for i, terminal in enumerate(grammar.terminals)}
 
-    def sample(self, shape: Shape) -> Array:
+    def sample(self) -> Array:
         """Draw one scene: for each pixel, a position in ``grammar.terminals``."""
-        canvas = np.empty(shape, dtype=np.intp)
-        self._draw(self._choose(self._grammar.start), canvas, np.ones(shape, bool), nested=False)
+        canvas = np.empty(self._shape, dtype=np.intp)
+        whole = np.ones(self._shape, dtype=bool)
+        self._draw(self._choose(self._grammar.start), canvas, whole, nested=False)
         return canvas
 
-    def _options(self, symbol: Symbol) -> tuple[Production | Symbol, ...]:
-        return (symbol,) if symbol in self._positions else self._grammar.productions_of(str(symbol))
-
     def _choose(self, symbol: Symbol) -> Production | Symbol:
-        options = self._options(symbol)
+        if symbol in self._positions:
+            return symbol
+        options = self._grammar.productions_of(str(symbol))
         return options[self._rng.integers(len(options))]
 
     def _draw(self, node: Production | Symbol, canvas: Array, region: Array, nested: bool) -> None:
         """Paint a node's region; ``nested`` is true at and below an instance."""
+        size = np.count_nonzero(region)
+        while size < self._smallest and isinstance(node, Production):
+            node = self._choose(symbol_of(node.body[0]))
         if not isinstance(node, Production):
             canvas[region] = self._positions[node]
             return
-        if not region.any():
-            return
-        is_whole = bool(region.all())
+        is_whole = bool(size == np.prod(self._shape))
         (box,) = ndimage.find_objects(region.view(np.uint8))
         canvas, region = canvas[box], region[box].copy()
 
@@ -52,9 +56,9 @@ class LayoutSampler:
             for child, instance in list(place(repeated, region)):
                 self._draw(child, canvas, instance, nested=True)
                 region &= ~instance
-        if plain:
-            parts = self._nest(region, len(plain)) if nested else None
-            parts = parts or self._divide(region, len(plain), horizon=is_whole)
+        if plain and region.any():
+            count = len(plain)
+            parts = self._nest(region, count) if nested else self._divide(region, count, is_whole)
             for symbol, part in zip(plain, parts, strict=True):
                 self._draw(self._choose(symbol), canvas, part, nested)
 

@@ -22,10 +22,10 @@ _COLOURS = (
     (0.56, 0.36, 0.66),
     (0.74, 0.62, 0.24),
 )
-_TEXTURE_CONTRAST = 0.14
+_TEXTURE_CONTRAST = 0.08
 _LIGHTING = 0.07
 _LOOK_ALIKE_TINT = 0.025
-_BLOTCH_SIZE = 4.0
+_BLOTCH_SIZE = 10.0
 
 
 class Look(NamedTuple):

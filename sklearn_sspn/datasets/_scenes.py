@@ -56,7 +56,7 @@ def make_scenes(
     *,
     grammar: Grammar | str | None = None,
     shape: Shape = (96, 128),
-    noise: float = 0.1,
+    noise: float = 0.12,
     look_alike: _Groups = None,
     return_class_names: bool = False,
     random_state: _Seed = None,
@@ -81,7 +81,7 @@ def make_scenes(
 
     shape : tuple of int, default=(96, 128)
         The size of a scene: (height, width), or (depth, height, width) for volumes.
-    noise : float, default=0.1
+    noise : float, default=0.12
         The standard deviation of the colour noise, from 0 to 1 of the full range. It is part grain
         and part blotches, which filters do not average away.
     look_alike : list of lists of terminals, optional
@@ -108,6 +108,7 @@ def make_scenes(
     Elsewhere the first is the background of the others. A repeated constituent gives up to six
     separate blobs, each with its own production, in which every constituent lies inside the one
     before it. If all of a body is repeated, its instances touch and fill the region.
+    A region of less than 0.2% of the scene goes whole to its first constituent.
 
     The textures are the ``brick``, ``grass`` and ``gravel`` of ``skimage.data``.
 
@@ -132,12 +133,12 @@ def make_scenes(
     looks = choose_looks(len(terminals), _group_positions(look_alike, terminals))
     if not isinstance(random_state, np.random.Generator):
         random_state = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    sampler = LayoutSampler(grammar, random_state)
+    sampler = LayoutSampler(grammar, tuple(shape), random_state)
 
     X = np.empty((n_scenes, *shape, 3), dtype=np.uint8)
     y = np.empty((n_scenes, *shape), dtype=np.int64)
     for index in range(n_scenes):
-        layout = sampler.sample(tuple(shape))
+        layout = sampler.sample()
         X[index] = paint(layout, looks, float(noise), random_state)
         y[index] = labels[layout]
     if not return_class_names:
