@@ -1,1 +1,6 @@
 """Semantic image segmentation with submodular sum-product networks."""
+
+from .grammar import Grammar, GrammarError, Production
+from .inference import Node, Parse, infer_sspn
+
+__all__ = ["Grammar", "GrammarError", "Node", "Parse", "Production", "infer_sspn"]

@@ -1,0 +1,95 @@
+"""Alpha-expansion over the leaves of a tree whose productions are fixed."""
+
+import numpy as np
+
+from .._typing import Array
+from ._fusion import fuse
+from ._graph import Graph
+from ._labelling import Labelling, Leaves
+from ._rules import Path
+
+# A pruned expansion skips pixels where the leaf is dearer by this share of the mean boundary.
+_SLACK = 0.05
+# A pruned search stops once moves gain less than this share of the outlines' energy.
+_ENOUGH = 5e-3
+
+
+def expand(
+    graph: Graph, labelling: Labelling, *, pruned: bool, sweeps: int = 1000, found: bool = True
+) -> Labelling:
+    """Offer each leaf in turn to the nodes, until none gains or `sweeps` are done.
+
+    With `pruned`, a leaf is offered only where it is nearly as cheap as the present one, and next
+    to there. Without `found`, it is offered only at instances that exist.
+    """
+    labelling = labelling.pruned()
+    labelling, _ = labelling.extended(_vacancies(labelling.leaves))
+    leaves, index = labelling.leaves, labelling.index
+    conflicts = leaves.conflicts()
+    kinds = [] if found else [leaves.kinds(depth) for depth in leaves.instance_depths()]
+    slack = _SLACK * leaves.rules.mean_boundary * graph.sizes
+    order = np.argsort(-np.bincount(index, graph.sizes, len(leaves)), kind="stable").tolist()
+    paid, used = leaves.unary(graph, index), labelling.used()
+    enough = _ENOUGH * labelling.outline_energy(graph) if pruned and sweeps > 1 else 0.0
+
+    idle = 0
+    for turn in range(sweeps * len(order)):
+        if idle == len(order):
+            break
+        idle += 1
+        leaf = order[turn % len(order)]
+        if (conflicts[leaf] & used).any():
+            continue
+        offered = np.ones(len(graph), bool)
+        if pruned:
+            extra = graph.costs[:, leaves.column[leaf]] + leaves.offset[leaf] * graph.sizes - paid
+            if not used[leaf] and extra.min() >= 0:
+                continue
+            offered = extra <= slack
+        for kind in kinds:
+            if kind[leaf] >= 0:
+                offered &= kind[index] == kind[leaf]
+        proposal = np.where(_dilated(graph, offered), leaf, index)
+        moved, gain = fuse(graph, leaves, index, index, proposal)
+        if gain:
+            nodes = (moved != index).nonzero()[0]
+            index, used = moved, Labelling(leaves, moved).used()
+            paid[nodes] = leaves.unary(graph, index[nodes], nodes)
+            if gain > enough:
+                idle = 1
+    return Labelling(leaves, index)
+
+
+def _dilated(graph: Graph, marked: Array) -> Array:
+    rim = (marked[graph.u] != marked[graph.v]).nonzero()[0]
+    marked[graph.u[rim]] = marked[graph.v[rim]] = True
+    return marked
+
+
+def _vacancies(leaves: Leaves) -> list[Path]:
+    """List empty leaves that could join the tree.
+
+    There can be exponentially many. A constituent with no choice below it, or a repeated one,
+    offers its cheapest leaf of each class. Of all others, the cheapest of each class is taken.
+    """
+    rules = leaves.rules
+    taken = {path[: depth + 1] for path in leaves.paths for depth in range(len(path))}
+    tree_nodes = sorted({(prefix[:-1], rules.production[prefix[-1]]) for prefix in taken})
+    vacancies: list[Path] = []
+    cheapest: dict[int, tuple[float, Path]] = {}
+    for prefix, production in tree_nodes:
+        for step in rules.steps[production]:
+            symbol = rules.symbol[step]
+            if symbol >= 0 and rules.repeated[step]:
+                for first in (s for option in rules.options[symbol] for s in rules.steps[option]):
+                    vacancies += [(*prefix, step, *p) for _, p in rules.routes(first).values()]
+            elif (*prefix, step) in taken:
+                continue
+            elif not rules.leads_to_choice(step):
+                vacancies += [prefix + path for _, path in rules.routes(step).values()]
+            else:
+                above = sum(rules.cost[rules.production[earlier]] for earlier in prefix)
+                for column, (cost, path) in rules.routes(step).items():
+                    route = (above + cost, prefix + path)
+                    cheapest[column] = min(route, cheapest.get(column, route))
+    return vacancies + [path for _, path in cheapest.values()]

@@ -1,0 +1,128 @@
+"""Slow, literal readings of the model, which share no code with the package's inference."""
+
+import itertools
+
+import numpy as np
+from scipy import ndimage
+
+from sklearn_sspn import Grammar, Production
+from sklearn_sspn.grammar import Repeated
+
+
+def pixel_pairs(shape, image=None, spacing=None):
+    """List (p, q, contrast) for all neighbours, with flat pixel indices."""
+    spacing = spacing or [1] * len(shape)
+    found = []
+    for p in np.ndindex(shape):
+        for axis in range(len(shape)):
+            q = tuple(i + (a == axis) for a, i in enumerate(p))
+            if q[axis] < shape[axis]:
+                step = 0 if image is None else np.array(image[p], float) - np.array(image[q], float)
+                ends = np.ravel_multi_index(np.transpose([p, q]), shape)
+                found.append((*ends, axis, np.sum(step**2)))
+    u, v, axes, squares = np.array(found, float).reshape(-1, 4).T
+    contrast = np.ones(len(u))
+    for axis in range(len(shape)):
+        pool = squares[axes == axis] if len(set(spacing)) > 1 else squares
+        if pool.sum() > 0:
+            contrast[axes == axis] = np.exp(-squares[axes == axis] / (pool.mean() / 2))
+        contrast[axes == axis] *= min(spacing) / spacing[axis]
+    return u.astype(int), v.astype(int), contrast
+
+
+def tree_energy(parse, costs, image=None, spacing=None):
+    """Check that the tree is a valid parse with written weights, and add up its energy."""
+    u, v, contrast = pixel_pairs(costs.shape[:-1], image, spacing)
+    assert parse.root.mask.all()
+    assert parse.root.symbol == parse.grammar.start
+    energy = 0.0
+    for node in parse.root.walk():
+        mask, production = node.mask, node.production
+        assert mask.sum() == node.size > 0
+        if production is None:
+            assert (parse.labels[mask] == node.symbol).all()
+            energy += costs[mask][:, node.symbol].sum(dtype=float)
+            continue
+        assert production in parse.grammar.productions_of(node.symbol)
+        masks = np.array([child.mask.ravel() for child in node.children])
+        assert (masks.sum(axis=0) == mask.ravel()).all()
+        owner = masks.argmax(axis=0)
+        cut = mask.ravel()[u] & mask.ravel()[v] & (owner[u] != owner[v])
+        energy += (production.cost or 0) * mask.sum()
+        energy += production.boundary * contrast[cut].sum() if cut.any() else 0
+
+        unused = list(production.body)
+        for child in node.children:
+            if child.is_instance:
+                assert Repeated(child.symbol) in production.body
+                assert ndimage.label(child.mask)[1] == 1
+                energy += production.each or 0
+            else:
+                unused.remove(child.symbol)
+        for a, b in set(zip(owner[u][cut], owner[v][cut], strict=True)):
+            a, b = node.children[a], node.children[b]
+            if a.is_instance and b.is_instance:
+                assert (a.symbol, a.production) != (b.symbol, b.production)
+    return energy
+
+
+def best_energy(grammar, costs, image=None):
+    """Try every derivation, and every way to put the pixels in its leaves."""
+    u, v, contrast = pixel_pairs(costs.shape[:-1], image)
+    costs = costs.reshape(-1, costs.shape[-1])
+
+    def derivations(symbol):
+        if isinstance(symbol, int):
+            yield [((), symbol)]
+            return
+        for production in grammar.productions_of(symbol):
+            for parts in itertools.product(*map(list, map(derivations, production.body))):
+                yield [
+                    (((production, slot), *path), column)
+                    for slot, part in enumerate(parts)
+                    for path, column in part
+                ]
+
+    def boundary(first, second):
+        forks = (a[0].boundary for a, b in zip(first, second, strict=False) if a != b)
+        return next(forks, 0.0)
+
+    best = np.inf
+    for leaves in derivations(grammar.start):
+        unary = np.array([costs[:, k] + sum(p.cost for p, _ in path) for path, k in leaves])
+        pair = np.array([[boundary(a, b) for b, _ in leaves] for a, _ in leaves])
+        x = np.indices([len(leaves)] * len(costs), np.int8).reshape(len(costs), -1).T
+        energies = unary[x, np.arange(len(costs))].sum(axis=1) + pair[x[:, u], x[:, v]] @ contrast
+        best = min(best, energies.min())
+    return best
+
+
+def random_grammar(rng, n_classes, height=2, widest=3, repeat=0.0):
+    """Draw a layered grammar with shared symbols and all weights written."""
+    productions, heads = [], ["S"]
+    for level in range(height):
+        lower = [f"N{level}_{i}" for i in range(3)] if level < height - 1 else []
+        pool, used = [*lower, *lower, *range(n_classes)], []
+        for head in heads:
+            bodies = set()
+            for _ in range(rng.integers(1, 4)):
+                body = [pool[i] for i in rng.integers(len(pool), size=rng.integers(1, widest + 1))]
+                used += [item for item in body if item in lower]
+                if repeated := rng.random() < repeat:
+                    body[-1] = Repeated(body[-1])
+                if tuple(body) in bodies:
+                    continue
+                bodies.add(tuple(body))
+                boundary = (height - level - rng.random()) / 2 if body[1:] or repeated else None
+                each = 3 * rng.random() if repeated else None
+                cost = rng.uniform(-0.1, 0.2)
+                productions.append(Production(head, tuple(body), boundary, cost, each))
+        heads = list(dict.fromkeys(used))
+    return Grammar(productions)
+
+
+def random_problem(rng, shape, n_classes, smooth=0.0):
+    """Draw costs and an image."""
+    costs = rng.normal(size=(*shape, n_classes))
+    costs = ndimage.gaussian_filter(costs, [smooth] * len(shape) + [0])
+    return 2 * costs / costs.std(), rng.random((*shape, 2)) ** 4
