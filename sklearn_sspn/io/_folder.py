@@ -165,7 +165,7 @@ def _find(
     if masks is None or Path(masks).resolve() == images.resolve():
         image_files, mask_files = split(find_files(images), mask_suffix)
     else:
-        image_files, _ = split(find_files(images, skip=Path(masks)), mask_suffix)
+        image_files, _ = split(find_files(images, skip=Path(masks)), None)
         mask_files = find_files(Path(masks), skip=images)
     if mask_suffix is not None:
         mask_files = [f for f in mask_files if f.ends_with(mask_suffix)]

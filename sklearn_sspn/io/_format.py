@@ -18,6 +18,7 @@ from sklearn_sspn.io._atomic import atomic_write
 from sklearn_sspn.io._colors import from_text, to_text
 from sklearn_sspn.io._labelme import IGNORE, labelme_text
 from sklearn_sspn.io._legend import Legend, choose_legend
+from sklearn_sspn.io._pairing import names_masks
 from sklearn_sspn.io._report import listing, map_files, warn
 from sklearn_sspn.io._snap import survey
 from sklearn_sspn.io._text import SEPARATORS, read_text
@@ -266,7 +267,8 @@ def _first_format(masks: list[files.RawMask]) -> MaskFormat:
 
 def _listed_names(mask: Path) -> dict[int, str]:
     """Read the list of names, one a label, that LabelMe exports beside or above its masks."""
-    for folder in mask.absolute().parents[:2]:
+    home = mask.absolute().parent
+    for folder in [home, home.parent] if names_masks(home) else [home]:
         if (path := folder / "class_names.txt").is_file():
             with naming_errors(path):
                 lines = [line.strip() for line in read_text(path).splitlines()]

@@ -36,7 +36,10 @@ _POINTS = {
 
 def read_labelme(path: Path) -> tuple[Array, tuple[str, ...]]:
     """Draw the shapes; return each pixel's position in the names, and the names."""
-    document = json.loads(read_text(path), object_pairs_hook=_without_repeats)
+    try:
+        document = json.loads(read_text(path), object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON ({error})") from error
     if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
         raise ValueError('it has no list of "shapes", so it is not a LabelMe file')
     size = _side(document, "imageWidth"), _side(document, "imageHeight")
@@ -107,7 +110,10 @@ def _name(shape: Any) -> str:
     if type(label) not in (str, int) or not str(label).strip():
         raise ValueError('it has no "label"')
     # Names that look alike must be one class.
-    return unicodedata.normalize("NFC", " ".join(str(label).split()))
+    name = unicodedata.normalize("NFC", " ".join(str(label).split()))
+    if any(unicodedata.category(character) == "Cc" for character in name):
+        raise ValueError(f"the label {name!r} holds control characters")
+    return name
 
 
 def _draw(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:

@@ -128,7 +128,7 @@ class Legend:
         void = self.void_colors
         if self.form == "values":
             void = [label * GREY for label in self.void_labels if 0 <= label < 256]
-        classes = find_classes(painted, {*colors.values(), *void}, snap)
+        classes = find_classes(painted, set(colors.values()), void, snap)
         for color in sorted(classes - {*colors.values(), *void}):
             colors[self._new_label(color, colors, painted)] = color
         rough = [

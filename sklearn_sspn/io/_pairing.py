@@ -40,6 +40,11 @@ def _without(mark: re.Pattern[str], name: str) -> str | None:
     return None if match is None else match[1] or match[2] or ""
 
 
+def names_masks(folder: Path) -> bool:
+    """Tell whether a folder's name says that it holds masks."""
+    return _without(_MASK_MARK, _fold(folder.name)) is not None
+
+
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 

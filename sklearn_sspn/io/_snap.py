@@ -17,7 +17,7 @@ _JPEG_NOISE = 20  # levels
 _MAX_JPEG_CLASSES = 24
 _MAX_SHADES = 50_000
 _MAX_SCATTERED = 16
-_MAX_STRAY_SHARE = 0.35
+_MAX_STRAY_SHARE = 0.3
 _NEIGHBOURS = [step for step in product((-1, 0, 1), repeat=2) if any(step)]
 
 
@@ -40,16 +40,19 @@ def survey(mask: RawMask, snap: bool) -> Survey:
     return Survey(replace(mask, codes=np.empty(0)), mask.codes.shape, tally)
 
 
-def find_classes(surveys: list[Survey], known: Collection[int], snap: bool) -> set[int]:
+def find_classes(
+    surveys: list[Survey], known: Collection[int], void: Collection[int], snap: bool
+) -> set[int]:
     """Return the colours that are classes; all the others are to be snapped."""
     exact = [s for s in surveys if not (snap and s.mask.lossy)]
     pooled = _pool(exact)
-    classes = {*known, *pooled}
+    classes = {*known, *void, *pooled}
+    known = {*known, *(pooled.keys() & void)}
     if snap and pooled:
         strays = _strays(pooled, known)
         classes -= strays
         for s in exact:
-            _refuse_mostly_stray(s, strays)
+            _refuse_mostly_stray(s, strays, classes)
         refuse_scattered(exact, pooled.keys() - strays - set(known))
     lossy = _pool(s for s in surveys if snap and s.mask.lossy)
     for color in sorted(lossy, key=lambda color: -lossy[color][0]):
@@ -81,6 +84,13 @@ def snap_colors(colors: Array, classes: Array) -> Array:
         gap = np.minimum(gap, step)
     where = np.searchsorted(shades, colors)
     positions, unsure = nearest[where], (gap > _APART)[where]
+    # A blend may have a third class's very colour, so its like among other blends is in doubt too.
+    near, far = ((1,) * (colors.ndim - 2) + (side, side) for side in (3, 5))
+    unsure |= (
+        ndimage.maximum_filter(unsure, far)
+        & (ndimage.minimum_filter(positions, near) < positions)
+        & (ndimage.maximum_filter(positions, near) > positions)
+    )
     sure = _pad(np.where(unsure, -1, positions), 2)
     *outer, rows, columns = np.nonzero(unsure)
     rgb, class_rgb = unpack(colors[unsure]).astype(np.int32), unpack(classes)
@@ -145,33 +155,54 @@ def _is_scattered(counts: Array) -> bool:
 
 
 def _strays(pooled: dict[int, Array], known: Collection[int]) -> set[int]:
+    scattered = {color for color, counts in pooled.items() if _is_scattered(counts)}
+    between = {color for color, counts in pooled.items() if counts[3] > 0.5 * counts[0]}
     areas = {color for color, counts in pooled.items() if counts[1] >= 0.1 * counts[0]}
-    if len(areas) > 1024:
-        return set()
-    # JPEG's ripples, saved again as PNG, have small flat patches beside the true colour.
-    solid = np.array(sorted(areas), np.int32)
-    sizes = np.array([pooled[color][0] for color in solid.tolist()])
-    dwarfed = ((distance(solid[:, None], solid) <= _NEAR) & (sizes > 20 * sizes[:, None])).any(1)
-    areas -= {c for c in solid[dwarfed].tolist() if pooled[c][1] < 0.5 * pooled[c][0]}
+    noisy = len(scattered) >= _MAX_SCATTERED
+    if noisy:
+        areas = _without_ripples(areas - between, pooled, known)
     solid = np.array(sorted({*areas, *known}), np.int32)
     if len(solid) < 2:
         return set()
     if not (solid % GREY).any() and np.diff(solid // GREY).min() < _APART:
         return set()  # plain numbers, of which a single pixel may be a class
-    thin = pooled.keys() - set(solid.tolist())
-    scattered = {color for color in thin if _is_scattered(pooled[color])}
+    total = sum(counts[0] for counts in pooled.values())
+    thin = {c for c, counts in pooled.items() if counts[0] < 0.1 * total} - set(solid.tolist())
+    scattered &= thin
     blends = {
         color
         for color in thin - scattered
-        if pooled[color][3] > 0.5 * pooled[color][0] or distance(color, solid).min() <= _NEAR
+        if color in between
+        or distance(color, solid).min() <= (2 * _reach(color) if noisy else _NEAR)
     }
     # One or two such lines are an outline drawn on purpose; a crowd is a soft edge.
     soft = bool(scattered) and len(scattered | blends) > 2
     return scattered | blends if soft else scattered
 
 
-def _refuse_mostly_stray(s: Survey, strays: set[int]) -> None:
-    share = sum(s.tally[color][0] for color in strays & s.tally.keys()) / np.prod(s.shape)
+def _reach(color: int) -> int:
+    """Return how far noise carries a colour from its class: JPEG treats hues worse than greys."""
+    return _JPEG_NOISE if color % GREY == 0 else 3 * _JPEG_NOISE
+
+
+def _without_ripples(areas: set[int], pooled: dict[int, Array], known: Collection[int]) -> set[int]:
+    """Drop the flat patches that resampling, or an earlier JPEG, leaves near a class's colour."""
+    kept = set(known)
+    for color in sorted(areas, key=lambda color: -pooled[color][0]):
+        gap = distance(color, list(kept)).min(initial=255)
+        compact = pooled[color][1] >= 0.6 * pooled[color][0]
+        # Compact greys may be plain numbers, however close they are.
+        if gap > _reach(color) or (compact and (gap > _NEAR or color % GREY == 0)):
+            kept.add(color)
+    return kept
+
+
+def _refuse_mostly_stray(s: Survey, strays: set[int], classes: set[int]) -> None:
+    own = list(strays & s.tally.keys())
+    gaps = np.full(len(own), 255)
+    for color in classes if own else ():
+        gaps = np.minimum(gaps, distance(own, color))
+    share = np.dot([s.tally[color][0] for color in own], gaps > _NEAR) / np.prod(s.shape)
     if share > _MAX_STRAY_SHARE:
         raise _not_a_mask(s.mask, f"{share:.0%} of its pixels in no clear class")
 
@@ -187,21 +218,21 @@ def _jpeg_classes(mask: RawMask) -> dict[int, Array]:
         raise _not_a_mask(mask, "hardly any flat areas")
     shades, counts = np.unique(flat, return_counts=True)
     classes: dict[int, Array] = {}
-    true = 0  # the flat pixels that have their class's very colour
+    faithful = 0  # the flat pixels that have their class's very colour
     while counts.size:
         color = int(shades[counts.argmax()])
         gap = distance(shades, color)
         near = gap <= _JPEG_NOISE
         if counts[near].sum() >= 9:
             classes[color] = counts[near].sum(keepdims=True)
-            true += counts[gap <= _NEAR // 2].sum()
+            faithful += counts[gap <= _NEAR // 2].sum()
             rivals = counts[near & (gap > _NEAR // 2)]
             if rivals.max(initial=0) > max(0.1 * counts.max(), 256):
                 raise _not_a_mask(mask, "areas too alike to tell apart in a JPEG")
         if len(classes) > _MAX_JPEG_CLASSES:
             raise _not_a_mask(mask, f"more than {_MAX_JPEG_CLASSES} flat colours")
         shades, counts = shades[~near], counts[~near]
-    if true < 0.75 * flat.size:
+    if faithful < 0.75 * flat.size:
         raise _not_a_mask(mask, "shaded areas")
     dark = rgb.max() <= 2 * _JPEG_NOISE
     if not classes or (dark and rgb.min() < rgb.max()):

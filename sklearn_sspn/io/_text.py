@@ -10,6 +10,8 @@ import numpy as np
 from sklearn_sspn._typing import Array
 
 SEPARATORS = {".txt": " ", ".csv": ",", ".tsv": "\t"}
+# Blank, Excel's hint, or a comment, which a spreadsheet's #N/A or #DIV/0! is not.
+_NOT_A_ROW = re.compile(r'[\s,;|"]*|sep=.|\s*#(?![A-Z#]{1,5}[/!?#]).*')
 
 
 def read_text(path: Path) -> str:
@@ -27,10 +29,10 @@ def read_text(path: Path) -> str:
 def read_matrix(path: Path) -> Array:
     """Read numbers parted by semicolons, tabs, commas, bars or spaces."""
     lines = [
-        (number, line.partition("#")[0].replace("\N{MINUS SIGN}", "-"))
+        (number, line.replace("\N{MINUS SIGN}", "-"))
         for number, line in enumerate(read_text(path).splitlines(), 1)
     ]
-    lines = [(n, line) for n, line in lines if not re.fullmatch(r'[\s,;|"]*|sep=.', line)]
+    lines = [(number, line) for number, line in lines if not _NOT_A_ROW.fullmatch(line)]
     if not lines:
         raise ValueError("it holds no numbers")
     separator = next((mark for mark in ";\t,|" if mark in lines[0][1].strip()), None)
@@ -44,7 +46,7 @@ def read_matrix(path: Path) -> Array:
 
 
 def _read_row(number: int, line: str, separator: str | None) -> Array:
-    line = line.strip().strip(separator)
+    line = line.rstrip().removesuffix(separator or "")
     # "1.000" is one to some and a thousand to others.
     if doubtful := re.search(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?![\deE])", line):
         raise ValueError(f"{doubtful[0]!r} on line {number} is ambiguous; write plain integers")
