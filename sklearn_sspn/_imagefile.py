@@ -228,6 +228,8 @@ def _tiff_layout(tiff: Any) -> tuple[list[Any], str, Shape]:
         shapes = ", ".join(f"{s.shape} {s.dtype}" for s in series[:4])
         raise ValueError(f"it holds unlike images ({shapes}); save each in a file of its own")
     axes, shape = series[0].axes, series[0].shape
+    if len(shape) < 2 or 0 in shape:
+        raise ValueError(f"its shape, {shape}, is not that of an image")
     return (
         (series, axes, shape) if len(series) == 1 else (series, "I" + axes, (len(series), *shape))
     )

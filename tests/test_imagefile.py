@@ -194,3 +194,11 @@ def test_what_is_not_an_image(tmp_path):
     first.save(tmp_path / "a.gif", save_all=True, append_images=[second])
     with pytest.raises(ValueError, match="animation"):
         read_image(os.fspath(tmp_path / "a.gif"))
+
+
+def test_tiff_without_pixels(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise((6, 7)), metadata=None)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as tiff:
+        tiff.pages.first.tags["ImageWidth"].overwrite(0)
+    with pytest.raises(ValueError, match="a.tif"):
+        read_image(tmp_path / "a.tif")
