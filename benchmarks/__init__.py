@@ -1,0 +1,1 @@
+"""Benchmarks. Each prints the tables that the documentation quotes."""

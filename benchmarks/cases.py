@@ -1,0 +1,52 @@
+"""The parsing benchmarks' inputs: images with class costs, grammars, and reference energies."""
+
+import csv
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sklearn_sspn import Grammar
+from sklearn_sspn._typing import Array
+
+
+@dataclass(frozen=True)
+class Case:
+    """One image, its float32 class costs, and its true labels, which are negative where void."""
+
+    name: str
+    image: Array
+    costs: Array
+    labels: Array
+
+
+@dataclass(frozen=True)
+class ParsingData:
+    """The cases in order of name, the grammars by name, and ``best_known[grammar, case]``."""
+
+    cases: list[Case]
+    grammars: dict[str, Grammar]
+    best_known: dict[tuple[str, str], float]
+
+
+def load_cases(data_dir: str | os.PathLike[str]) -> ParsingData:
+    """Read ``cases/*.npz``, ``grammars/*.txt`` and ``best_known.csv`` in ``data_dir/parsing``."""
+    folder = Path(data_dir) / "parsing"
+    files = sorted(folder.glob("cases/*.npz"))
+    if not files:
+        raise FileNotFoundError(
+            f"There are no .npz files in {folder / 'cases'}. Give the folder that holds 'parsing'."
+        )
+    grammars = {p.stem: Grammar.from_file(p) for p in sorted(folder.glob("grammars/*.txt"))}
+    with (folder / "best_known.csv").open(newline="", encoding="utf-8") as file:
+        best = {(row["grammar"], row["case"]): float(row["energy"]) for row in csv.DictReader(file)}
+    return ParsingData([_load_case(path) for path in files], grammars, best)
+
+
+def _load_case(path: Path) -> Case:
+    with np.load(path) as stored:
+        # Costs are stored as float16; converting here keeps that out of every timing.
+        return Case(
+            path.stem, stored["image"], stored["costs"].astype(np.float32), stored["labels"]
+        )
