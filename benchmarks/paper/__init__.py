@@ -1,0 +1,1 @@
+"""The comparison with alpha-expansion and belief propagation from the SSPN paper."""
