@@ -96,6 +96,14 @@ def scale_boundaries(grammar: Grammar, factor: float | Mapping[str, float]) -> G
     )
 
 
+def check_boundary_factor(factor: float | Mapping[str, float], grammar: Grammar | None) -> None:
+    """Refuse a bad factor. Without a grammar, the keys of a dict are not checked."""
+    if grammar is not None:
+        _factor_per_head(grammar, factor)
+    elif not isinstance(factor, Mapping):
+        _as_factor(factor, "boundary_factor")
+
+
 def _factor_per_head(grammar: Grammar, factor: float | Mapping[str, float]) -> dict[str, float]:
     heads = grammar.nonterminals
     if not isinstance(factor, Mapping):

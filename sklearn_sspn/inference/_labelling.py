@@ -45,16 +45,21 @@ class Leaves:
         depths = np.where(self.repeated, np.arange(self.steps.shape[1]), _EVERYWHERE)
         holder = np.maximum.accumulate(depths, axis=1)[rows, np.maximum(fork - 1, 0)]
         holder[fork == 0] = _EVERYWHERE
-        boundary = np.append(self.rules.boundary, 0.0)
-        pair = boundary[np.where(agree, production, self.productions[rows, holder])]
-        np.fill_diagonal(pair, 0.0)
+        separator = np.where(agree, production, self.productions[rows, holder])
+        np.fill_diagonal(separator, -1)
         distinct_instances = (holder == fork - 1) & (fork > 0)
-        return pair, np.where(agree | distinct_instances, _COMPATIBLE, holder)
+        return separator, np.where(agree | distinct_instances, _COMPATIBLE, holder)
 
     @property
-    def pair(self) -> Array:
-        """The boundary of the node that separates each two leaves."""
+    def separator(self) -> Array:
+        """The production of the node that separates each two leaves, or -1."""
         return self._pairs[0]
+
+    @cached_property
+    def pair(self) -> Array:
+        """The boundary between each two leaves."""
+        boundaries: Array = np.append(self.rules.boundary, 0.0)[self.separator]
+        return boundaries
 
     def conflicts(self, depth: int = _EVERYWHERE) -> Array:
         """Mark pairs of leaves that need two productions at one node.

@@ -1,0 +1,172 @@
+"""The data sets of the accuracy benchmark, each as one or more training and test splits."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from skimage.morphology import skeletonize
+
+from sklearn_sspn.io import load_folder
+
+STANFORD = ("sky", "tree", "road", "grass", "water", "building", "mountain", "foreground")
+CELL_TYPES = ("neutrophil", "lymphocyte", "monocyte", "eosinophil")
+BLOOD = {0: "background"} | {
+    2 * i + j + 1: f"{kind}_{part}"
+    for i, kind in enumerate(CELL_TYPES)
+    for j, part in enumerate(("cytoplasm", "nucleus"))
+}
+
+
+@dataclass
+class Split:
+    X_train: list
+    y_train: list
+    X_test: list
+    y_test: list
+    options: dict = field(default_factory=dict)
+    objects_per_image: int | None = None
+
+
+def _load(folder: Path, **options) -> tuple[list, list]:
+    data = load_folder(folder, **options)
+    return list(data.images), list(data.masks)
+
+
+def _pick(items: list, numbers) -> list:
+    return [items[i] for i in numbers]
+
+
+def stanford(data: Path, **options) -> list[Split]:
+    train, test = (_load(data / "stanford" / part, ignore=255) for part in ("train", "test"))
+    return [Split(*train, *test, {"class_names": dict(enumerate(STANFORD)), **options})]
+
+
+def stanford_deep(data: Path) -> list[Split]:
+    from sklearn_sspn.features import DeepFeatures
+
+    return stanford(data, features=DeepFeatures())
+
+
+def _few(split: Split, n_images: int, n_draws: int = 3) -> list[Split]:
+    """Draw disjoint small training sets."""
+    order = np.random.default_rng(0).permutation(len(split.X_train))
+    return [
+        Split(
+            _pick(split.X_train, chosen),
+            _pick(split.y_train, chosen),
+            split.X_test,
+            split.y_test,
+            split.options,
+        )
+        for chosen in order[: n_images * n_draws].reshape(n_draws, n_images)
+    ]
+
+
+def stanford_10(data: Path) -> list[Split]:
+    return _few(stanford(data)[0], 10)
+
+
+def blood_5(data: Path) -> list[Split]:
+    X, y = _load(data / "blood")
+    return _few(Split(X[:200], y[:200], X[200:], y[200:]), 5)
+
+
+def typed_blood(data: Path) -> list[Split]:
+    """Label each cell's two parts by its type, leaving out the one basophil. Three folds."""
+    files = load_folder(data / "blood")
+    with (data / "blood" / "types.csv").open(newline="") as file:
+        types = {int(number): int(kind) for number, kind in list(csv.reader(file))[1:]}
+    cells = []
+    for name, image, mask in zip(files.names, files.images, files.masks, strict=True):
+        number = int(Path(name).stem)
+        if (kind := types[number]) <= len(CELL_TYPES):
+            labels = np.select([mask == 128, mask == 255], [2 * kind - 1, 2 * kind])
+            cells.append((number % 3, image, labels.astype(np.uint8)))
+    return [
+        Split(
+            *([c[i] for c in cells if (c[0] == fold) == held] for held in (0, 1) for i in (1, 2)),
+            {"class_names": BLOOD},
+        )
+        for fold in range(3)
+    ]
+
+
+def _tight(image, mask, side: int = 56):
+    """Crop a cell so closely that its neighbours in a mosaic touch it."""
+    centre = np.round(ndimage.center_of_mass(mask > 0)).astype(int)
+    top, left = np.clip(centre - side // 2, 0, np.array(mask.shape) - side)
+    return image[top : top + side, left : left + side], mask[top : top + side, left : left + side]
+
+
+def mosaic(X: list, y: list, side: int, seed: int = 0) -> tuple[list, list]:
+    """Shuffle cells of one size into mosaics of `side` by `side`."""
+    order = np.random.default_rng(seed).permutation(len(X))
+    plans = order[: len(X) // side**2 * side**2].reshape(-1, side, side)
+
+    def tile(items, plan):
+        return np.concatenate([np.concatenate(_pick(items, row), axis=1) for row in plan])
+
+    return [tile(X, plan) for plan in plans], [tile(y, plan) for plan in plans]
+
+
+def mosaics(data: Path, touching: bool = False) -> list[Split]:
+    def build(X, y):
+        if touching:
+            X, y = zip(*map(_tight, X, y), strict=True)
+        return mosaic(X, y, 3)
+
+    return [
+        Split(*build(s.X_train, s.y_train), *build(s.X_test, s.y_test), s.options, 9)
+        for s in typed_blood(data)
+    ]
+
+
+def aerial(data: Path) -> list[Split]:
+    """Two folds, of alternate images."""
+    X, y = _load(data / "aerial", ignore=["#9B9B9B", "black"])
+    return [Split(X[i::2], y[i::2], X[1 - i :: 2], y[1 - i :: 2]) for i in (0, 1)]
+
+
+def scribble(mask):
+    """Keep strokes three pixels wide along the middle of each region, as a person might draw."""
+    strokes = np.full(mask.shape, -1)
+    for label in np.unique(mask[mask >= 0]):
+        core = ndimage.binary_erosion(mask == label, iterations=2)
+        strokes[ndimage.binary_dilation(skeletonize(core))] = label
+    return strokes
+
+
+def _scribbled(X: list, y: list) -> list[Split]:
+    """Train on strokes in one image, and score on the rest of its pixels."""
+    splits = []
+    for image, mask in zip(X, y, strict=True):
+        mask = mask.astype(int)
+        strokes = scribble(mask)
+        splits.append(Split([image], [strokes], [image], [np.where(strokes < 0, mask, -1)]))
+    return splits
+
+
+def scribbles_stanford(data: Path) -> list[Split]:
+    return _scribbled(*(part[:10] for part in _load(data / "stanford" / "test", ignore=255)))
+
+
+def scribbles_aerial(data: Path) -> list[Split]:
+    split = aerial(data)[0]
+    return _scribbled(split.X_test[::3], split.y_test[::3])
+
+
+TASKS: dict[str, Callable[[Path], list[Split]]] = {
+    "typed_blood": typed_blood,
+    "mosaics": mosaics,
+    "mosaics_touching": lambda data: mosaics(data, touching=True),
+    "stanford": stanford,
+    "stanford_deep": stanford_deep,
+    "stanford_10": stanford_10,
+    "blood_5": blood_5,
+    "aerial": aerial,
+    "scribbles_stanford": scribbles_stanford,
+    "scribbles_aerial": scribbles_aerial,
+}

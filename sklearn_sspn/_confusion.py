@@ -1,0 +1,76 @@
+"""Scores from confusion matrices, whose last two axes are the true and the predicted class."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ._collections import check_sample_weight, describe
+from ._masks import IGNORED, count_labels, encode, read_mask
+from ._typing import Array
+
+
+def accuracy(confusion: Array) -> Any:
+    """Return the share of pixels that are right."""
+    return _hits(confusion).sum(axis=-1) / np.maximum(confusion.sum(axis=(-2, -1)), 1e-300)
+
+
+def mean_recall(confusion: Array) -> Any:
+    """Return the share of each true class's pixels that are right, averaged over those classes."""
+    return _class_mean(confusion, confusion.sum(axis=-1))
+
+
+def mean_iou(confusion: Array) -> Any:
+    """Return intersection over union, averaged over the classes in the true masks."""
+    return _class_mean(confusion, unions(confusion))
+
+
+def unions(confusion: Array) -> Array:
+    """Return the pixels that each class has in the truth or in the prediction."""
+    union: Array = confusion.sum(axis=-1) + confusion.sum(axis=-2) - _hits(confusion)
+    return union
+
+
+def _hits(confusion: Array) -> Array:
+    return np.diagonal(confusion, axis1=-2, axis2=-1)
+
+
+def _class_mean(confusion: Array, totals: Array) -> Any:
+    n_present = np.maximum((confusion.sum(axis=-1) > 0).sum(axis=-1), 1)
+    return (_hits(confusion) / np.maximum(totals, 1e-300)).sum(axis=-1) / n_present
+
+
+def pooled_confusion(
+    masks: Any, predictions: Iterable[Array], ignore_label: Any, sample_weight: Any
+) -> tuple[Array, list[Any]]:
+    """Count pixels by true and predicted label, one image at a time. Also return the labels."""
+    weights = check_sample_weight(sample_weight, len(masks))
+    labels: list[Any] = []
+    confusion = np.zeros((0, 0))
+    for i, prediction in enumerate(predictions):
+        mask, name = read_mask(masks, i), describe(masks, i, "Mask")
+        if mask.shape != prediction.shape:
+            raise ValueError(
+                f"{name} has shape {mask.shape}, but its prediction has shape {prediction.shape}. "
+                "Transpose or resize the mask to match."
+            )
+        if (mask.dtype.kind == "U") != (prediction.dtype.kind == "U"):
+            raise ValueError(
+                f"{name} is {mask.dtype}, but its prediction is {prediction.dtype}. Use one kind "
+                "of label."
+            )
+        true_labels = list(count_labels(mask, ignore_label, name))
+        truth = encode(mask, true_labels)
+        guess = prediction[truth != IGNORED]
+        guessed = list(count_labels(guess, None, f"Prediction {i}"))
+        labels = list(dict.fromkeys(labels + true_labels + guessed))
+        rows = np.array([labels.index(label) for label in true_labels], np.intp)
+        pairs = rows[truth[truth != IGNORED]] * len(labels) + encode(guess, labels)
+        counts = np.bincount(pairs, minlength=len(labels) ** 2).reshape(len(labels), len(labels))
+        confusion = np.pad(confusion, (0, len(labels) - len(confusion))) + weights[i] * counts
+    if not confusion.any():
+        raise ValueError(
+            f"There is nothing to score: the masks hold only ignore_label={ignore_label!r}."
+        )
+    order = sorted(range(len(labels)), key=labels.__getitem__)
+    return confusion[np.ix_(order, order)], sorted(labels)

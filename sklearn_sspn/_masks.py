@@ -1,0 +1,116 @@
+"""Masks: find their labels, and turn labels into class numbers."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._collections import describe, load
+from ._typing import Array
+
+IGNORED = -1
+_MAX_CLASSES = 1000
+
+
+def read_mask(masks: Any, i: int) -> Array:
+    """Return one mask as an array of numbers, booleans or strings."""
+    mask = load(masks, i)
+    if mask.dtype == object:
+        mask = np.array(mask.tolist())
+    if mask.dtype.kind not in "fiubUS" or mask.ndim not in (2, 3):
+        raise ValueError(
+            f"{describe(masks, i, 'Mask')} is {mask.dtype} of shape {mask.shape}. Give a 2-D or "
+            "3-D array of labels, and wrap a single mask in a list."
+        )
+    return mask.astype(str if mask.dtype.kind == "S" else mask.dtype.newbyteorder("="), copy=False)
+
+
+def count_labels(mask: Array, ignore_label: Any, name: str) -> dict[Any, int]:
+    """Return the number of pixels of each label that is not ignored."""
+    ignored = np.array(ignore_label, object).ravel().tolist()
+    values, counts = np.unique(mask, return_counts=True)
+    if values.dtype.kind == "U":
+        ignored += [str(label) for label in ignored if label is not None]
+    elif any(label != label for label in ignored):
+        values, counts = values[values == values], counts[values == values]
+    found = {
+        v: n for v, n in zip(values.tolist(), counts.tolist(), strict=True) if v not in ignored
+    }
+    if values.dtype.kind == "f" and (odd := [v for v in found if not v.is_integer()]):
+        raise ValueError(
+            f"{name} holds {odd[0]}, but labels are whole numbers, booleans or strings, not "
+            "continuous values. Resize masks with nearest-neighbour interpolation, and mark "
+            "unlabelled pixels with ignore_label."
+        )
+    return found
+
+
+def encode(mask: Array, classes: Sequence[Any]) -> Array:
+    """Return each pixel's position in `classes`, and IGNORED for any other label."""
+    position = {label: i for i, label in enumerate(classes)}
+    values = np.unique(mask)
+    numbers = np.array([position.get(value, IGNORED) for value in values.tolist()], np.int16)
+    encoded: Array = numbers[np.searchsorted(values, mask)]
+    return encoded
+
+
+class Labels:
+    """The labels found in a collection of masks.
+
+    Attributes
+    ----------
+    found : ndarray
+        The sorted labels that are not ignored, in the masks' own type.
+    """
+
+    def __init__(self, masks: Any, ignore_label: Any) -> None:
+        self._counts, dtypes = [], set()
+        for i in range(len(masks)):
+            mask = read_mask(masks, i)
+            self._counts.append(count_labels(mask, ignore_label, describe(masks, i, "Mask")))
+            dtypes |= {mask.dtype} if self._counts[-1] else set()
+        labels = set().union(*self._counts)
+        if not labels:
+            raise ValueError(
+                f"No pixel is labelled: the masks hold only ignore_label={ignore_label!r}. Label "
+                "some pixels, or change ignore_label."
+            )
+        if len({dtype.kind == "U" for dtype in dtypes}) > 1:
+            raise ValueError("Some masks hold strings and others numbers. Use one kind of label.")
+        if len(labels) > _MAX_CLASSES:
+            raise ValueError(
+                f"The masks hold {len(labels):,} labels, but the limit is {_MAX_CLASSES:,}. Give "
+                "one label per class, not per object, and check that X and y are not swapped."
+            )
+        self.found = np.array(sorted(labels), np.result_type(*dtypes))
+
+    def among(self, classes: Array) -> list[Any]:
+        """Return `classes` for `encode`, with None in place of any that is ignored or absent."""
+        found = set(self.found.tolist())
+        return [label if label in found else None for label in classes.tolist()]
+
+    def counts(self, classes: Array, weights: Array) -> Array:
+        """Return the pixels of each class in each mask whose weight is not zero."""
+        known = classes.tolist()
+        for i, counts in enumerate(self._counts):
+            if strays := [label for label in counts if label not in known]:
+                raise ValueError(
+                    f"Mask {i} holds the labels {strays}, which are not among the classes "
+                    f"{known}. Add them to classes, or to ignore_label."
+                )
+        table = np.array([[counts.get(label, 0) for label in known] for counts in self._counts])
+        table[weights == 0] = 0
+        if not table.any():
+            raise ValueError("Every labelled image has a sample_weight of 0. Give some a weight.")
+        return table
+
+    def warn_of_void(self) -> None:
+        """Warn if 255 stands alone above a run of small labels."""
+        *others, last = self.found.tolist()
+        if last == 255 and len(others) > 1 and others[-1] < max(32, len(others) + 1) < 255:
+            warnings.warn(
+                f"The label 255 looks like void, since the others end at {others[-1]}, but it is "
+                "learned as a class. Pass ignore_label=255 to leave it out, or list it in classes.",
+                stacklevel=4,
+            )

@@ -1,0 +1,312 @@
+"""The scikit-learn estimator. It checks its parameters, and leaves the work to other modules."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, check_memory
+
+from ._collections import as_collection, check_pairs, check_sample_weight, file_stamps, gather
+from ._confusion import accuracy, pooled_confusion
+from ._fitting import Settings, fit_segmenter
+from ._parallel import Workers
+from ._perception import Perception
+from ._predicting import Output, Predictor
+from ._typing import Array
+from .features._base import ImageEstimator
+from .grammar import Grammar
+from .grammar._weights import check_boundary_factor, scale_boundaries
+from .inference import Parse
+from .inference._infer import as_grammar, check_method
+from .learning._evidence import check_objective
+
+
+class SSPNSegmenter(ImageEstimator):
+    """Segment images with a pixel classifier and an image grammar.
+
+    ``fit`` trains the classifier on sampled pixels, and fits the grammar to its predictions on
+    held-out images. ``predict`` finds each image's parse with graph cuts. Read more in the
+    :doc:`guide </getting_started>`.
+
+    `X` is always a collection of images: a list of arrays or paths, an array with the images along
+    its first axis, or files from :func:`sklearn_sspn.io.load_folder`. `y` is a collection of
+    masks, whose dimensions say which axes are spatial.
+
+    Parameters
+    ----------
+    grammar : "auto", "flat", Grammar or str, default="auto"
+        ``"auto"`` learns a grammar from the masks, and falls back on ``"flat"``: one boundary
+        between any two classes, and a bias for each. Any other string is a grammar's text.
+    features : "filters", "raw", slice, transformer or callable, default="filters"
+        What the classifier sees: :class:`~sklearn_sspn.features.FilterFeatures`, all or some of
+        the channels, or the output of an image transformer or of a function of one image. Those
+        get images with their channels last, and without that axis if there is one channel.
+    boundary_features : the same forms as `features`, default="raw"
+        What contrast is measured on. Outlines are cheap where these change sharply.
+    classifier : classifier, "passthrough" or None, default=None
+        Any scikit-learn classifier with ``predict_proba``; it gets standardised features. None is
+        a small neural network, which also uses position and context where they help. With
+        ``"passthrough"`` the features are the probabilities, and ``"filters"`` means ``"raw"``.
+    boundary_factor : float or dict, default=1.0
+        Multiplies every boundary, or those of the heads that a dict names. Larger values give
+        smoother outlines and erase small regions. It acts at prediction only, so changing it needs
+        no refit. Search it on a logarithmic scale, from about 0.25 to 4.
+    fit_weights : "auto" or bool, default="auto"
+        Fit the weights that the grammar leaves unwritten, all of them (True) or none (False).
+    objective : {"accuracy", "mean_iou"}, default="accuracy"
+        What weights and structure are fitted for. ``"mean_iou"`` favours small classes.
+    method : {"multiscale", "pixel", "superpixel"}, default="multiscale"
+        How to parse; see :func:`infer_sspn`. It acts at prediction only.
+    superpixels : {"slic", "felzenszwalb"} or callable, default="slic"
+        For ``method="superpixel"``. A function gets the boundary features and returns a map.
+    ignore_label : label or list of labels, default=-1
+        Pixels with such a label are neither learned nor scored.
+    classes : array-like, optional
+        Fixes ``classes_``, and so the order of the probabilities' columns.
+    class_names : dict, optional
+        Maps labels to the names that grammars use. ``predict`` still returns labels.
+    channel_axis : int or None, default=-1
+        The axis of each image that holds its channels, if it has one more axis than its mask.
+    spacing : sequence of float, optional
+        The size of a pixel along each spatial axis, for the filters and the boundaries.
+    class_weight : dict or "balanced", optional
+        Multiplies each class's probability, and its pixels in the objective.
+    max_pixels : int, default=150_000
+        About how many pixels, at most, are sampled to train the classifier.
+    memory : str or joblib.Memory, optional
+        Caches ``fit``, so that a search over parameters that act at prediction fits once per fold.
+    n_jobs : int, optional
+        The number of joblib workers; each image is one job. Results do not depend on it.
+    random_state : int or RandomState, optional
+        Seeds the sampling, the folds and the classifier.
+    verbose : int, default=0
+        Show progress bars if positive.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    grammar_ : Grammar
+        The fitted grammar, without `boundary_factor`. Print it, edit the text and pass it back.
+
+    See Also
+    --------
+    infer_sspn : Parse class costs that come from elsewhere.
+
+    Examples
+    --------
+    >>> from sklearn_sspn import SSPNSegmenter
+    >>> from sklearn_sspn.datasets import make_scenes
+    >>> X, y = make_scenes(12, shape=(48, 64), random_state=0)
+    >>> segmenter = SSPNSegmenter("flat", random_state=0).fit(X[:10], y[:10])
+    >>> segmenter.predict(X[10:]).shape
+    (2, 48, 64)
+    """
+
+    def __init__(
+        self,
+        grammar: Grammar | str = "auto",
+        *,
+        features: Any = "filters",
+        boundary_features: Any = "raw",
+        classifier: Any = None,
+        boundary_factor: float | Mapping[str, float] = 1.0,
+        fit_weights: bool | str = "auto",
+        objective: str = "accuracy",
+        method: str = "multiscale",
+        superpixels: Any = "slic",
+        ignore_label: Any = -1,
+        classes: ArrayLike | None = None,
+        class_names: Mapping[Any, str] | None = None,
+        channel_axis: int | None = -1,
+        spacing: Sequence[float] | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        max_pixels: int = 150_000,
+        memory: Any = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.grammar = grammar
+        self.features = features
+        self.boundary_features = boundary_features
+        self.classifier = classifier
+        self.boundary_factor = boundary_factor
+        self.fit_weights = fit_weights
+        self.objective = objective
+        self.method = method
+        self.superpixels = superpixels
+        self.ignore_label = ignore_label
+        self.classes = classes
+        self.class_names = class_names
+        self.channel_axis = channel_axis
+        self.spacing = spacing
+        self.class_weight = class_weight
+        self.max_pixels = max_pixels
+        self.memory = memory
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the classifier and the grammar.
+
+        Parameters
+        ----------
+        X : collection of images
+            Each has its mask's shape, and may have an axis of channels.
+        y : collection of masks
+            Whole numbers, booleans or strings, in 2-D or 3-D.
+        sample_weight : array-like of shape (n_images,), optional
+            The weight of each image's pixels.
+
+        Returns
+        -------
+        self
+            The fitted segmenter.
+        """
+        settings = self._settings()
+        if y is None:
+            raise ValueError("SSPNSegmenter requires y to be passed, but the target y is None.")
+        X, y = as_collection(X, "X"), as_collection(y, "y")
+        weights = check_sample_weight(sample_weight, len(X))
+        fit = check_memory(self.memory).cache(_fit, ignore=["workers"])
+        stamps = None if self.memory is None else file_stamps(X) + file_stamps(y)
+        # A generator advances with each fit, so the cache is keyed on what it draws.
+        state = self.random_state
+        state = None if state is None else check_random_state(state).randint(2**31 - 1)
+        fitted = fit(settings, X, y, weights, state, stamps, self._workers())
+        check_boundary_factor(self.boundary_factor, fitted[2])
+        self.classes_, self._perception, self.grammar_ = fitted
+        self._class_names = None if self.class_names is None else dict(self.class_names)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Label every pixel.
+
+        Parameters
+        ----------
+        X : collection of images
+            Of any size, with the channels seen in ``fit``.
+
+        Returns
+        -------
+        ndarray
+            One mask per image: stacked if `X` is a numeric array, else in an object array.
+        """
+        X = self._check_images(X)
+        return gather(self._map(X, "labels"), X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the classifier's probabilities, before the grammar.
+
+        Parameters
+        ----------
+        X : collection of images
+            Of any size, with the channels seen in ``fit``.
+
+        Returns
+        -------
+        ndarray
+            One array of shape (*spatial, n_classes) per image, collected as by :meth:`predict`.
+        """
+        X = self._check_images(X)
+        return gather(self._map(X, "probabilities"), X)
+
+    def parse(self, X: Any) -> list[Parse]:
+        """Find each image's parse tree.
+
+        Parameters
+        ----------
+        X : collection of images
+            Of any size, with the channels seen in ``fit``.
+
+        Returns
+        -------
+        list of Parse
+            One per image. Their grammar includes `boundary_factor`.
+        """
+        return list(self._map(self._check_images(X), "parse"))
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the pixel accuracy, pooled over the images, without the ignored pixels.
+
+        Parameters
+        ----------
+        X : collection of images
+            Of any size, with the channels seen in ``fit``.
+        y : collection of masks
+            The true labels. A label that ``fit`` never saw counts as wrong.
+        sample_weight : array-like of shape (n_images,), optional
+            The weight of each image's pixels.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
+        X, y = self._check_images(X), as_collection(y, "y")
+        check_pairs(X, y, ("X", "y"))
+        confusion, _ = pooled_confusion(y, self._map(X, "labels"), self.ignore_label, sample_weight)
+        return float(accuracy(confusion))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _settings(self) -> Settings:
+        """Check the parameters, before any slow work."""
+        check_method(self.method)
+        check_objective(self.objective)
+        if not (isinstance(self.fit_weights, bool | np.bool_) or self.fit_weights == "auto"):
+            raise ValueError(
+                f"fit_weights must be 'auto', True or False; got {self.fit_weights!r}."
+            )
+        if not (isinstance(self.max_pixels, int | np.integer) and self.max_pixels > 0):
+            raise ValueError(f"max_pixels must be a positive integer; got {self.max_pixels!r}.")
+        is_named = self.classifier is None or self.classifier == "passthrough"
+        if not (is_named or hasattr(self.classifier, "predict_proba")):
+            raise ValueError(
+                "classifier must be None, 'passthrough' or a classifier with predict_proba; got "
+                f"{self.classifier!r}. CalibratedClassifierCV adds that method to any classifier."
+            )
+        is_given = not (isinstance(self.grammar, str) and self.grammar in ("auto", "flat"))
+        grammar = as_grammar(self.grammar) if is_given else self.grammar
+        check_boundary_factor(
+            self.boundary_factor, grammar if isinstance(grammar, Grammar) else None
+        )
+        names = set(Settings.__annotations__) - {"grammar"}
+        return Settings(grammar=grammar, **{name: getattr(self, name) for name in names})
+
+    def _workers(self) -> Workers:
+        return Workers(self.n_jobs, self.verbose)
+
+    def _check_images(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._perception.layout.collection(X)
+
+    def _predictor(self) -> Predictor:
+        check_method(self.method)
+        grammar = scale_boundaries(self.grammar_, self.boundary_factor)
+        options = (self.classes_, self._class_names, self.method, self.superpixels)
+        return Predictor(self._perception, grammar, *options)
+
+    def _map(self, X: Any, output: Output) -> Iterator[Any]:
+        return self._predictor().map(X, output, self._workers())
+
+
+def _fit(
+    settings: Settings,
+    X: Any,
+    y: Any,
+    weights: Array,
+    seed: int | None,
+    stamps: Any,
+    workers: Workers,
+) -> tuple[Array, Perception, Grammar]:
+    """Fit. `stamps` only makes the cache notice files that have changed."""
+    seed = check_random_state(None).randint(2**31 - 1) if seed is None else seed
+    return fit_segmenter(settings, X, y, weights, seed, workers)

@@ -1,0 +1,102 @@
+"""What the built-in feature transformers share."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._collections import as_collection, gather
+from .._layout import Layout
+from .._memory import require_memory
+from .._typing import Array
+from ._maps import Maps
+
+
+class ImageEstimator(BaseEstimator):
+    """An estimator whose samples are whole images."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """A transformer that the segmenter can query pixel by pixel, without a full feature stack."""
+
+    channel_axis: int | None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the images' layout and the scale of their values.
+
+        Parameters
+        ----------
+        X : collection of images
+            Arrays or paths.
+        y : collection of masks, optional
+            Their dimensions tell volumes from images with channels. Without them, a 3-D array is
+            a volume only if ``channel_axis`` is None.
+
+        Returns
+        -------
+        self
+            The fitted transformer.
+        """
+        X = as_collection(X, "X")
+        masks = None if y is None else as_collection(y, "y")
+        return self._fit_layout(X, Layout.survey(X, masks, self.channel_axis))
+
+    def transform(self, X: Any) -> Array:
+        """Compute the features of every pixel.
+
+        Parameters
+        ----------
+        X : collection of images
+            Arrays or paths.
+
+        Returns
+        -------
+        ndarray
+            One float32 array of shape (*spatial, n_features) per image: stacked if `X` is a
+            numeric array, else in an object array.
+        """
+        check_is_fitted(self)
+        X = self.layout_.collection(X)
+        return gather((_stack(self._maps(self.layout_.read(X, i))) for i in range(len(X))), X)
+
+    def _fit_layout(self, X: Any, layout: Layout) -> Self:
+        self._learn(X, layout)
+        self.layout_ = layout
+        return self
+
+    @abstractmethod
+    def _learn(self, X: Any, layout: Layout) -> None:
+        """Set the fitted attributes, from images that have been checked."""
+
+    @abstractmethod
+    def _maps(self, image: Array) -> Maps:
+        """Return the features of one checked image, whose channels are last."""
+
+
+def _stack(maps: Maps) -> Array:
+    n_features = maps.points((np.zeros(1, np.intp),) * len(maps.shape)).size
+    require_memory(
+        4 * n_features * math.prod(maps.shape),
+        f"A stack of {n_features} features for {maps.shape} pixels",
+        "Pass the transformer to SSPNSegmenter as features=, which works tile by tile.",
+    )
+    return maps.apply(lambda rows: rows)
+
+
+def sample_pixels(X: Any, layout: Layout, n_images: int = 64, per_image: int = 2000) -> Array:
+    """Return the channels of some pixels, spread evenly over some of the images."""
+    rng, rows = np.random.default_rng(0), []
+    for i in np.unique(np.linspace(0, len(X) - 1, n_images).round().astype(int)).tolist():
+        pixels = layout.read(X, i).reshape(-1, layout.n_channels)
+        rows.append(pixels[rng.choice(len(pixels), min(len(pixels), per_image), replace=False)])
+    return np.concatenate(rows, dtype=float)

@@ -1,0 +1,97 @@
+"""Turn any form of ``features=`` into one fitted object that maps an image to its features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from .._layout import Layout
+from .._typing import Array
+from ._base import MapsTransformer
+from ._filters import FilterFeatures
+from ._maps import Dense, Maps
+from ._per_image import PerImageTransformer
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """A slice of channels, or a fitted transformer. `name` is the parameter that it came from."""
+
+    source: Any
+    name: str
+
+    @classmethod
+    def fit(
+        cls, form: Any, name: str, X: Any, y: Any, layout: Layout, spacing: Sequence[float] | None
+    ) -> "Extractor":
+        """Check `form`, and fit a copy of it if it is a transformer."""
+        if isinstance(form, str) and form in ("filters", "raw"):
+            form = FilterFeatures() if form == "filters" else slice(None)
+        if isinstance(form, slice):
+            if not range(layout.n_channels)[form]:
+                raise ValueError(
+                    f"{name}={form} selects none of the {layout.n_channels} channels. Correct the "
+                    "slice, or channel_axis."
+                )
+            return cls(form, name)
+        if isinstance(form, MapsTransformer):
+            own = clone(form).set_params(channel_axis=layout.channel_axis)
+            if own.get_params().get("spacing", ()) is None:
+                own.set_params(spacing=spacing)
+            return cls(own._fit_layout(X, layout), name)
+        if hasattr(form, "fit") and hasattr(form, "transform"):
+            return cls(clone(form, safe=False).fit(_Prepared(X, layout), y), name)
+        if callable(form):
+            return cls(PerImageTransformer(form), name)
+        raise ValueError(
+            f"{name} must be 'filters', 'raw', a slice of channels, an image transformer or a "
+            f"function of one image; got {form!r}."
+        )
+
+    def maps(self, image: Array) -> Maps:
+        """Return the features of a checked image, to be computed on demand where possible."""
+        if isinstance(self.source, MapsTransformer):
+            return self.source._maps(image)
+        return Maps(image.shape[:-1], (Dense(self.stack(image)),))
+
+    def stack(self, image: Array) -> Array:
+        """Return the features of all pixels of a checked image: (*spatial, n_features)."""
+        if isinstance(self.source, slice):
+            return image[..., self.source]
+        if isinstance(self.source, MapsTransformer):
+            return self.source._maps(image).apply(lambda rows: rows)
+        shape = image.shape[:-1]
+        values = np.asarray(self.source.transform(_squeezed(image)[None].copy())[0])
+        if values.shape == shape:
+            values = values[..., None]
+        if values.shape[:-1] != shape or values.size == 0 or values.dtype.kind not in "fiub":
+            raise ValueError(
+                f"{self.name} gave {values.dtype} of shape {values.shape} for an image of shape "
+                f"{image.shape}. It must give numbers for every pixel, on a last axis."
+            )
+        if not np.isfinite(values).all():
+            raise ValueError(f"{self.name} gave NaN or infinity. Make it return finite numbers.")
+        return values
+
+
+def _squeezed(image: Array) -> Array:
+    """Drop a single channel's axis, as functions written for grey images expect."""
+    return image[..., 0] if image.shape[-1] == 1 else image
+
+
+@dataclass(frozen=True)
+class _Prepared(Sequence[Any]):
+    """The images as a user's transformer sees them, read one at a time."""
+
+    images: Any
+    layout: Layout
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, i: Any) -> Any:
+        if isinstance(i, slice):
+            return _Prepared(self.images[i], self.layout)
+        return _squeezed(self.layout.read(self.images, range(len(self))[i])).copy()

@@ -1,0 +1,192 @@
+"""Features that are computed when and where they are asked for.
+
+A full-resolution stack of features is a hundred times larger than its image. So wide filters are
+kept on a coarse grid and interpolated, and narrow ones are computed tile by tile.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from .._tiles import Window, padded, tiles
+from .._typing import Array, Shape
+
+_TILE = 2**18
+
+
+class Layer(Protocol):
+    """Some features of an image."""
+
+    def window(self, window: Window) -> Array:
+        """Return the features in a window, whose slices may have steps: (*spatial, n)."""
+
+    def points(self, points: tuple[Array, ...]) -> Array:
+        """Return the features at pixels, given as one index array per axis: (n_points, n)."""
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Features that are already there for every pixel."""
+
+    values: Array
+
+    def window(self, window: Window) -> Array:
+        """Return the features in a window."""
+        return self.values[window]
+
+    def points(self, points: tuple[Array, ...]) -> Array:
+        """Return the features at pixels."""
+        return self.values[points]
+
+
+@dataclass(frozen=True)
+class Coarse:
+    """Features on a grid whose cells span `strides` pixels, interpolated between the centres."""
+
+    values: Array
+    strides: Sequence[float]
+
+    def window(self, window: Window) -> Array:
+        """Return the features in a window."""
+        spans = [np.arange(span.start, span.stop, span.step) for span in window]
+        corners = [self._corners(axis, pixels) for axis, pixels in enumerate(spans)]
+        values = self.values[tuple(slice(low[0], high[-1] + 1) for low, high, _ in corners)]
+        # The first axis comes last, so that the large result is made in its final layout.
+        for axis, (low, high, share) in reversed(list(enumerate(corners))):
+            weights = np.column_stack([1 - share, share]).ravel()
+            columns = np.column_stack([low, high]).ravel() - low[0]
+            mix = sparse.csr_array((weights, columns, np.arange(0, len(columns) + 1, 2)))
+            moved = np.moveaxis(values, axis, 0)
+            mixed = (mix @ moved.reshape(len(moved), -1)).reshape(len(low), *moved.shape[1:])
+            values = np.moveaxis(mixed, 0, axis)
+        return values
+
+    def points(self, points: tuple[Array, ...]) -> Array:
+        """Return the features at pixels."""
+        corners = [self._corners(axis, pixels) for axis, pixels in enumerate(points)]
+        values = np.zeros((len(points[0]), self.values.shape[-1]), np.float32)
+        for ends in itertools.product(*([(lo, 1 - s), (hi, s)] for lo, hi, s in corners)):
+            cells, shares = zip(*ends, strict=True)
+            values += self.values[cells] * np.prod(shares, axis=0)[:, None]
+        return values
+
+    def _corners(self, axis: int, pixels: Array) -> tuple[Array, Array, Array]:
+        last = self.values.shape[axis] - 1
+        position = np.clip((pixels + 0.5) / self.strides[axis] - 0.5, 0, last)
+        low = position.astype(np.intp)
+        return low, np.minimum(low + 1, last), (position - low).astype(np.float32)
+
+
+class Tiled:
+    """Features that `compute` finds in any part of an image, looking up to `margin` pixels away."""
+
+    def __init__(self, image: Array, compute: Callable[[Array], Array], margin: Shape) -> None:
+        self._image, self._compute, self._margin = image, compute, margin
+        self._held: tuple[Window, Array] | None = None
+
+    def hold(self, window: Window, values: Array) -> None:
+        """Keep the features of one window, to answer later requests inside it."""
+        self._held = window, values
+
+    def window(self, window: Window) -> Array:
+        """Return the features in a window."""
+        if self._held is None or not all(
+            held.start <= span.start and span.stop <= held.stop
+            for span, held in zip(window, self._held[0], strict=True)
+        ):
+            outer, inner = padded(window, self._margin, self._image.shape[:-1])
+            self._held = window, self._compute(self._image[outer])[inner]
+        held, values = self._held
+        return values[
+            tuple(
+                slice(span.start - origin.start, span.stop - origin.start, span.step)
+                for span, origin in zip(window, held, strict=True)
+            )
+        ]
+
+    def points(self, points: tuple[Array, ...]) -> Array:
+        """Return the features at pixels."""
+        found, order = [], []
+        for tile in large_tiles(self._image.shape[:-1]):
+            spans = list(zip(points, tile, strict=True))
+            inside = np.all([(p >= s.start) & (p < s.stop) for p, s in spans], axis=0)
+            if inside.any():
+                found.append(self.window(tile)[tuple(p[inside] - s.start for p, s in spans)])
+                order.append(inside.nonzero()[0])
+        return np.concatenate(found)[np.argsort(np.concatenate(order))]
+
+
+@dataclass(frozen=True)
+class Maps:
+    """All the features of an image of the spatial `shape`."""
+
+    shape: Shape
+    layers: tuple[Layer, ...]
+
+    def joined(self, *layers: Layer) -> "Maps":
+        """Return these features followed by more."""
+        return Maps(self.shape, self.layers + layers)
+
+    def points(self, points: tuple[Array, ...]) -> Array:
+        """Return the features at pixels: (n_points, n_features)."""
+        parts = [layer.points(points) for layer in self.layers]
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+    def apply(
+        self,
+        function: Callable[[Array], Array],
+        window: Window | None = None,
+        strides: Shape | None = None,
+    ) -> Array:
+        """Map rows of features to rows of results, a few thousand pixels at a time.
+
+        The result covers `window`. With `strides`, it has only the centre of each block.
+        """
+        window = window or tuple(slice(0, length) for length in self.shape)
+        strides = strides or (1,) * len(window)
+        lengths = tuple(span.stop - span.start for span in window)
+        result = None
+        for tile in large_tiles(lengths, strides):
+            large = _within(tile, window)
+            for layer in self.layers:
+                if isinstance(layer, Tiled):
+                    layer.window(large)
+            sides = tuple(span.stop - span.start for span in tile)
+            for piece in tiles(sides, 4096 * math.prod(strides), strides):
+                centres = tuple(map(_centres, _within(piece, large), strides))
+                parts = [layer.window(centres) for layer in self.layers]
+                block = np.concatenate(parts, axis=-1, dtype=np.float32)
+                rows = function(block.reshape(-1, block.shape[-1]))
+                if result is None:
+                    result = np.empty((*cell_counts(lengths, strides), rows.shape[1]), np.float32)
+                corner = [s.start // n for s, n in zip(_within(piece, tile), strides, strict=True)]
+                cells = tuple(slice(c, c + n) for c, n in zip(corner, block.shape, strict=False))
+                result[cells] = rows.reshape(*block.shape[:-1], -1)
+        assert result is not None
+        return result
+
+
+def large_tiles(shape: Shape, multiple: int | Shape = 1) -> list[Window]:
+    """Return the tiles in which narrow filters are computed."""
+    return list(tiles(shape, _TILE, multiple))
+
+
+def cell_counts(shape: Shape, strides: Shape) -> Shape:
+    """Return the shape of the grid of blocks that covers `shape`."""
+    return tuple(math.ceil(length / n) for length, n in zip(shape, strides, strict=True))
+
+
+def _within(inner: Window, outer: Window) -> Window:
+    pairs = zip(inner, outer, strict=True)
+    return tuple(slice(o.start + i.start, o.start + i.stop) for i, o in pairs)
+
+
+def _centres(span: slice, stride: int) -> slice:
+    # A short last block must be hit too, so the offset never exceeds its length.
+    offset = min(stride // 2, (span.stop - span.start - 1) % stride)
+    return slice(span.start + offset, span.stop, stride)

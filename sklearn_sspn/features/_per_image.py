@@ -1,0 +1,78 @@
+"""Apply a function to each image of a collection."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+
+from .._collections import as_collection, gather, load_image
+from .._typing import Array
+from ._base import ImageEstimator
+
+
+class PerImageTransformer(TransformerMixin, ImageEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Apply a function to each image, as a step of a pipeline.
+
+    Unlike :class:`~sklearn.preprocessing.FunctionTransformer`, it works on images of different
+    sizes and on paths.
+
+    Parameters
+    ----------
+    func : callable
+        Maps an image to an array with the same spatial shape. It gets a copy of the image.
+    kw_args : dict, optional
+        Keyword arguments for `func`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skimage.color import rgb2gray
+    >>> images = [np.ones((2, 3, 3)), np.ones((4, 5, 3))]
+    >>> [grey.shape for grey in PerImageTransformer(rgb2gray).fit_transform(images)]
+    [(2, 3), (4, 5)]
+    """
+
+    def __init__(
+        self, func: Callable[..., Any], *, kw_args: Mapping[str, Any] | None = None
+    ) -> None:
+        self.func = func
+        self.kw_args = kw_args
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Do nothing: there is nothing to learn.
+
+        Parameters
+        ----------
+        X, y
+            Not used.
+
+        Returns
+        -------
+        self
+            The transformer.
+        """
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Apply the function.
+
+        Parameters
+        ----------
+        X : collection of images
+            Arrays or paths.
+
+        Returns
+        -------
+        ndarray
+            The results: stacked if `X` is a numeric array, else in an object array.
+        """
+        X = as_collection(X, "X")
+        images = (load_image(X, i).copy() for i in range(len(X)))
+        return gather((np.asarray(self.func(x, **(self.kw_args or {}))) for x in images), X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags

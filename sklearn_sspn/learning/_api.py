@@ -1,0 +1,160 @@
+"""Weight and structure fitting for people who have their own class costs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._collections import as_collection, check_pairs, check_sample_weight, load, load_image
+from .._masks import Labels, encode, read_mask
+from .._parallel import Workers
+from ..grammar import Grammar
+from ..grammar._classes import check_producible, resolve_terminals
+from ..inference._infer import as_grammar
+from ..inference._input import check_classes, make_grid
+from ._evidence import Evidence, Sample, check_objective
+from ._pieces import affordable, by_image, make_pieces
+from ._structure import learn_structure
+from ._weights import WeightFitter
+
+
+def learn_grammar(
+    costs: Any,
+    masks: Any,
+    *,
+    images: Any = None,
+    classes: ArrayLike | None = None,
+    class_names: Mapping[Any, str] | None = None,
+    ignore_label: Any = -1,
+    objective: str = "accuracy",
+    spacing: Sequence[float] | None = None,
+    sample_weight: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> Grammar:
+    """Learn a grammar's structure and weights from class costs and true masks.
+
+    The masks suggest which classes exclude each other and which form objects, and the flat
+    grammar's errors suggest a hierarchy. A suggestion is adopted only if it parses held-out images
+    better than the flat grammar, which is returned otherwise.
+
+    Parameters
+    ----------
+    costs : collection of arrays of shape (*spatial, n_classes)
+        Minus the log probabilities, on images that their model was **not trained on**. Costs on
+        training images are too sure of themselves, and give too little smoothing.
+    masks : collection of masks
+        The true labels.
+    images : collection of images, optional
+        What contrast is measured on, with channels last, as in :func:`~sklearn_sspn.infer_sspn`.
+    classes : array-like of shape (n_classes,), optional
+        The label of each entry of the costs' last axis. By default 0, 1, 2 and so on.
+    class_names : dict, optional
+        Maps labels to the names that the grammar uses.
+    ignore_label : label or list of labels, default=-1
+        Pixels with such a label are not scored.
+    objective : {"accuracy", "mean_iou"}, default="accuracy"
+        What to maximise.
+    spacing : sequence of float, optional
+        The size of a pixel along each spatial axis.
+    sample_weight : array-like of shape (n_images,), optional
+        The weight of each image's pixels.
+    n_jobs : int, optional
+        The number of joblib workers.
+
+    Returns
+    -------
+    Grammar
+        A grammar with every weight written.
+
+    See Also
+    --------
+    fit_weights : Fit the weights of a given grammar.
+    """
+    options = (classes, class_names, ignore_label, objective, spacing, sample_weight, n_jobs)
+    return learn_structure(_gather(None, costs, masks, images, *options))
+
+
+def fit_weights(
+    costs: Any,
+    masks: Any,
+    grammar: Grammar | str,
+    *,
+    images: Any = None,
+    classes: ArrayLike | None = None,
+    class_names: Mapping[Any, str] | None = None,
+    ignore_label: Any = -1,
+    objective: str = "accuracy",
+    spacing: Sequence[float] | None = None,
+    sample_weight: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> Grammar:
+    """Fit a grammar's unwritten weights to class costs and true masks.
+
+    Parameters
+    ----------
+    costs, masks
+        As for :func:`learn_grammar`.
+    grammar : Grammar or str
+        The grammar, or its text. Weights that it writes are kept.
+    images, classes, class_names, ignore_label, objective, spacing, sample_weight, n_jobs
+        As for :func:`learn_grammar`.
+
+    Returns
+    -------
+    Grammar
+        The same productions, with every weight written.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> masks = np.kron([[[0, 1]]], np.ones((6, 24, 12), int))
+    >>> noise = np.random.default_rng(0).normal(size=(6, 24, 24, 2))
+    >>> grammar = fit_weights(noise - np.eye(2)[masks], masks, "Scene -> 0 1")
+    >>> grammar.productions[0].boundary > 0.5
+    True
+    """
+    grammar = as_grammar(grammar)
+    options = (classes, class_names, ignore_label, objective, spacing, sample_weight, n_jobs)
+    return WeightFitter(grammar, _gather(grammar, costs, masks, images, *options)).fit().grammar
+
+
+def _gather(
+    grammar: Grammar | None,
+    costs: Any,
+    masks: Any,
+    images: Any,
+    classes: ArrayLike | None,
+    class_names: Mapping[Any, str] | None,
+    ignore_label: Any,
+    objective: str,
+    spacing: Sequence[float] | None,
+    sample_weight: ArrayLike | None,
+    n_jobs: int | None,
+) -> Evidence:
+    check_objective(objective)
+    costs, masks = as_collection(costs, "costs"), as_collection(masks, "masks")
+    check_pairs(costs, masks, ("costs", "masks"))
+    if images is not None:
+        images = as_collection(images, "images")
+        check_pairs(images, masks, ("images", "masks"))
+    found = Labels(masks, ignore_label)
+    labels = check_classes(classes, np.atleast_1d(load(costs, 0)).shape[-1])
+    weights = check_sample_weight(sample_weight, len(masks))
+    counts = found.counts(labels, weights)
+    if grammar is not None:
+        check_producible(grammar, found.found.tolist(), class_names)
+        resolve_terminals(grammar, labels.tolist(), class_names)
+
+    rng, known, samples = np.random.default_rng(0), found.among(labels), []
+    for i, pieces in by_image(affordable(make_pieces(masks, known, counts, rng), rng)).items():
+        own, truth = load(costs, i), encode(read_mask(masks, i), known)
+        if own.shape != (*truth.shape, len(labels)):
+            raise ValueError(
+                f"The costs of image {i} have shape {own.shape}, but its mask has shape "
+                f"{truth.shape}. Give one cost per pixel for each of the {len(labels)} classes."
+            )
+        grid = make_grid(own, None if images is None else load_image(images, i), spacing)
+        samples += [Sample.of(grid.window(p.window), truth[p.window], weights[i]) for p in pieces]
+    equal = np.ones(len(labels))
+    return Evidence(samples, labels.tolist(), class_names, objective, equal, Workers(n_jobs))

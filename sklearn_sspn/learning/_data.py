@@ -1,0 +1,71 @@
+"""The training set, as the learners see it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .._layout import Layout
+from .._masks import encode, read_mask
+from .._parallel import Workers
+from .._typing import Array
+from ._pieces import Piece, by_image
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Example:
+    """One image with its mask and pieces. Files are read only by the worker that gets it."""
+
+    images: Any
+    masks: Any
+    layout: Layout
+    classes: list[Any]
+    weight: float
+    pieces: list[Piece]
+
+    def image(self) -> Array:
+        """Return the image, with its channels last."""
+        return self.layout.read(self.images, 0)
+
+    def truth(self) -> Array:
+        """Return each pixel's class number, or IGNORED."""
+        return encode(read_mask(self.masks, 0), self.classes)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Checked images and masks.
+
+    Attributes
+    ----------
+    counts : ndarray of shape (n_images, n_classes)
+        The labelled pixels of each class; none in an image of weight 0.
+    weights : ndarray of shape (n_images,)
+        The weight of each image.
+    """
+
+    images: Any
+    masks: Any
+    layout: Layout
+    classes: list[Any]
+    counts: Array
+    weights: Array
+    pieces: list[Piece]
+    workers: Workers
+
+    def map(
+        self,
+        function: Callable[[Any, Example], Result],
+        shared: Any,
+        title: str,
+        pieces: list[Piece] | None = None,
+    ) -> Iterator[Result]:
+        """Yield ``function(shared, example)`` for each image that has some of `pieces`."""
+        groups = by_image(self.pieces if pieces is None else pieces)
+        jobs = ((self._example(i, own),) for i, own in groups.items())
+        return self.workers.map(function, shared, jobs, total=len(groups), title=title)
+
+    def _example(self, i: int, pieces: list[Piece]) -> Example:
+        images, masks = self.images[i : i + 1], self.masks[i : i + 1]
+        return Example(images, masks, self.layout, self.classes, float(self.weights[i]), pieces)

@@ -1,0 +1,163 @@
+"""Segmentation metrics that leave out ignored labels, and scorers for model selection.
+
+Every metric comes from one confusion matrix, pooled over the images.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from . import _confusion
+from ._collections import as_collection, check_pairs
+from ._masks import read_mask
+from ._typing import Array
+
+__all__ = [
+    "mean_class_accuracy",
+    "mean_class_accuracy_scorer",
+    "mean_iou",
+    "mean_iou_scorer",
+    "pixel_accuracy",
+    "pixel_accuracy_scorer",
+    "pixel_confusion_matrix",
+]
+
+
+def pixel_confusion_matrix(
+    y_true: Any, y_pred: Any, *, ignore_label: Any = -1, sample_weight: Any = None
+) -> tuple[Array, list[Any]]:
+    """Count pixels by true and predicted label.
+
+    Parameters
+    ----------
+    y_true, y_pred : collections of masks
+        The true and the predicted labels, one array per image.
+    ignore_label : label or list of labels, default=-1
+        Pixels with such a true label are not counted.
+    sample_weight : array-like of shape (n_images,), optional
+        The weight of each image's pixels.
+
+    Returns
+    -------
+    matrix : ndarray of shape (n_labels, n_labels)
+        Rows are true labels and columns predicted ones.
+    labels : list
+        The sorted labels of the rows and columns.
+
+    Examples
+    --------
+    >>> pixel_confusion_matrix([[[3, 3, 7, -1]]], [[[3, 7, 7, 7]]])
+    (array([[1., 1.],
+           [0., 1.]]), [3, 7])
+    """
+    y_true, y_pred = as_collection(y_true, "y_true"), as_collection(y_pred, "y_pred")
+    check_pairs(y_true, y_pred, ("y_true", "y_pred"))
+    predictions = (read_mask(y_pred, i) for i in range(len(y_pred)))
+    return _confusion.pooled_confusion(y_true, predictions, ignore_label, sample_weight)
+
+
+def pixel_accuracy(
+    y_true: Any, y_pred: Any, *, ignore_label: Any = -1, sample_weight: Any = None
+) -> float:
+    """Compute the share of labelled pixels that are predicted correctly.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label, sample_weight
+        As for :func:`pixel_confusion_matrix`.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
+    """
+    return _score(_confusion.accuracy, y_true, y_pred, ignore_label, sample_weight)
+
+
+def mean_class_accuracy(
+    y_true: Any, y_pred: Any, *, ignore_label: Any = -1, sample_weight: Any = None
+) -> float:
+    """Compute each class's recall, and average over the classes in the true masks.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label, sample_weight
+        As for :func:`pixel_confusion_matrix`.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
+    """
+    return _score(_confusion.mean_recall, y_true, y_pred, ignore_label, sample_weight)
+
+
+def mean_iou(
+    y_true: Any, y_pred: Any, *, ignore_label: Any = -1, sample_weight: Any = None
+) -> float:
+    """Compute intersection over union, and average over the classes in the true masks.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label, sample_weight
+        As for :func:`pixel_confusion_matrix`.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
+    """
+    return _score(_confusion.mean_iou, y_true, y_pred, ignore_label, sample_weight)
+
+
+def _score(
+    summary: Callable[[Array], Any], y_true: Any, y_pred: Any, ignore_label: Any, weights: Any
+) -> float:
+    options = {"ignore_label": ignore_label, "sample_weight": weights}
+    return float(summary(pixel_confusion_matrix(y_true, y_pred, **options)[0]))
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    """A value for ``scoring=`` that takes ``ignore_label`` from the segmenter."""
+
+    metric: Callable[..., float]
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return self.metric(
+            y,
+            estimator.predict(X),
+            ignore_label=_ignore_label(estimator),
+            sample_weight=sample_weight,
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.metric.__name__}_scorer"
+
+    def _accept_sample_weight(self) -> bool:
+        # Searches that are given sample_weight ask this of every scorer that is not a function.
+        return True
+
+
+def _ignore_label(estimator: Any) -> Any:
+    """Find ``ignore_label`` at the end of pipelines and inside searches."""
+    while not hasattr(estimator, "ignore_label"):
+        if isinstance(estimator, Pipeline):
+            estimator = estimator[-1]
+        elif hasattr(estimator, "best_estimator_"):
+            estimator = estimator.best_estimator_
+        elif hasattr(estimator, "estimator"):
+            estimator = estimator.estimator
+        else:
+            return -1
+    return estimator.ignore_label
+
+
+#: Scores :func:`pixel_accuracy`, with the segmenter's ``ignore_label``.
+pixel_accuracy_scorer = _Scorer(pixel_accuracy)
+#: Scores :func:`mean_class_accuracy`, with the segmenter's ``ignore_label``.
+mean_class_accuracy_scorer = _Scorer(mean_class_accuracy)
+#: Scores :func:`mean_iou`, with the segmenter's ``ignore_label``.
+mean_iou_scorer = _Scorer(mean_iou)
