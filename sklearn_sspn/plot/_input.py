@@ -1,0 +1,159 @@
+"""Check what is to be drawn, and take it from a fitted estimator."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from .._collections import load_image
+from .._masks import _MAX_CLASSES, count_labels
+from .._typing import Array, Shape
+
+_BLOCK_PIXELS = 2**18
+
+
+def row_blocks(shape: Shape) -> list[slice]:
+    """Divide the first axis, so that temporary arrays stay small."""
+    step = max(1, _BLOCK_PIXELS // int(np.prod(shape[1:])))
+    return [slice(start, start + step) for start in range(0, shape[0], step)]
+
+
+def as_labels(labels: Any) -> Array:
+    """Return one label map."""
+    array: Array = np.asarray(labels)
+    if array.dtype == object and array.ndim > 1:
+        array = np.array(array.tolist())
+    if array.dtype.kind not in "fiubU" or array.ndim not in (2, 3) or array.size == 0:
+        raise ValueError(
+            f"labels is {array.dtype} of shape {array.shape}. Give the label of each pixel of one "
+            "image, such as predict([image])[0]."
+        )
+    if array.ndim == 3 and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4:
+        raise ValueError(
+            f"labels has shape {array.shape}, which looks like colours. Give one label per pixel; "
+            "sklearn_sspn.io.MaskFormat reads coloured masks."
+        )
+    return array
+
+
+def as_classes(classes: Any, labels: Array, ignore_label: Any = -1) -> list[Any]:
+    """Return the classes as a list; by default the sorted labels that are not ignored."""
+    if classes is not None:
+        listed: list[Any] = np.array(classes, object).tolist()
+        if np.ndim(classes) != 1 or len(set(listed)) < len(listed):
+            raise ValueError(f"classes must list each label once; got {classes!r}.")
+        found = listed
+    else:
+        blocks = (count_labels(labels[b], ignore_label, "labels") for b in row_blocks(labels.shape))
+        found = sorted(set().union(*blocks))
+    if len(found) > _MAX_CLASSES:
+        raise ValueError(
+            f"There are {len(found):,} classes, but the limit is {_MAX_CLASSES:,}. Give one label "
+            "per class, not per object, and check that the image and labels are not swapped."
+        )
+    return found
+
+
+def as_names(class_names: Mapping[Any, str] | None) -> Mapping[Any, str]:
+    """Return the names of the labels."""
+    if class_names is not None and not isinstance(class_names, Mapping):
+        raise TypeError(
+            "class_names must be a dict from label to name, such as dict(enumerate(names)); got "
+            f"{type(class_names).__name__}."
+        )
+    return class_names or {}
+
+
+def pixel_aspect(spacing: Any, n_spatial: int) -> float:
+    """Return a pixel's height over its width."""
+    sizes = np.ones(n_spatial) if spacing is None else np.asarray(spacing, float)
+    if sizes.shape != (n_spatial,) or not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise ValueError(f"spacing must be {n_spatial} positive numbers; got {spacing!r}.")
+    return float(sizes[-2] / sizes[-1])
+
+
+def as_image(image: Any, shape: Shape, channel_axis: int | None = -1) -> Array:
+    """Return an image or a file's pixels with channels last, checked against its labels' shape."""
+    given = load_image([image], 0)
+    if given.dtype.kind not in "fiub":
+        raise ValueError(
+            f"The image is {given.dtype} of shape {given.shape}. Give an array of real numbers, "
+            "or the path of an image file."
+        )
+    moved = given[..., None]
+    if given.ndim > len(shape) and channel_axis in range(-given.ndim, given.ndim):
+        moved = np.moveaxis(given, int(channel_axis or 0), -1)
+    if moved.shape[:-1] != shape or moved.size == 0:
+        raise ValueError(
+            f"The image has shape {given.shape}, but its labels have shape {shape}. Give one "
+            f"image of the same size, with any channels on axis {channel_axis}."
+        )
+    return moved
+
+
+def slice_of(shape: Shape, slice_index: int | None) -> Any:
+    """Return the index that leaves two spatial axes."""
+    if len(shape) == 2:
+        if slice_index is not None:
+            raise ValueError(f"slice_index is for volumes, but the shape is {shape}. Leave it out.")
+        return ...
+    if slice_index is None:
+        return shape[0] // 2
+    if not (isinstance(slice_index, int | np.integer) and -shape[0] <= slice_index < shape[0]):
+        raise ValueError(
+            f"slice_index must be a whole number from 0 to {shape[0] - 1}; got {slice_index!r}."
+        )
+    return int(slice_index) % shape[0]
+
+
+class Fitted:
+    """A fitted segmenter, found inside any searches and pipelines."""
+
+    def __init__(self, estimator: Any) -> None:
+        self._transformers: list[Any] = []
+        self._mask_format = None
+        while True:
+            self._mask_format = self._mask_format or getattr(estimator, "mask_format_", None)
+            if isinstance(estimator, Pipeline):
+                steps = [step for _, step in estimator.steps[:-1]]
+                self._transformers += [s for s in steps if s is not None and s != "passthrough"]
+                estimator = estimator[-1]
+            elif hasattr(estimator, "best_estimator_"):
+                estimator = estimator.best_estimator_
+            else:
+                break
+        check_is_fitted(estimator)
+        if not hasattr(estimator, "grammar_"):
+            raise TypeError(
+                "Expected a fitted SSPNSegmenter, a Pipeline that ends in one, or a search over "
+                f"either with refit=True; got {type(estimator).__name__}."
+            )
+        self.segmenter = estimator
+
+    def style(self) -> dict[str, Any]:
+        """Return the classes with their names and colours, as the displays take them."""
+        names = getattr(self._mask_format, "class_names", {})
+        return {
+            "classes": self.segmenter.classes_,
+            "class_names": {**names, **(self.segmenter.class_names or {})},
+            "colors": getattr(self._mask_format, "colors", None),
+        }
+
+    def prepare(self, image: Any) -> Any:
+        """Return the segmenter's `X` for one image."""
+        # Plain functions in a pipeline may count on a stack.
+        X = image[None] if self._transformers and isinstance(image, np.ndarray) else [image]
+        for transformer in self._transformers:
+            X = transformer.transform(X)
+        return X
+
+    def backdrop(self, image: Any, X: Any, shape: Shape) -> Array:
+        """Return the image to show: the given one, unless the pipeline has changed its size."""
+        steps = [*self._transformers, self.segmenter]
+        axis = next(step.channel_axis for step in steps if hasattr(step, "channel_axis"))
+        try:
+            return as_image(image, shape, axis)
+        except ValueError:
+            return as_image(X[0], shape, self.segmenter.channel_axis)

@@ -1,0 +1,107 @@
+"""Paint labels over an image, without a figure."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._masks import encode
+from .._typing import Array
+from ._input import as_classes, as_image, as_labels, row_blocks
+from ._palette import class_colors
+
+_SAMPLE_SIDE = 512
+_PERCENTILES = (0.5, 99.5)
+
+
+def overlay(
+    image: Any,
+    labels: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    colors: Mapping[Any, Any] | None = None,
+    alpha: float = 0.5,
+) -> Array:
+    """Blend each class's colour into a 2-D image.
+
+    Parameters
+    ----------
+    image : array-like of shape (height, width) or (height, width, n_channels), or path
+        Of any type and range. Three or four channels are shown as RGB, and any other number as
+        grey. See :ref:`pictures` for how values are scaled.
+    labels : array-like of shape (height, width)
+        The label of each pixel.
+    classes : array-like, optional
+        The labels to paint; others are left as they are. A class's colour follows from its place
+        here, so pass the same list for every picture. By default, the labels found except -1.
+    colors : dict, optional
+        Maps labels to matplotlib colours, or to red, green and blue from 0 to 255.
+    alpha : float, default=0.5
+        From 0, the image alone, to 1, the colours alone.
+
+    Returns
+    -------
+    ndarray of shape (height, width, 3) and type uint8
+        The picture.
+
+    Examples
+    --------
+    >>> from sklearn_sspn.plot import overlay
+    >>> overlay([[0.0, 1.0]], [[7, -1]], colors={7: (200, 0, 100)}).tolist()
+    [[[100, 0, 50], [255, 255, 255]]]
+    """
+    if not (isinstance(alpha, Real) and 0 <= alpha <= 1):
+        raise ValueError(f"alpha must be a number from 0 to 1; got {alpha!r}.")
+    labels = as_labels(labels)
+    if labels.ndim != 2:
+        raise ValueError(f"labels has shape {labels.shape}, but must be 2-D. Give one slice.")
+    known = as_classes(classes, labels)
+    # The extra row is transparent. Unknown labels are encoded as -1, and so index it.
+    table = np.vstack([class_colors(known, colors), np.zeros(4)]).astype(np.float32)
+    opacity = table[:, 3:] * np.float32(alpha)
+    kept, added = 1 - opacity, 255 * opacity * table[:, :3]
+    picture = to_rgb(as_image(image, labels.shape))
+    for rows in row_blocks(labels.shape):
+        codes = encode(labels[rows], known)
+        picture[rows] = np.rint(picture[rows] * kept.take(codes, 0) + added.take(codes, 0))
+    return picture
+
+
+def to_rgb(image: Array) -> Array:
+    """Return a new 8-bit RGB picture of a 2-D image with channels last."""
+    is_color = image.shape[2] in (3, 4)
+    planes = [image[..., :3]] if is_color else np.split(image, image.shape[2], axis=2)
+    picture = np.empty((*image.shape[:2], 3), np.uint8)
+    if len(planes) == 1 and image.dtype == np.uint8:
+        picture[:] = planes[0]
+        return picture
+    ranges = [(plane, *_range(plane, len(planes) == 1)) for plane in planes]
+    # A constant channel, such as an opaque alpha, would only wash the others out.
+    ranges = [(plane, low, high) for plane, low, high in ranges if low < high]
+    for rows in row_blocks(image.shape[:2]):
+        total = sum(_scaled(plane[rows], low, high) for plane, low, high in ranges)
+        picture[rows] = np.rint(total * (255 / len(ranges))) if ranges else 128
+    return picture
+
+
+def _range(plane: Array, is_alone: bool) -> tuple[float, float]:
+    """Return the values to show as black and as white."""
+    steps = [1 + side // _SAMPLE_SIDE for side in plane.shape[:2]]
+    sample = plane[:: steps[0], :: steps[1]].astype(float)
+    sample = sample[np.isfinite(sample)]
+    if not sample.size:
+        return 0, 0
+    least, greatest = sample.min(), sample.max()
+    if is_alone and least >= 0 and (0.25 <= greatest <= 1 or greatest == 0):
+        return 0, 1
+    low, high = np.percentile(sample, _PERCENTILES, method="nearest")
+    return (low, high) if low < high else (least, greatest)
+
+
+def _scaled(values: Array, low: float, high: float) -> Array:
+    # Halves, because the difference of two finite floats can overflow.
+    clipped = np.fmin(np.fmax(values, low, dtype=float), high)
+    scaled: Array = (clipped / 2 - low / 2) / (high / 2 - low / 2)
+    return scaled

@@ -1,0 +1,284 @@
+"""A segmentation over its image."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._masks import IGNORED, count_labels, encode
+from .._typing import Array
+from ._input import Fitted, as_classes, as_image, as_labels, as_names, pixel_aspect, slice_of
+from ._overlay import overlay
+from ._palette import class_colors
+from ._text import PLAIN, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
+
+_MAX_SIDE = 2048
+_MAX_OUTLINES = 50_000
+_MAX_LEGEND_COLUMNS = 3
+
+
+class SegmentationDisplay:
+    """A segmentation over its image, with outlines and a legend.
+
+    Make one with :meth:`from_estimator` or :meth:`from_predictions`. See :ref:`pictures`.
+
+    Parameters
+    ----------
+    image : array-like or path
+        Of the labels' shape, with any channels last.
+    labels : array-like
+        The label of each pixel, in 2-D or 3-D.
+    classes : array-like, optional
+        The labels to paint, in the order that fixes their colours. By default, those found.
+    class_names : dict, optional
+        Maps labels to the names in the legend.
+    colors : dict, optional
+        Maps labels to colours, as in :func:`overlay`.
+    ignore_label : label or list of labels, default=-1
+        Pixels with such a label are left unpainted.
+    spacing : sequence of float, optional
+        The size of a pixel along each spatial axis, which sets the picture's proportions.
+
+    Attributes
+    ----------
+    im_ : matplotlib.image.AxesImage
+        The painted image.
+    outlines_ : matplotlib.collections.LineCollection or None
+        The lines between classes.
+    legend_ : matplotlib.legend.Legend or None
+        The classes that are in view.
+    ax_ : matplotlib.axes.Axes
+        The axes, whose coordinates are the image's pixels.
+    figure_ : matplotlib.figure.Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn_sspn.plot import SegmentationDisplay
+    >>> display = SegmentationDisplay.from_predictions(
+    ...     [[0.9, 0.8], [0.2, 0.3]], [[0, 0], [1, 1]], class_names={0: "sky", 1: "sea"}
+    ... )
+    >>> [text.get_text() for text in display.legend_.get_texts()]
+    ['sky', 'sea']
+    """
+
+    def __init__(
+        self,
+        image: Any,
+        labels: ArrayLike,
+        *,
+        classes: ArrayLike | None = None,
+        class_names: Mapping[Any, str] | None = None,
+        colors: Mapping[Any, Any] | None = None,
+        ignore_label: Any = -1,
+        spacing: Sequence[float] | None = None,
+    ) -> None:
+        self.image = image
+        self.labels = labels
+        self.classes = classes
+        self.class_names = class_names
+        self.colors = colors
+        self.ignore_label = ignore_label
+        self.spacing = spacing
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        alpha: float = 0.5,
+        outlines: bool = True,
+        legend: bool = True,
+        slice_index: int | None = None,
+    ) -> Self:
+        """Draw the segmentation.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, in a new figure.
+        alpha : float, default=0.5
+            From 0, the image alone, to 1, the colours alone.
+        outlines : bool, default=True
+            Draw lines between classes, unless they are so many that they would hide the image.
+        legend : bool, default=True
+            Name the classes in view, to the right of the image.
+        slice_index : int, optional
+            The slice of a volume to show, along its first axis. By default, the middle one.
+
+        Returns
+        -------
+        self
+            The display, with its artists.
+        """
+        from matplotlib.collections import LineCollection
+
+        labels = as_labels(self.labels)
+        classes = as_classes(self.classes, labels, self.ignore_label)
+        names = as_names(self.class_names)
+        aspect = pixel_aspect(self.spacing, labels.ndim)
+        where = slice_of(labels.shape, slice_index)
+        height, width = labels.shape[-2:]
+        # matplotlib would take gigabytes to shrink a large picture to the screen.
+        steps = [-(-side // _MAX_SIDE) for side in (height, width)]
+        image = as_image(self.image, labels.shape)[where][:: steps[0], :: steps[1]]
+        labels = labels[where][:: steps[0], :: steps[1]]
+        counts = count_labels(labels, self.ignore_label, "labels")
+        codes = encode(labels, [label if label in counts else None for label in classes])
+        table = class_colors(classes, self.colors)
+        picture = overlay(
+            image, codes, classes=range(len(classes)), colors=dict(enumerate(table)), alpha=alpha
+        )
+
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots(layout="compressed")[1]
+        self.ax_, self.figure_ = ax, ax.figure
+        extent = (-0.5, width - 0.5, height - 0.5, -0.5)
+        self.im_ = ax.imshow(picture, extent=extent, origin="upper", aspect=aspect)
+        ax.set(xticks=[], yticks=[])
+        if where is not ...:
+            ax.set_xlabel(f"slice {where}")
+        self.outlines_ = None
+        if outlines and len(lines := _outlines(codes)) <= _MAX_OUTLINES:
+            lines = lines * [width / codes.shape[1], height / codes.shape[0]] - 0.5
+            self.outlines_ = LineCollection(
+                list(lines), colors="white", linewidths=0.8, capstyle="projecting"
+            )
+            ax.add_collection(self.outlines_, autolim=False)
+        shown = [code for code in np.unique(codes) if code != IGNORED] if legend else []
+        entries = [(plain(names.get(classes[i], classes[i])), table[i]) for i in shown]
+        self.legend_ = _add_legend(ax, entries) if entries else None
+        return self
+
+    @classmethod
+    def from_predictions(
+        cls,
+        image: Any,
+        labels: ArrayLike,
+        *,
+        classes: ArrayLike | None = None,
+        class_names: Mapping[Any, str] | None = None,
+        colors: Mapping[Any, Any] | None = None,
+        ignore_label: Any = -1,
+        channel_axis: int | None = -1,
+        spacing: Sequence[float] | None = None,
+        ax: "Axes | None" = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Draw predicted or true labels over their image.
+
+        Parameters
+        ----------
+        image : array-like or path
+            One image, of the labels' shape apart from any channels.
+        labels : array-like
+            The label of each pixel, in 2-D or 3-D.
+        classes, class_names, colors, ignore_label
+            As in :class:`SegmentationDisplay`.
+        channel_axis : int or None, default=-1
+            The axis of the image that holds its channels, if it has one more than the labels.
+        spacing : sequence of float, optional
+            The size of a pixel along each spatial axis.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, in a new figure.
+        **kwargs
+            Passed to :meth:`plot`.
+
+        Returns
+        -------
+        SegmentationDisplay
+            The display, drawn.
+        """
+        labels = as_labels(labels)
+        return cls(
+            as_image(image, labels.shape, channel_axis),
+            labels,
+            classes=classes,
+            class_names=class_names,
+            colors=colors,
+            ignore_label=ignore_label,
+            spacing=spacing,
+        ).plot(ax, **kwargs)
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, image: Any, **kwargs: Any) -> Self:
+        """Segment one image and draw the result.
+
+        Parameters
+        ----------
+        estimator : SSPNSegmenter, Pipeline or search
+            Fitted. It supplies the classes, their names and colours, and the image's layout.
+        image : array-like or path
+            One image, not a collection.
+        **kwargs
+            Passed to :meth:`from_predictions`, such as `ax` or `colors`.
+
+        Returns
+        -------
+        SegmentationDisplay
+            The display, drawn.
+        """
+        fitted = Fitted(estimator)
+        X = fitted.prepare(image)
+        labels = fitted.segmenter.predict(X)[0]
+        # Every predicted label is a class, even -1.
+        options = fitted.style() | {"ignore_label": [], "spacing": fitted.segmenter.spacing}
+        image = fitted.backdrop(image, X, labels.shape)
+        return cls.from_predictions(image, labels, **options | kwargs)
+
+
+def _outlines(codes: Array) -> Array:
+    """Return the straight runs of pixel edges between classes, as pairs of (x, y) corners."""
+    runs = []
+    for axis, plane in enumerate((codes, codes.T)):
+        change = np.diff(np.pad(plane[1:] != plane[:-1], ((0, 0), (1, 1))), axis=1)
+        rows, columns = np.nonzero(change)  # the start and the end of each run, in turn
+        corners = np.column_stack([rows + 1, columns] if axis else [columns, rows + 1])
+        runs.append(corners.reshape(-1, 2, 2))
+    return np.concatenate(runs)
+
+
+def _add_legend(ax: "Axes", entries: list[tuple[str, Array]]) -> "Legend":
+    """Put a legend to the right of the image, in as many columns as its height needs."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.patches import Patch
+
+    figure, box = ax.figure, ax.get_position(original=True)
+    line = 1.7 * FontProperties(size="small").get_size_in_points() * figure.dpi / 72
+    n_rows = max(2, int(box.height * figure.bbox.height / line))
+    is_first = ax.get_legend() is None
+    for n_columns in range(min(_MAX_LEGEND_COLUMNS, -(-len(entries) // n_rows)), 0, -1):
+        shown = entries if len(entries) <= n_columns * n_rows else entries[: n_columns * n_rows - 1]
+        texts = [text for text, _ in shown]
+        handles = [Patch(facecolor=tuple(c), edgecolor="0.3", linewidth=0.5) for _, c in shown]
+        if len(shown) < len(entries):
+            texts.append(f"and {len(entries) - len(shown)} more")
+            handles.append(Patch(visible=False))
+        # The names go in afterwards: matplotlib drops labels that start with an underscore.
+        legend = ax.legend(
+            handles,
+            [""] * len(handles),
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            ncols=n_columns,
+            fontsize="small",
+            frameon=False,
+            handlelength=1,
+            columnspacing=1,
+        )
+        for artist, text in zip(legend.get_texts(), texts, strict=True):
+            artist.set(text=text, **PLAIN)
+        share = (legend.get_window_extent().width + line / 2) / figure.bbox.width
+        if share <= box.width / 2:
+            break
+    if is_first and figure.figure.get_layout_engine() is None:
+        # Nothing else will make room, so take it from the axes, as a colour bar does.
+        ax.set_position((box.x0, box.y0, max(box.width - share, box.width / 4), box.height))
+        ax.set_in_layout(True)
+    return legend
