@@ -1,6 +1,6 @@
 """Check what is to be drawn, and take it from a fitted estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,18 @@ def as_names(class_names: Mapping[Any, str] | None) -> Mapping[Any, str]:
             f"{type(class_names).__name__}."
         )
     return class_names or {}
+
+
+def with_named(labels: Iterable[Any], names: Mapping[Any, str], ignore_label: Any) -> list[Any]:
+    """Sort labels together with those that have names, so that absent ones keep their colours."""
+    named = set(names) - set(np.array(ignore_label, object).ravel().tolist())
+    return sorted(named.union(labels), key=lambda label: (isinstance(label, str), label))
+
+
+def check_limit(value: Any, name: str, least: int) -> None:
+    """Refuse a limit that is not a large enough whole number."""
+    if not (isinstance(value, int | np.integer) and value >= least):
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 
 def pixel_aspect(spacing: Any, n_spatial: int) -> float:
@@ -133,11 +145,10 @@ class Fitted:
         self.segmenter = estimator
 
     def style(self) -> dict[str, Any]:
-        """Return the classes with their names and colours, as the displays take them."""
-        names = getattr(self._mask_format, "class_names", {})
+        """Return the classes' names and colours, as the displays take them."""
+        names = getattr(self._mask_format, "class_names", None)
         return {
-            "classes": self.segmenter.classes_,
-            "class_names": {**names, **(self.segmenter.class_names or {})},
+            "class_names": self.segmenter.class_names or names,
             "colors": getattr(self._mask_format, "colors", None),
         }
 

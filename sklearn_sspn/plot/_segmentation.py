@@ -8,7 +8,16 @@ from numpy.typing import ArrayLike
 
 from .._masks import IGNORED, count_labels, encode
 from .._typing import Array
-from ._input import Fitted, as_classes, as_image, as_labels, as_names, pixel_aspect, slice_of
+from ._input import (
+    Fitted,
+    as_classes,
+    as_image,
+    as_labels,
+    as_names,
+    pixel_aspect,
+    slice_of,
+    with_named,
+)
 from ._overlay import overlay
 from ._palette import class_colors
 from ._text import PLAIN, plain
@@ -34,7 +43,8 @@ class SegmentationDisplay:
     labels : array-like
         The label of each pixel, in 2-D or 3-D.
     classes : array-like, optional
-        The labels to paint, in the order that fixes their colours. By default, those found.
+        The labels to paint, in the order that fixes their colours. By default, those that are
+        found or named.
     class_names : dict, optional
         Maps labels to the names in the legend.
     colors : dict, optional
@@ -120,6 +130,8 @@ class SegmentationDisplay:
         labels = as_labels(self.labels)
         classes = as_classes(self.classes, labels, self.ignore_label)
         names = as_names(self.class_names)
+        if self.classes is None:
+            classes = with_named(classes, names, self.ignore_label)
         aspect = pixel_aspect(self.spacing, labels.ndim)
         where = slice_of(labels.shape, slice_index)
         height, width = labels.shape[-2:]
@@ -227,8 +239,12 @@ class SegmentationDisplay:
         fitted = Fitted(estimator)
         X = fitted.prepare(image)
         labels = fitted.segmenter.predict(X)[0]
-        # Every predicted label is a class, even -1.
-        options = fitted.style() | {"ignore_label": [], "spacing": fitted.segmenter.spacing}
+        options: dict[str, Any] = {
+            **fitted.style(),
+            "classes": fitted.segmenter.classes_,
+            "ignore_label": [],  # every predicted label is a class, even -1
+            "spacing": fitted.segmenter.spacing,
+        }
         image = fitted.backdrop(image, X, labels.shape)
         return cls.from_predictions(image, labels, **options | kwargs)
 
