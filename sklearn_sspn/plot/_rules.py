@@ -13,6 +13,7 @@ from ._text import LINE, plain, text_width, wrap
 PAD = 5
 HEADER = LINE + 4
 _WIDE, _NARROW = 130, 80  # where a body wraps, in points
+_COMFORTABLE = 0.75  # a diagram that takes more of its room would have small text
 _MAX_CONSTITUENTS, _MAX_SYMBOLS, _MAX_EDGES = 24, 80, 600
 
 
@@ -55,11 +56,16 @@ class Boxes:
         self._grammar, self._names, self._room = grammar, terminal_names, room
         self._limit, self._weights = max_alternatives, weights
         for with_terminals in (True, False):
-            for is_narrow in (False, True):
-                symbols = self._collect(is_narrow, with_terminals)
-                if self._arrange(symbols):
-                    return
-        count = bisect(range(2, len(symbols)), False, key=lambda n: not self._arrange(symbols[:n]))
+            fill = self._arrange(self._collect(False, with_terminals))
+            if fill <= _COMFORTABLE:
+                return
+            symbols = self._collect(True, with_terminals)
+            if self._arrange(symbols) <= min(fill, 1):
+                return
+            if fill <= 1:
+                self._arrange(self._collect(False, with_terminals))
+                return
+        count = bisect(range(2, len(symbols)), False, key=lambda n: self._arrange(symbols[:n]) > 1)
         self._arrange(symbols[: count + 1])
 
     def title(self, symbol: Symbol) -> str:
@@ -99,21 +105,21 @@ class Boxes:
             return Row(top, wrap(words, _NARROW), "", written, targets)
         return Row(top, wrap(words, _WIDE), ", ".join(written), [], targets)
 
-    def _arrange(self, symbols: list[Symbol]) -> bool:
-        """Lay some symbols out, and tell whether they fit."""
+    def _arrange(self, symbols: list[Symbol]) -> float:
+        """Lay some symbols out, and return how much of the room's width or height they take."""
         everything = [*self._grammar.nonterminals, *self._names]
         sizes = {symbol: self._size(symbol) for symbol in everything if symbol in symbols}
         links = [(s, row, t) for s in sizes for row in self.rows[s] for t in row.targets]
         edges = [(s, row.middle, t, HEADER / 2) for s, row, t in links if t in sizes]
         if len(edges) > _MAX_EDGES:
-            return False
+            return float("inf")
         self.symbols, self.targets = symbols, [target for _, _, target, _ in edges]
         self.layers = Layers(sizes, edges)
         hidden = len(everything) - len(symbols)
         self.note = f"{hidden:,} of {len(everything):,} symbols have no box" if hidden else ""
         self.width = max(self.layers.width, text_width(self.note))
         self.height = self.layers.height + 2 * LINE * bool(hidden)
-        return self.width <= self._room[0] and self.height <= self._room[1]
+        return max(self.width / self._room[0], self.height / self._room[1])
 
     def _size(self, symbol: Symbol) -> tuple[float, float]:
         title, rows = self.title(symbol), self.rows[symbol]
