@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--methods", nargs="*", choices=METHODS, default=METHODS, help="run only these, if any")
     add("--sweeps", nargs="+", choices=_SWEEPS, default=_SWEEPS, help="run only these")
     add("--cases", type=int, default=10, help="how many cases to use (%(default)s)")
-    add("--plain-cases", type=int, default=3, help="for plain_expansion at full size (%(default)s)")
+    add("--plain-cases", type=int, default=0, help="at full size, for minutes each (%(default)s)")
     add("--shrink", type=int, default=8, help="divides each side of the images (%(default)s)")
     add("--seconds", type=float, default=12, help="the cap on a shrunken run (%(default)s)")
     add("--gigabytes", type=float, default=2, help="the cap on a run's memory (%(default)s)")

@@ -78,6 +78,6 @@ def _panel(axes: Axes, runs: list[Run], measure: str) -> None:
 def _save(figure: Figure, path: Path) -> None:
     buffer = BytesIO()
     figure.savefig(buffer, format="png", dpi=100)
-    # A palette makes the file a third of the size.
-    palette = Image.open(buffer).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+    # A palette makes the file much smaller.
+    palette = Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     palette.save(path, optimize=True)

@@ -103,17 +103,18 @@ def energy_by_height(by_height: list[list[Run]]) -> Iterator[str]:
 
 def lead_at_full_size(runs: list[Run]) -> Iterator[str]:
     """Tabulate the time of one sweep of expansion over ours."""
-    rows = [["One sweep of", "Cases", "Seconds", "Ours", "Ratio", "Range", "100 times"]]
+    rows = [["One sweep of", "Finished", "Seconds", "Ours", "Ratio", "Range", "100 times"]]
     ours = select(runs, method=OURS)
     for method in ("plain_expansion", "expansion"):
         # A sweep that a cap cut short is no measurement of a sweep.
-        whole = [r for r in select(runs, method=method) if r.n_rounds >= 1]
-        if whole := [run for run in whole if select(ours, case=run.case)]:
+        tried = [run for run in select(runs, method=method) if select(ours, case=run.case)]
+        if whole := [run for run in tried if run.n_rounds >= 1]:
             lead, seconds = ratio(whole, ours, "seconds"), mean(whole, "seconds")
             each = [ratio([run], ours, "seconds") for run in whole]
             times = f"{seconds:.1f}", f"{seconds / lead:.3f}", f"{lead:.0f}"
             spread = f"{min(each):.0f} to {max(each):.0f}"
-            rows.append([method, str(len(whole)), *times, spread, _verdict(lead >= _MIN_LEAD)])
+            count = f"{len(whole)}/{len(tried)}"
+            rows.append([method, count, *times, spread, _verdict(lead >= _MIN_LEAD)])
     if rows[1:]:
         yield "Target: at full size and height 2, 100 times faster than one sweep of expansion"
         yield _table(rows)

@@ -41,7 +41,7 @@ def test_a_run_and_a_partial_refresh(data, monkeypatch, capsys):
     for name in ("BOUNDARIES", "HEIGHTS", "PRODUCTIONS"):
         monkeypatch.setattr(sweeps, name, (1,))
     out = data / "out"
-    command = ["--data", str(data), "--out", str(out), "--shrink", "2"]
+    command = ["--data", str(data), "--out", str(out), "--shrink", "2", "--plain-cases", "1"]
     main(command)
     assert "One sweep of" in capsys.readouterr().out
     assert len(list(out.glob("*.png"))) == 4
@@ -120,8 +120,8 @@ def test_the_full_size_ratio_uses_whole_sweeps_on_shared_cases():
         replace(ours, method="expansion", case="b", seconds=270.0),
     ]
     assert {
-        "plain_expansion 1 150.0 1.000 150 150 to 150 met",
-        "expansion 2 160.0 2.000 80 50 to 90 MISSED",
+        "plain_expansion 1/2 150.0 1.000 150 150 to 150 met",
+        "expansion 2/2 160.0 2.000 80 50 to 90 MISSED",
     } <= set(rows(runs))
 
 
