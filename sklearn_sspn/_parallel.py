@@ -1,15 +1,35 @@
-"""Run per-image work through joblib, with a progress bar."""
+"""Run per-image work through joblib, with a progress bar.
 
+joblib sends every argument with every job. What the jobs have in common is therefore left once
+where all workers can reach it, and the jobs carry only its address. Dask's own ``scatter`` will not
+do: scattered data lives on a worker, and is lost with it.
+"""
+
+import os
+import pickle
+import tempfile
+import threading
+import uuid
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+from joblib import effective_n_jobs, wrap_non_picklable_objects
+from joblib.parallel import LokyBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 Result = TypeVar("Result")
+
+# Beside the newest shared object, a worker keeps this much of older ones, for concurrent fits.
+_KEPT_BYTES = 2**25
+_KEPT_OBJECTS = 16
+_received: dict[str, tuple[Any, int]] = {}
+_receiving = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -30,18 +50,113 @@ class Workers:
     ) -> Iterator[Result]:
         """Yield ``function(shared, *job)`` for each of the `total` jobs, in order.
 
-        `shared` is what all jobs have in common, such as the model. Jobs are drawn and results
-        are held only a few at a time.
+        `shared` is what all jobs have in common, such as the model. It reaches each worker once,
+        and jobs must not change it. Jobs are drawn and results are held only a few at a time.
         """
-        parallel = Parallel(n_jobs=self.n_jobs, return_as="generator")
-        results = parallel(delayed(_on_one_thread)(function, shared, job) for job in jobs)
-        yield from tqdm(results, title, total, disable=not (self.verbose and title))
+        is_alone = effective_n_jobs(self.n_jobs) == 1
+        # The Dask backend would disregard n_jobs=1. Batches would leave workers idle at the end.
+        backend = "sequential" if is_alone else None
+        parallel = Parallel(self.n_jobs, backend, return_as="generator", batch_size=1)
+        with _sharing(shared, None if is_alone else get_active_backend()[0]) as parcel:
+            results = parallel(delayed(_run)(_Job(function, parcel, job)) for job in jobs)
+            if self.verbose and title:
+                results = tqdm(results, title, total)
+            yield from results
 
 
-def _on_one_thread(function: Callable[..., Result], shared: Any, job: tuple[Any, ...]) -> Result:
+@dataclass(frozen=True)
+class _Parcel:
+    """An object that is pickled as the way to `fetch` it, if there is one."""
+
+    contents: Any
+    key: str = ""
+    fetch: Callable[[str], bytes] | None = None
+    is_here: bool = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.fetch is None:
+            return _Parcel, (self.contents,)
+        return _Parcel, (None, self.key, self.fetch, False)
+
+    def open(self) -> Any:
+        """Return the object, fetching it if this process has not done so before."""
+        if self.is_here or self.fetch is None:
+            return self.contents
+        with _receiving:
+            entry = _received.pop(self.key, None)
+            if entry is None:
+                while (
+                    len(_received) >= _KEPT_OBJECTS
+                    or sum(size for _, size in _received.values()) > _KEPT_BYTES
+                ):
+                    del _received[next(iter(_received))]
+                data = self.fetch(self.key)
+                entry = pickle.loads(data)[0], len(data)
+            _received[self.key] = entry
+        return entry[0]
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    """One opaque argument, which the Dask backend neither searches nor scatters."""
+
+    function: Callable[..., Any]
+    shared: _Parcel
+    arguments: tuple[Any, ...]
+
+
+@contextmanager
+def _sharing(shared: Any, backend: Any) -> Iterator[_Parcel]:
+    """Leave `shared` where the backend's workers can fetch it, for the length of the block."""
+    key = f"sspn-{uuid.uuid4().hex}"
+    if isinstance(backend, LokyBackend):
+        with tempfile.TemporaryDirectory(prefix="sspn-", ignore_cleanup_errors=True) as folder:
+            Path(folder, key).write_bytes(_pickled(shared))
+            yield _Parcel(shared, key, partial(_from_folder, os.path.abspath(folder)))
+    elif type(backend).__name__ == "DaskDistributedBackend":
+        from distributed import Variable
+
+        variable = Variable(key, backend.client)
+        variable.set(_pickled(shared))
+        try:
+            yield _Parcel(shared, key, _from_scheduler)
+        finally:
+            if backend.client.status == "running":
+                variable.delete()
+    elif getattr(backend, "uses_threads", False):
+        # Threads share BLAS's limit too, and the first job to end would lift it for the others.
+        with _one_blas_thread():
+            yield _Parcel(shared)
+    else:
+        yield _Parcel(shared)
+
+
+def _pickled(shared: Any) -> bytes:
+    # The wrapper brings in cloudpickle, for lambdas and for classes defined in a notebook.
+    return pickle.dumps(wrap_non_picklable_objects((shared,), keep_wrapper=False), protocol=5)
+
+
+def _from_folder(folder: str, key: str) -> bytes:
+    return Path(folder, key).read_bytes()
+
+
+def _from_scheduler(key: str) -> bytes:
+    from distributed import Variable, get_client
+
+    # The timeout is on the variable's existence. It frees a job whose batch was abandoned.
+    data: bytes = Variable(key, get_client()).get(timeout=1)
+    return data
+
+
+def _run(job: _Job) -> Any:
+    shared = job.shared.open()
+    with _one_blas_thread():
+        return job.function(shared, *job.arguments)
+
+
+def _one_blas_thread() -> Any:
     # BLAS rounds differently on several threads, and results must not depend on n_jobs.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        return function(shared, *job)
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @cache
