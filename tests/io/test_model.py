@@ -1,0 +1,394 @@
+import json
+import pickle
+import subprocess
+import sys
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skops.io
+from joblib import Memory
+from skimage.color import rgb2lab
+from sklearn.base import BaseEstimator, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    ExtraTreesClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.svm import LinearSVC
+
+from sklearn_sspn import Grammar, SSPNSegmenter
+from sklearn_sspn.datasets import make_scenes
+from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer, _deep
+from sklearn_sspn.io import MaskFormat, load_model, save_model
+
+FIXTURES = Path(__file__).with_name("fixtures")
+X, y = make_scenes(4, grammar="Scene -> sky grass cow", shape=(20, 24), random_state=0)
+FORMAT = MaskFormat.from_dict(
+    {"form": "palette", "colors": {0: "blue", 1: "green", 2: "red"}, "class_names": {2: "kő"}}
+)
+
+
+def quick(**parameters):
+    defaults = {
+        "grammar": "flat",
+        "features": "raw",
+        "classifier": LogisticRegression(),
+        "fit_weights": False,
+        "max_pixels": 400,
+        "random_state": 0,
+    }
+    return SSPNSegmenter(**defaults | parameters)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.sspn"
+
+
+def reloaded(model, path, images=X, **options):
+    save_model(model, path)
+    loaded = load_model(path, **options)
+    np.testing.assert_array_equal(loaded.predict_proba(images), model.predict_proba(images))
+    np.testing.assert_array_equal(loaded.predict(images), model.predict(images), strict=True)
+    with zipfile.ZipFile(path) as archive:
+        assert b"sklearn_sspn" not in archive.read("schema.json")
+    return loaded
+
+
+def rewrite(path, member, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members[member] = change(members[member].decode()).encode()
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+
+
+def brighter(image, by=1.0):
+    return image + by
+
+
+class OwnClassifier(GaussianNB):
+    pass
+
+
+class OwnTransformer(BaseEstimator):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def fit(self, X, y):
+        self.inner_ = clone(self.inner).fit(X, y)
+        return self
+
+    def transform(self, X):
+        return self.inner_.transform(X)
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("*.npz")), ids=lambda path: path.stem)
+def test_files_of_every_released_version_give_their_stored_predictions(fixture):
+    model, expected = load_model(fixture.with_suffix(".sspn")), np.load(fixture)
+    images = [expected["image"]]
+    np.testing.assert_allclose(model.predict_proba(images)[0], expected["probabilities"], atol=2e-3)
+    # Another processor's rounding may tip a near tie.
+    assert (model.predict(images)[0] == expected["labels"]).mean() > 0.995
+    assert model.grammar_ == Grammar.from_text(str(expected["grammar"]))
+    assert (model.mask_format_.class_names[0], model.mask_format_.colors[0]) == ("sky", "#87ceeb")
+
+
+def test_the_first_fixture_is_small_and_covers_the_default_model():
+    path = FIXTURES / "version_1.sspn"
+    model = load_model(path)
+    assert path.stat().st_size < 300_000
+    assert (model.features, model.classifier) == ("filters", None)
+    assert model._perception.class_model.first is not None
+    # Nor does it rest on the private modules of any other library.
+    with zipfile.ZipFile(path) as archive:
+        lines = archive.read("schema.json").decode().splitlines()
+    assert {line.split('"')[3] for line in lines if '"__module__"' in line} == {"builtins", "numpy"}
+
+
+def test_the_default_model(path):
+    model = SSPNSegmenter("flat", fit_weights=False, max_pixels=400).fit(X, y)
+    assert reloaded(model, path).get_params() == model.get_params()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        LogisticRegression(class_weight={0: 2.0}),
+        RandomForestClassifier(3),
+        ExtraTreesClassifier(3),
+        GradientBoostingClassifier(n_estimators=2),
+        HistGradientBoostingClassifier(max_iter=2),
+        AdaBoostClassifier(n_estimators=2),
+        MLPClassifier(4, max_iter=3),
+        MLPClassifier(4, max_iter=3, solver="sgd"),
+        SGDClassifier(loss="log_loss"),
+        LinearDiscriminantAnalysis(),
+        KNeighborsClassifier(algorithm="brute"),
+        CalibratedClassifierCV(LinearSVC(), cv=2),
+        VotingClassifier([("a", GaussianNB()), ("b", LogisticRegression())], voting="soft"),
+        make_pipeline(PolynomialFeatures(), RandomForestClassifier(2)),
+    ],
+    ids=lambda classifier: type(classifier).__name__,
+)
+def test_common_classifiers_need_no_trust(classifier, n_classes, path):
+    reloaded(quick(classifier=classifier).fit(X, y % n_classes), path, X[:1])
+
+
+def test_parameters_survive(path):
+    labels = np.array(["sky", "wet grass", "kő"])[y]
+    grammar = Grammar.from_text(
+        'Scene -> sky Land [boundary=0.30000000000000004]\nLand -> "wet grass" kő'
+    )
+    model = quick(
+        grammar=grammar,
+        features=slice(np.int64(0), 2),
+        boundary_features=slice(2, None),
+        boundary_factor={"Land": 0.5},
+        class_weight={np.str_("sky"): 2},
+        classes=np.array(["wet grass", "sky", "kő"], object),
+        ignore_label=["void"],
+        spacing=(2, 1.0),
+        random_state=np.random.RandomState(3),
+    ).fit(X, labels)
+    loaded = reloaded(model, path)
+    before, after = model.get_params(deep=False), loaded.get_params(deep=False)
+    assert after.pop("random_state").rand() == before.pop("random_state").rand()
+    assert after.pop("classes").tolist() == before.pop("classes").tolist()
+    assert after.pop("classifier").get_params() == before.pop("classifier").get_params()
+    assert after == before
+    assert loaded.grammar_ == model.grammar_
+
+
+def test_keys_keep_their_types(path):
+    names = {False: "land", True: "sky"}
+    assert reloaded(quick(class_names=names).fit(X, y == 0), path).class_names == names
+    names = {0: "__sspn__", "__sspn__": "stage"}
+    model = quick().fit(X, y).set_params(class_names=names, ignore_label=range(5, 9))
+    loaded = reloaded(model, path)
+    assert (loaded.class_names, loaded.ignore_label) == (names, range(5, 9))
+
+
+def test_passthrough(path):
+    images = np.eye(3)[y] * 0.7 + 0.1
+    reloaded(quick(classifier="passthrough").fit(images, y), path, images)
+
+
+@pytest.mark.parametrize("kind", [str, Memory, lambda folder: Memory(str(folder), compress=3)])
+def test_memory_caches_in_the_same_folder_and_loading_writes_nothing(kind, path, tmp_path):
+    cache = tmp_path / "cache"
+    model = quick(memory=kind(cache)).fit(X, y)
+    entries = [entry.relative_to(cache) for entry in cache.rglob("output.pkl")]
+    cache.rename(tmp_path / "elsewhere")
+    loaded = reloaded(model, path)
+    assert type(loaded.memory) is type(model.memory)
+    assert not cache.exists()
+    clone(loaded).fit(X, y)
+    assert [e.relative_to(cache).parents[1] for e in cache.rglob("output.pkl")] == [
+        entries[0].parents[1]
+    ]
+
+
+def test_deep_features_name_their_backbone_and_do_not_load_it(path, monkeypatch):
+    asked = []
+
+    class Backbone:
+        patch_size = 14
+
+        def __init__(self, *arguments):
+            asked.append(arguments)
+
+        def tokens(self, rgb, patches, tile_size):
+            return np.broadcast_to(rgb.mean(axis=(0, 1)), (*patches, 3)).astype(np.float32)
+
+    monkeypatch.setattr(_deep, "load_backbone", Backbone)
+    model = quick(features=DeepFeatures(Path("some/backbone"))).fit(X, y)
+    asked.clear()
+    save_model(model, path)
+    assert load_model(path).features.model == Path("some/backbone")
+    assert not asked
+    reloaded(model, path)
+    assert set(asked) == {(str(Path("some/backbone")), "cpu")}
+
+
+def test_pipelines_and_the_mask_format(path):
+    inner = make_pipeline(PerImageTransformer(np.sqrt), FilterFeatures())
+    model = make_pipeline(PerImageTransformer(np.log1p), "passthrough", quick(features=inner))
+    steps = list(model.fit(X.astype(float), y).steps)
+    assert reloaded(model, path, X.astype(float)).mask_format_ is None
+    save_model(model, path, mask_format=FORMAT)
+    assert model.steps == steps
+    assert not hasattr(model[-1], "mask_format_")
+    loaded = load_model(path)
+    assert loaded.mask_format_ == loaded[-1].mask_format_ == FORMAT
+    for again in loaded, loaded[-1]:
+        save_model(again, path)
+        assert load_model(path).mask_format_ == FORMAT
+    save_model(loaded, path, mask_format=MaskFormat())
+    assert load_model(path)[-1].mask_format_ == MaskFormat()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "code"),
+    [
+        ({"classifier": OwnClassifier()}, [OwnClassifier]),
+        ({"features": brighter}, [brighter]),
+        ({"features": rgb2lab}, [rgb2lab]),
+        ({"features": partial(brighter, by=2.0)}, [brighter, partial]),
+        ({"features": OwnTransformer(FilterFeatures())}, [OwnTransformer]),
+    ],
+)
+def test_other_code_is_refused_by_name_unless_trusted(parameters, code, path):
+    model = quick(**parameters).fit(X, y)
+    reloaded(model, path, trusted=code)
+    reloaded(model, path, trusted=[f"{item.__module__}.{item.__name__}" for item in code])
+    with pytest.raises(ValueError, match=f"not trusted: .*{code[0].__name__}.*trusted="):
+        load_model(path)
+
+
+def test_code_that_is_not_trusted_is_not_even_imported(path, tmp_path, monkeypatch):
+    (tmp_path / "users_module.py").write_text("raise ImportError('it was imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    save_model(quick(features=brighter).fit(X, y), path)
+    rewrite(path, "schema.json", lambda text: text.replace(brighter.__module__, "users_module"))
+    with pytest.raises(ValueError, match=r"not trusted: users_module\.brighter"):
+        load_model(path)
+    with pytest.raises(ValueError, match="needs code that is not here: it was imported"):
+        load_model(path, trusted="users_module.brighter")
+    with pytest.raises(TypeError, match="trusted must list"):
+        load_model(path, trusted=True)
+
+
+def test_what_cannot_be_stored_is_refused_before_anything_is_written(tmp_path):
+    def brighter(image):  # not the function that this name means in the module
+        return image
+
+    class Nested(GaussianNB):
+        pass
+
+    loop = LogisticRegression()
+    loop.itself = loop
+    method = PerImageTransformer(np.abs).transform
+    for parameters, reason in [
+        ({"features": lambda image: image}, "<lambda>.* top level"),
+        ({"features": partial(lambda image: image)}, "<lambda>"),
+        ({"superpixels": brighter}, "brighter"),
+        ({"classifier": Nested()}, "Nested"),
+        ({"superpixels": method}, "PerImageTransformer in a place"),
+        ({"classifier": loop}, "refers to itself"),
+    ]:
+        model = quick().fit(X, y).set_params(**parameters)
+        with pytest.raises(ValueError, match=f"Cannot save the model: .*{reason}"):
+            save_model(model, tmp_path / "new" / "model.sspn")
+    assert not list(tmp_path.iterdir())
+
+
+def test_wrong_arguments(path):
+    with pytest.raises(NotFittedError):
+        save_model(quick(), path)
+    with pytest.raises(TypeError, match="got LogisticRegression"):
+        save_model(make_pipeline(LogisticRegression()), path)
+    with pytest.raises(TypeError, match="must be a MaskFormat"):
+        save_model(quick().fit(X, y), path, mask_format={"form": "values"})
+    with pytest.raises(FileNotFoundError):
+        load_model(path)
+
+
+def test_foreign_files(path):
+    for data in b"", b"Scene -> a b", pickle.dumps(quick()), skops.io.dumps(GaussianNB()):
+        path.write_bytes(data)
+        with pytest.raises(ValueError, match=r"model\.sspn is not a model file"):
+            load_model(path)
+
+
+def test_newer_files(path):
+    save_model(quick().fit(X, y), path)
+    rewrite(path, "schema.json", lambda text: text.replace("stage", "novelty"))
+    with pytest.raises(ValueError, match="unknown kind of object, 'novelty'"):
+        load_model(path)
+    newer = {"version": 99, "release": "7.0"}
+    rewrite(path, "sspn.json", lambda text: json.dumps(json.loads(text) | newer))
+    with pytest.raises(ValueError, match=r"newer release \(7.0\).* Upgrade"):
+        load_model(path)
+
+
+def test_damage_is_an_error_or_harmless(path):
+    model = quick().fit(X, y)
+    save_model(model, path)
+    whole, rng, expected = path.read_bytes(), np.random.default_rng(0), model.predict_proba(X[:1])
+    for size in np.linspace(2, len(whole) - 1, 10, dtype=int):
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=r"model\.sspn is damaged"):
+            load_model(path)
+    errors = []
+    for position in rng.integers(len(whole), size=100):
+        data = bytearray(whole)
+        data[position] ^= 1 << rng.integers(8)
+        path.write_bytes(data)
+        try:
+            np.testing.assert_array_equal(load_model(path).predict_proba(X[:1]), expected)
+        except ValueError as error:
+            errors.append(str(error))
+    assert len(errors) > 50
+    assert all(error.startswith(str(path)) for error in errors)
+
+
+@pytest.mark.parametrize("field", ["left", "feature"])
+@pytest.mark.parametrize("boosted", [False, True])
+def test_a_tree_that_points_outside_itself_is_refused(boosted, field, path):
+    classifier = HistGradientBoostingClassifier(max_iter=2) if boosted else ExtraTreesClassifier(2)
+    model = quick(classifier=classifier).fit(X, y)
+    fitted = model._perception.class_model.last.classifier
+    if boosted:
+        fitted._predictors[1][0].nodes[{"feature": "feature_idx"}.get(field, field)][0] = 10**6
+    else:
+        getattr(fitted.estimators_[1].tree_, {"left": "children_left"}.get(field, field))[0] = 10**6
+    save_model(model, path)
+    with pytest.raises(ValueError, match="points outside itself"):
+        load_model(path)
+
+
+# The process kills itself when half of the new file is on disk.
+KILLED_SAVE = """
+import os, pathlib, signal, sys
+from sklearn_sspn.io import load_model, save_model
+
+def write_half(path, data):
+    with open(path, "wb") as file:
+        file.write(data[: len(data) // 2])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+pathlib.Path.write_bytes = write_half
+save_model(load_model(sys.argv[1]), sys.argv[2])
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.parametrize("target", ["model.sspn", "new.sspn"])
+def test_a_killed_save_leaves_no_half_written_file(target, path, tmp_path):
+    save_model(quick().fit(X, y), path)
+    earlier = path.read_bytes()
+    command = [sys.executable, "-c", KILLED_SAVE, FIXTURES / "version_1.sspn", tmp_path / target]
+    assert subprocess.run(command, timeout=120).returncode == -9
+    (part,) = set(tmp_path.iterdir()) - {path}
+    assert part.match(".*.part")
+    assert part.stat().st_size > 0
+    assert path.read_bytes() == earlier
