@@ -13,7 +13,8 @@ from .grammar import Grammar
 from .inference import Parse, infer_sspn
 from .learning._costs import Passthrough, to_costs
 
-Output = Literal["probabilities", "parse", "labels"]
+# "comparison" is a pair: the labels of the classifier alone, and those of the parse.
+Output = Literal["probabilities", "parse", "labels", "comparison"]
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,13 @@ class Predictor:
             probabilities = self.perception.probabilities(image)
             if output == "probabilities":
                 return probabilities, warning
+            alone = self.classes[probabilities.argmax(axis=-1)] if output == "comparison" else None
             parse = self._parse(to_costs(probabilities), image)
         except (ValueError, MemoryError) as error:
             kind = MemoryError if isinstance(error, MemoryError) else ValueError
             raise kind(f"{name}: {error}") from error
+        if output == "comparison":
+            return (alone, parse.labels), warning
         return parse if output == "parse" else parse.labels, warning
 
     def _parse(self, costs: Array, image: Array) -> Parse:

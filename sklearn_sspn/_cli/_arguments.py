@@ -1,0 +1,216 @@
+"""The commands' options."""
+
+import argparse
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from sklearn_sspn.inference._infer import METHODS
+from sklearn_sspn.learning._evidence import OBJECTIVES
+
+from . import _console as console
+from ._demo import demo
+from ._fit import fit
+from ._predict import predict
+from ._score import score
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        console.error(f"{message}. See `{self.prog} --help`.")
+        sys.exit(2)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """Build the parser. The options that it returns hold the command's function as ``run``."""
+    parser = _Parser(prog="sspn", description="Segment images with a classifier and a grammar.")
+    parser.add_argument("--version", action="version", version=f"sspn {version('sklearn-sspn')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for run, add_options, summary in (
+        (demo, _demo_options, "fit and score a model on synthetic scenes, and draw the result"),
+        (fit, _fit_options, "fit a model to a folder of images and masks, and print its grammar"),
+        (predict, _predict_options, "write a mask and an overlay for each image"),
+        (score, _score_options, "compare a model's predictions with true masks"),
+    ):
+        description = f"{summary.capitalize()}."
+        command = commands.add_parser(run.__name__, help=summary, description=description)
+        command.set_defaults(run=run)
+        add_options(command)
+        _running_options(command.add_argument_group("running"))
+    return parser
+
+
+def _demo_options(parser: Any) -> None:
+    _output(parser, "PICTURE", "the picture to write", Path("sspn_demo.png"))
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing file")
+    _seed(parser)
+
+
+def _fit_options(parser: Any) -> None:
+    _labelled_folder(parser)
+    _output(parser, "MODEL", "the model file to write", Path("model.sspn"))
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing model")
+    add = parser.add_argument_group("the model").add_argument
+    add(
+        "--grammar",
+        default="auto",
+        metavar="FILE",
+        help="a grammar file, 'flat', or 'auto' to learn one (default: auto)",
+    )
+    add(
+        "--class-names",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="one name per class in the order of the labels, or pairs such as 128=cell, red=roof",
+    )
+    add(
+        "--objective",
+        choices=list(OBJECTIVES),
+        default="accuracy",
+        help="what to fit for; mean_iou favours small classes (default: accuracy)",
+    )
+    add("--balanced", action="store_true", help="weigh all classes equally, whatever their size")
+    add(
+        "--features",
+        choices=["filters", "raw", "deep"],
+        default="filters",
+        help="what the classifier sees; deep needs the deep extra (default: filters)",
+    )
+    add("--backbone", metavar="NAME", help="for deep features: a model's name or folder")
+    add("--device", help="for deep features: where torch runs, such as cuda")
+    add("--spacing", type=float, nargs="+", metavar="SIZE", help="a pixel's size along each axis")
+    add(
+        "--channel-axis",
+        type=int,
+        default=-1,
+        metavar="AXIS",
+        help="the axis that holds the channels, as the files are read (default: -1)",
+    )
+    add("--max-pixels", type=int, metavar="N", help="the most pixels to train the classifier on")
+    add(
+        "--no-fit-weights",
+        action="store_true",
+        help="give the grammar's unwritten weights their defaults, which is quicker",
+    )
+    _seed(parser)
+    _parsing_options(parser)
+
+
+def _predict_options(parser: Any) -> None:
+    _model(parser)
+    add = parser.add_argument
+    add("images", nargs="+", type=Path, metavar="IMAGES", help="folders or files of images")
+    _output(parser, "FOLDER", "the folder for the results", Path("predictions"))
+    add("--no-overlays", action="store_true", help="do not draw the masks over their images")
+    add("--parses", action="store_true", help="also write each parse tree as JSON")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace results from another model, other options or other images, and edited ones",
+    )
+    _mask_suffix(parser)
+    _parsing_options(parser)
+
+
+def _score_options(parser: Any) -> None:
+    _model(parser)
+    _labelled_folder(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    _parsing_options(parser)
+
+
+def _model(parser: Any) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `sspn fit`")
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a class or function of your own that the model may import; can be repeated",
+    )
+
+
+def _labelled_folder(parser: Any) -> None:
+    add = parser.add_argument
+    add("images", type=Path, metavar="IMAGES", help="the folder of images, searched at any depth")
+    add("masks", type=Path, nargs="?", metavar="MASKS", help="the folder of masks, if elsewhere")
+    add(
+        "--ignore",
+        type=_label,
+        nargs="+",
+        action="extend",
+        metavar="LABEL",
+        help="values, colours or class names that mean unlabelled: 255, '#9b9b9b', black",
+    )
+    add(
+        "--no-snap",
+        dest="snap",
+        action="store_false",
+        default=None,
+        help="take every value in the masks as a class, even if it looks like noise",
+    )
+    _mask_suffix(parser)
+
+
+def _mask_suffix(parser: Any) -> None:
+    parser.add_argument("--mask-suffix", metavar="END", help="how masks' names end: _cells.png")
+
+
+def _output(parser: Any, metavar: str, what: str, default: Path) -> None:
+    text = f"{what} (default: {default})"
+    parser.add_argument("-o", "--output", type=Path, default=default, metavar=metavar, help=text)
+
+
+def _seed(parser: Any) -> None:
+    parser.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
+
+
+def _parsing_options(parser: Any) -> None:
+    add = parser.add_argument_group("parsing").add_argument
+    add(
+        "--boundary-factor",
+        type=_factor,
+        metavar="FACTOR",
+        help="above 1 for smoother outlines, below for finer; or per head: Land=2,Sea=0.5",
+    )
+    add("--method", choices=METHODS, help="how to parse; a new model's default is multiscale")
+
+
+def _running_options(group: Any) -> None:
+    add = group.add_argument
+    add("-j", "--jobs", type=_jobs, metavar="N", help="worker processes; -1 for one per core")
+    add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        default=sys.stderr.isatty(),
+        help="show progress bars (default: in a terminal)",
+    )
+    add("--traceback", action="store_true", help="show where an error came from")
+
+
+def _label(text: str) -> int | str:
+    try:
+        return int(text)
+    except ValueError:
+        return text
+
+
+def _jobs(text: str) -> int:
+    if isinstance(number := _label(text), str) or number == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of workers, such as 4 or -1")
+    return number
+
+
+def _factor(text: str) -> float | dict[str, float]:
+    try:
+        if "=" not in text:
+            return float(text)
+        pairs = (part.split("=") for part in text.split(","))
+        return {head.strip(): float(value) for head, value in pairs}
+    except ValueError:
+        message = f"{text!r} is neither a number nor a list such as Land=2,Sea=0.5"
+        raise argparse.ArgumentTypeError(message) from None

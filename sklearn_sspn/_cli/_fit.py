@@ -1,0 +1,124 @@
+"""``sspn fit``."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from sklearn_sspn import Grammar, SSPNSegmenter
+from sklearn_sspn._masks import Labels
+from sklearn_sspn.features import DeepFeatures
+from sklearn_sspn.io import MaskFormat, load_folder, save_model
+from sklearn_sspn.io._colors import from_text, to_text
+from sklearn_sspn.io._model import is_model_file
+
+from . import _console as console
+from ._model import parsing_parameters
+
+
+def fit(options: Namespace) -> int:
+    """Fit a model to a folder, save it, and print its grammar."""
+    _check_output(options.output, options.overwrite)
+    segmenter = SSPNSegmenter(
+        _grammar(options.grammar),
+        features=_features(options),
+        fit_weights=False if options.no_fit_weights else "auto",
+        objective=options.objective,
+        channel_axis=options.channel_axis,
+        spacing=options.spacing,
+        class_weight="balanced" if options.balanced else None,
+        n_jobs=options.jobs,
+        random_state=options.seed,
+        verbose=int(options.progress),
+        **parsing_parameters(options),
+    )
+    if options.max_pixels is not None:
+        segmenter.set_params(max_pixels=options.max_pixels)
+    data = load_folder(
+        options.images,
+        options.masks,
+        ignore=options.ignore,
+        mask_suffix=options.mask_suffix,
+        snap=options.snap,
+    )
+    form = data.mask_format
+    names = form.class_names | _class_names(options.class_names, data.masks, form)
+    segmenter.set_params(class_names=names or None).fit(data.images, data.masks)
+
+    _check_output(options.output, options.overwrite)  # a fit is long enough for a file to appear
+    save_model(segmenter.set_params(n_jobs=None, verbose=0), options.output, mask_format=form)
+    classes = (
+        " ".join(filter(None, [str(label), names.get(label), form.colors.get(label)]))
+        for label in segmenter.classes_.tolist()
+    )
+    console.note(f"Classes: {', '.join(classes)}.")
+    console.note(f"Fitted to {len(data.images)} image(s), and saved as {options.output}.")
+    print(segmenter.grammar_)
+    return 0
+
+
+def _check_output(path: Path, overwrite: bool) -> None:
+    """Refuse a path that must not or cannot be written. Only a model is ever replaced."""
+    if path.exists():
+        if not (path.is_file() and is_model_file(path)):
+            raise ValueError(f"{path} exists and is not a model. Choose another --output.")
+        if not overwrite:
+            raise ValueError(f"{path} exists. Choose another --output, or pass --overwrite.")
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ValueError(f"Cannot write in {folder}. Choose another --output.")
+
+
+def _grammar(text: str) -> Grammar | str:
+    if text in ("auto", "flat"):
+        return text
+    if not os.path.exists(text):
+        raise ValueError(f"There is no grammar file {text}. Give a file, 'flat' or 'auto'.")
+    return Grammar.from_file(text)
+
+
+def _features(options: Namespace) -> Any:
+    given = {"model": options.backbone, "device": options.device}
+    parameters = {name: value for name, value in given.items() if value is not None}
+    if options.features == "deep":
+        return DeepFeatures(**parameters)
+    if parameters:
+        raise ValueError("--backbone and --device need --features deep.")
+    return options.features
+
+
+def _class_names(entries: list[str], masks: Any, form: MaskFormat) -> dict[int, str]:
+    """Read names that are listed in the labels' order, or paired with a label or a colour."""
+    if not entries:
+        return {}
+    labels = Labels(masks, -1).found.tolist()
+    known = ", ".join(f"{label} {form.colors.get(label, '')}".strip() for label in labels)
+    if not any("=" in entry for entry in entries):
+        if len(entries) != len(labels):
+            raise ValueError(
+                f"--class-names has {len(entries)} name(s), but the masks hold {len(labels)} "
+                f"classes: {known}. Name them all, give pairs such as {labels[0]}=sky, or leave "
+                "some out with --ignore."
+            )
+        return dict(zip(labels, entries, strict=True))
+    names = {}
+    for entry in entries:
+        key, _, name = entry.partition("=")
+        label = _find_label(key, form)
+        if label is None or label in names or not name:
+            raise ValueError(
+                f"--class-names has {entry!r}. Give LABEL=NAME or COLOUR=NAME, once for a class; "
+                f"the masks hold {known}."
+            )
+        names[label] = name
+    return names
+
+
+def _find_label(key: str, form: MaskFormat) -> int | None:
+    if key.isdecimal():
+        return int(key)
+    try:
+        color = to_text(from_text(key))
+    except ValueError:
+        return None
+    return next((label for label, own in form.colors.items() if own == color), None)

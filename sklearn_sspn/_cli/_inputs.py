@@ -1,0 +1,74 @@
+"""Which images ``sspn predict`` reads, and what their results are called."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, _fold, find_files, split
+from sklearn_sspn.io._report import listing
+
+from ._results import KINDS, RECORDS
+
+
+def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:
+    """Return each image's path by its stem: its path within the inputs, without the extension."""
+    sources = [Path(os.path.abspath(source)) for source in given]
+    paths = []
+    for source in sources:
+        if not source.exists():
+            raise FileNotFoundError(f"There is no file or folder {source}.")
+        if source.is_dir() and output.exists() and source.samefile(output):
+            raise ValueError(
+                f"{output} is a folder of inputs, where results would pass for true masks. "
+                f"Choose another --output, such as {output / 'predictions'}."
+            )
+        paths += _in_folder(source, mask_suffix) if source.is_dir() else [source]
+    if not paths:
+        raise ValueError(
+            f"Found no images in {listing(given)}. Their names must end in one of "
+            f"{', '.join(IMAGE_SUFFIXES)}."
+        )
+    root = os.path.commonpath([s if s.is_dir() else s.parent for s in sources])
+    images: dict[str, str] = {}
+    taken: dict[str, str] = {}
+    for path in paths:
+        stem = path.relative_to(root).with_suffix("").as_posix()
+        # Folded, since many file systems do not tell a.png from A.png.
+        if (other := taken.setdefault(_fold(stem), str(path))) != str(path):
+            raise ValueError(
+                f"{other} and {path} would have the same result files. Rename one, or predict "
+                "them into separate folders."
+            )
+        images[stem] = other
+    return images
+
+
+def check_apart(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
+    """Refuse results that would land on an input or on each other, by whatever links."""
+    taken = {os.path.realpath(path): f"the input {path}" for path in inputs}
+    for path in outputs:
+        if (real := os.path.realpath(path)) in taken:
+            raise ValueError(f"{path} would replace {taken[real]}. Choose another --output.")
+        taken[real] = "another result"
+
+
+def _in_folder(folder: Path, mask_suffix: str | None) -> list[Path]:
+    @cache
+    def holds_results(path: Path) -> bool:
+        if path == folder:
+            return False
+        real = path.resolve()
+        is_ours = any(p.name in KINDS and (p.parent / RECORDS).is_dir() for p in (path, real))
+        return is_ours or holds_results(path.parent)
+
+    files = [file for file in find_files(folder) if not holds_results(file.path.parent)]
+    images, masks = split(files, mask_suffix)
+    if masks := [file for file in masks if file.suffix in IMAGE_SUFFIXES]:
+        warnings.warn(
+            f"Left out {len(masks)} file(s) in {folder} that look like masks: "
+            f"{listing(file.name for file in masks)}. To take them as images, give their paths.",
+            stacklevel=1,
+        )
+    return [file.path for file in images]

@@ -1,0 +1,122 @@
+"""A model as the commands use it: on one file at a time, with labels that files can hold."""
+
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._predicting import Output, Predictor
+from sklearn_sspn._typing import Array
+from sklearn_sspn.io import MaskFormat, load_model
+from sklearn_sspn.io._model import final_segmenter
+
+from . import _console as console
+
+
+def parsing_parameters(options: Namespace) -> dict[str, Any]:
+    """Return the given options that act at prediction, as the segmenter's parameters."""
+    given = {"boundary_factor": options.boundary_factor, "method": options.method}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A segmenter's predictor, after the `steps` of any pipeline."""
+
+    steps: list[Any]
+    predictor: Predictor
+    mask_format: MaskFormat | None
+    ignore_label: Any
+    parsing: dict[str, Any]
+
+    @classmethod
+    def load(cls, options: Namespace) -> "Model":
+        """Load the model that the options name, and apply those that act at prediction."""
+        model = load_model(options.model, trusted=options.trust)
+        final_segmenter(model).set_params(**parsing_parameters(options))
+        return cls.of(model)
+
+    @classmethod
+    def of(cls, model: Any) -> "Model":
+        """Take a fitted segmenter or pipeline apart."""
+        steps = []
+        while isinstance(model, Pipeline):
+            *before, model = (step for _, step in model.steps)
+            steps += [step for step in before if step not in (None, "passthrough")]
+        parsing = {"boundary_factor": model.boundary_factor, "method": model.method}
+        form = getattr(model, "mask_format_", None)
+        return cls(steps, model._predictor(), form, model.ignore_label, parsing)
+
+    @property
+    def is_renumbered(self) -> bool:
+        """Whether files hold the classes' positions, as the labels are text or look like void."""
+        classes = self.predictor.classes
+        return classes.dtype.kind not in "biuf" or bool(classes.min() < 0)
+
+    @property
+    def names(self) -> dict[int, str]:
+        """The name of each class, by its number in files."""
+        classes = self.predictor.classes
+        names = dict(self.mask_format.class_names) if self.mask_format else {}
+        names.update(self.predictor.class_names or {})
+        pairs = zip(self.numbers(classes).tolist(), classes.tolist(), strict=True)
+        return {number: str(names.get(label, label)) for number, label in pairs}
+
+    def numbers(self, labels: Array) -> Array:
+        """Return labels as files hold them."""
+        if not self.is_renumbered:
+            return labels.astype(np.int64)
+        order = np.argsort(self.predictor.classes)
+        return order[np.searchsorted(self.predictor.classes, labels, sorter=order)]
+
+    def run(self, image: Array, name: str, output: Output) -> Any:
+        """Process one image, which messages call `name`."""
+        images = [image]
+        for step in self.steps:
+            images = step.transform(images)
+        result, warning = self.predictor.run(images, name, output)
+        if warning:
+            warnings.warn(warning, stacklevel=1)
+        return result
+
+
+def each_file(
+    function: Callable[..., Any],
+    shared: Any,
+    jobs: Iterable[tuple[Any, ...]],
+    total: int,
+    title: str,
+    options: Namespace,
+) -> Iterator[Any]:
+    """Yield ``function(shared, name, ...)`` for each job; or report its error, and yield None."""
+    workers = Workers(options.jobs, int(options.progress))
+    attempt = partial(_attempt, function, options.traceback)
+    for result, problem, caught in workers.map(attempt, shared, jobs, total=total, title=title):
+        for text in caught:
+            warnings.warn(text, stacklevel=1)
+        if problem is not None:
+            console.error(problem)
+        yield result
+
+
+def _attempt(
+    function: Callable[..., Any], raises: bool, shared: Any, name: str, *arguments: Any
+) -> tuple[Any, str | None, list[str]]:
+    """Return the result, any error and the warnings, which a worker would print its own way."""
+    result = problem = None
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            result = function(shared, name, *arguments)
+        except Exception as error:
+            # A library that is missing for one file is missing for all.
+            if raises or isinstance(error, ImportError):
+                raise
+            problem = console.explain(error)
+            problem = problem if name in problem else f"{name}: {problem}"
+    return result, problem, [str(warning.message) for warning in caught]

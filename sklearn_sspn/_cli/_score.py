@@ -1,0 +1,109 @@
+"""``sspn score``."""
+
+import json
+import warnings
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sklearn_sspn import _confusion
+from sklearn_sspn._masks import count_labels
+from sklearn_sspn.io import load_folder
+
+from . import _console as console
+from ._model import Model, each_file
+
+# Pixels by true and predicted label.
+_Counts = Counter[tuple[int, int]]
+_COLUMNS = {"classifier": "classifier alone", "grammar": "with the grammar"}
+_METRICS = {
+    "pixel_accuracy": ("pixel accuracy", _confusion.accuracy),
+    "mean_class_accuracy": ("mean class accuracy", _confusion.mean_recall),
+    "mean_iou": ("mean IoU", _confusion.mean_iou),
+}
+
+
+def score(options: Namespace) -> int:
+    """Print a model's scores on a folder, with and without its grammar."""
+    model = Model.load(options)
+    data = load_folder(
+        options.images,
+        options.masks,
+        ignore=options.ignore,
+        mask_format=model.mask_format,
+        mask_suffix=options.mask_suffix,
+        snap=options.snap,
+    )
+    if model.mask_format is None and data.mask_format.form in ("colors", "labelme"):
+        warnings.warn(
+            "The model was saved without a mask format, so these masks' classes are numbered "
+            "afresh, and perhaps not as in training. Pass mask_format to save_model.",
+            stacklevel=1,
+        )
+    paths = [str(path) for path in data.images.paths]
+    scores = compare(model, data.images, data.masks, paths, options)
+    names = data.mask_format.class_names | model.names
+    if options.json:
+        print(json.dumps(scores | {"class_names": names}, indent=2))
+    else:
+        print(tabulate(scores, names, data.mask_format.colors))
+    if n_failed := len(paths) - scores["n_images"]:
+        console.error(f"The scores leave out {n_failed} of the {len(paths)} images.")
+    return int(n_failed > 0)
+
+
+def compare(
+    model: Model, images: Any, masks: Any, names: Sequence[str], options: Namespace
+) -> dict[str, Any]:
+    """Score the classifier alone and the parses, in one pass over the images."""
+    totals: list[_Counts] = [Counter(), Counter()]
+    jobs = ((name, images[i : i + 1], masks[i : i + 1]) for i, name in enumerate(names))
+    n_images = 0
+    for counts in each_file(_count, model, jobs, len(names), "Scoring", options):
+        if counts is not None:
+            n_images += 1
+            totals = [total + own for total, own in zip(totals, counts, strict=True)]
+    if not totals[0]:
+        raise ValueError("There is nothing to score: no usable image has a labelled pixel.")
+    return {"n_images": n_images, **dict(zip(_COLUMNS, map(_summarise, totals), strict=True))}
+
+
+def tabulate(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
+    """Lay out the result of :func:`compare`, in per cent."""
+    columns = [scores[column] for column in _COLUMNS]
+    rows = [[f"{scores['n_images']} image(s)", *_COLUMNS.values()]]
+    for key, (title, _) in _METRICS.items():
+        rows.append([title, *(f"{column[key]:.1%}" for column in columns)])
+    for label in columns[0]["iou"]:
+        title = f"  IoU of {names.get(label, label)} {colors.get(label, '')}".rstrip()
+        rows.append([title, *(f"{column['iou'][label]:.1%}" for column in columns)])
+    return console.table(rows)
+
+
+def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
+    mask = masks[0]
+    ignored = [-1]
+    if not model.is_renumbered and model.ignore_label is not None:
+        given = model.ignore_label
+        ignored += list(given) if np.iterable(given) else [given]
+    predictions = model.run(images[0], name, "comparison")
+    if not count_labels(mask, ignored, name):
+        return [Counter(), Counter()]
+    result = []
+    for labels in map(model.numbers, predictions):
+        matrix, known = _confusion.pooled_confusion([mask], [labels], ignored, None)
+        cells = np.argwhere(matrix)
+        result.append(Counter({(known[i], known[j]): int(matrix[i, j]) for i, j in cells}))
+    return result
+
+
+def _summarise(counts: _Counts) -> dict[str, Any]:
+    labels = sorted({label for pair in counts for label in pair})
+    matrix = np.array([[counts[true, guess] for guess in labels] for true in labels], float)
+    ious = np.diag(matrix) / _confusion.unions(matrix)
+    scores = {key: float(metric(matrix)) for key, (_, metric) in _METRICS.items()}
+    present = np.flatnonzero(matrix.sum(axis=1))
+    return {**scores, "iou": {labels[i]: float(ious[i]) for i in present}}
