@@ -17,6 +17,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import LokyBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
@@ -149,9 +150,17 @@ def _from_scheduler(key: str) -> bytes:
 
 
 def _run(job: _Job) -> Any:
+    _warm_allocator()
     shared = job.shared.open()
     with _one_blas_thread():
         return job.function(shared, *job.arguments)
+
+
+@cache
+def _warm_allocator() -> None:
+    # Until it has seen a large block freed, glibc hands each temporary array back to the system.
+    # That makes a fresh process a tenth slower. The block is never touched, so it costs nothing.
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _one_blas_thread() -> Any:

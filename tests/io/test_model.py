@@ -386,7 +386,7 @@ save_model(load_model(sys.argv[1]), sys.argv[2])
 def test_a_killed_save_leaves_no_half_written_file(target, path, tmp_path):
     save_model(quick().fit(X, y), path)
     earlier = path.read_bytes()
-    command = [sys.executable, "-c", KILLED_SAVE, FIXTURES / "version_1.sspn", tmp_path / target]
+    command = [sys.executable, "-c", KILLED_SAVE, path, tmp_path / target]
     assert subprocess.run(command, timeout=120).returncode == -9
     (part,) = set(tmp_path.iterdir()) - {path}
     assert part.match(".*.part")
