@@ -101,6 +101,13 @@ def _tight(image, mask, side: int = 56):
     return image[top : top + side, left : left + side], mask[top : top + side, left : left + side]
 
 
+def _full_size(image, mask, side: int = 120):
+    """Extend the few smaller pictures with copies of their edges."""
+    margins = [(0, max(side - length, 0)) for length in mask.shape]
+    image, mask = np.pad(image, [*margins, (0, 0)], "edge"), np.pad(mask, margins, "edge")
+    return image[:side, :side], mask[:side, :side]
+
+
 def mosaic(X: list, y: list, side: int, seed: int = 0) -> tuple[list, list]:
     """Shuffle cells of one size into mosaics of `side` by `side`."""
     order = np.random.default_rng(seed).permutation(len(X))
@@ -114,8 +121,7 @@ def mosaic(X: list, y: list, side: int, seed: int = 0) -> tuple[list, list]:
 
 def mosaics(data: Path, touching: bool = False) -> list[Split]:
     def build(X, y):
-        if touching:
-            X, y = zip(*map(_tight, X, y), strict=True)
+        X, y = zip(*map(_tight if touching else _full_size, X, y), strict=True)
         return mosaic(X, y, 3)
 
     return [

@@ -12,8 +12,9 @@ from ._masks import Labels
 from ._parallel import Workers
 from ._perception import Perception
 from ._typing import Array
+from .features._base import spread_over
 from .features._extractor import Extractor
-from .features._filters import reach
+from .features._smoothing import reach
 from .grammar import Grammar
 from .grammar._build import flat_grammar
 from .grammar._classes import check_producible, resolve_terminals, terminal_labels
@@ -187,12 +188,12 @@ def _class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
 
 def _scale(edges: Extractor, X: Any, layout: Layout) -> Array | None:
     """Return each boundary feature's spread, if they are too unlike to be compared as they are."""
-    some = np.unique(np.linspace(0, len(X) - 1, 8).astype(int)).tolist()
-    stacks = (edges.stack(layout.read(X, i)) for i in some)
+    stacks = (edges.stack(layout.read(X, i)) for i in spread_over(len(X), 8))
     rows = [s.reshape(-1, s.shape[-1])[:: 1 + s[..., 0].size // 5000].astype(float) for s in stacks]
     pixels = np.concatenate(rows)
     varies = np.ptp(pixels, axis=0) > 0
     spreads = pixels.std(axis=0)
     if not varies.any() or spreads.max() <= _UNLIKE_UNITS * spreads[varies].min():
         return None
-    return np.where(varies, spreads, spreads.max())
+    scale: Array = np.where(varies, spreads, spreads.max())
+    return scale

@@ -93,10 +93,15 @@ def _stack(maps: Maps) -> Array:
     return maps.apply(lambda rows: rows)
 
 
+def spread_over(n_items: int, count: int) -> list[int]:
+    """Return up to `count` positions, evenly spaced among `n_items`."""
+    return sorted({round(position) for position in np.linspace(0, n_items - 1, count)})
+
+
 def sample_pixels(X: Any, layout: Layout, n_images: int = 64, per_image: int = 2000) -> Array:
     """Return the channels of some pixels, spread evenly over some of the images."""
     rng, rows = np.random.default_rng(0), []
-    for i in np.unique(np.linspace(0, len(X) - 1, n_images).round().astype(int)).tolist():
+    for i in spread_over(len(X), n_images):
         pixels = layout.read(X, i).reshape(-1, layout.n_channels)
         rows.append(pixels[rng.choice(len(pixels), min(len(pixels), per_image), replace=False)])
     return np.concatenate(rows, dtype=float)

@@ -1,27 +1,28 @@
-"""Colour, edge, ridge and texture filters at several scales."""
+"""Colour, edge, ridge and texture features at several scales."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
 
 from .._layout import Layout
 from .._memory import require_memory
 from .._tiles import padded
 from .._typing import Array, Shape
-from ..inference._input import check_spacing
-from ._base import MapsTransformer, sample_pixels
+from ._base import MapsTransformer, sample_pixels, spread_over
 from ._maps import Coarse, Maps, Tiled, cell_counts, large_tiles
+from ._responses import SIGMAS, respond
+from ._smoothing import TRUNCATE, blur, pool, pool_strides, reach
 
-# Saved models hold weights for exactly these features: to change them, add a new version.
-_SIGMAS = (0.7, 1.6, 3.2)
-_POOL = 4
-_POOLED_SIGMAS = (1.0, 3.0, 8.0)
-_TRUNCATE = 3.0
-_N_TEXTURED = 4
+# Saved models hold weights for exactly these features, so a change needs a new format version.
+# Sides and sigmas are in pixels.
+_NEAR_SIDE, _NEAR_SIGMAS = 4, (0, 4, 12)
+_FAR_SIDE, _FAR_SIGMAS = 8, (32, 64)
+_VARIATION_SIGMAS, _N_VARYING = (8, 24), 6
+_TEXTON_SIGMA, _N_TEXTONS = 24, 24
 
 
 class FilterFeatures(MapsTransformer):
@@ -29,7 +30,8 @@ class FilterFeatures(MapsTransformer):
 
     The channels are first decorrelated and scaled with statistics from ``fit``, so their units
     do not matter. Colour, edges and ridges are measured at full resolution at three scales, which
-    keeps thin structures. Colour and texture are also averaged over about 4, 10, 30 and 80 pixels.
+    keeps thin structures. Colour and texture are also averaged over widths from 4 to about
+    150 pixels, with their variation and the mix of typical textures that is found nearby.
 
     Parameters
     ----------
@@ -85,123 +87,91 @@ class FilterFeatures(MapsTransformer):
         # The floor keeps noise in a nearly redundant channel from being magnified.
         whitening = axes / np.sqrt(np.abs(variances) + 0.02)
         self.components_ = (whitening / (spread * deviation)[:, None]).T[::-1].copy()
+        self._learn_textons(X, layout)
+
+    def _learn_textons(self, X: Any, layout: Layout) -> None:
+        """Cluster the pooled responses of some tiles into typical textures."""
+        rng, rows = np.random.default_rng(0), []
+        for i in spread_over(len(X), 24):
+            image = layout.read(X, i)
+            tile = rng.choice(np.array(large_tiles(image.shape[:-1]), object))
+            pooled = self._logged(self._pooled(image[tuple(tile)])[1])
+            rows.append(rng.permutation(pooled.reshape(-1, pooled.shape[-1]))[:400])
+        blocks = np.concatenate(rows)
+        self.texture_mean_ = blocks.mean(axis=0)
+        self.texture_scale_ = np.maximum(blocks.std(axis=0), 0.05)
+        # Textures outnumber colours, so each counts for less.
+        self.texture_scale_[len(self.mean_) :] *= 2
+        blocks = np.unique(((blocks - self.texture_mean_) / self.texture_scale_).round(2), axis=0)
+        with threadpool_limits(1):  # threads would sum in varying order
+            clusters = KMeans(min(_N_TEXTONS, len(blocks)), n_init=1, random_state=0).fit(blocks)
+        self.textons_ = clusters.cluster_centers_.astype(np.float32)
+        self.texton_width_ = max(float(clusters.inertia_) / len(blocks) / 2, 0.1)
 
     def _maps(self, image: Array) -> Maps:
-        shape = image.shape[:-1]
-        strides = pool_strides(self.reach_)
-        margin = tuple(math.ceil(_TRUNCATE * _SIGMAS[-1] * r) + 2 for r in self.reach_)
+        fine, pooled = self._pooled(image)
+        strides = pool_strides(self.reach_, _NEAR_SIDE)
+        near = np.concatenate(
+            [self._logged(blur(pooled, s * self.reach_ / strides)) for s in _NEAR_SIGMAS], axis=-1
+        )
+        return Maps(image.shape[:-1], (fine, Coarse(near, strides), self._far(pooled, strides)))
+
+    def _far(self, pooled: Array, near_strides: Shape) -> Coarse:
+        """Summarise the wider surroundings, on a coarser grid."""
+        steps = pool_strides(self.reach_ / near_strides, _FAR_SIDE)
+        strides = np.multiply(near_strides, steps)
+        unit = self.reach_ / strides
+        blocks = (self._logged(pooled) - self.texture_mean_) / self.texture_scale_
+        means, textons = pool(blocks, steps), pool(self._texton_shares(blocks), steps)
+        squares = pool(blocks[..., :_N_VARYING] ** 2, steps)
+        parts = [blur(means, sigma * unit) for sigma in _FAR_SIGMAS]
+        for sigma in _VARIATION_SIGMAS:
+            variance = blur(squares, sigma * unit) - blur(means[..., :_N_VARYING], sigma * unit) ** 2
+            parts.append(np.sqrt(np.maximum(variance, 0) + 1e-3))
+        parts.append(np.sqrt(blur(textons, _TEXTON_SIGMA * unit) + 1e-4))
+        return Coarse(np.concatenate(parts, axis=-1), strides.tolist())
+
+    def _texton_shares(self, blocks: Array) -> Array:
+        """Divide each block softly among the nearest textons."""
+        nearness = blocks @ (2 * self.textons_.T) - (self.textons_**2).sum(axis=1)
+        nearness -= nearness.max(axis=-1, keepdims=True)
+        shares: Array = np.exp(np.maximum(nearness / self.texton_width_, -30, out=nearness))
+        shares /= shares.sum(axis=-1, keepdims=True)
+        return shares
+
+    def _pooled(self, image: Array) -> tuple[Tiled, Array]:
+        """Return the full-resolution features, and colours and textures averaged over blocks."""
+        shape, strides = image.shape[:-1], pool_strides(self.reach_, _NEAR_SIDE)
+        cells = cell_counts(shape, strides)
+        require_memory(
+            math.prod(cells) * (600 + 100 * image.shape[-1]),
+            f"Filtering an image of shape {image.shape}",
+            "Use a smaller image, or split it.",
+        )
+        margin = tuple(math.ceil(TRUNCATE * SIGMAS[-1] * ratio) + 2 for ratio in self.reach_)
         fine = Tiled(image, lambda part: _last(self._respond(part)[0]), margin)
-        coarse = None
+        pooled = np.empty(0)
         for tile in large_tiles(shape, strides):
             outer, inner = padded(tile, margin, shape)
             sharp, energies = self._respond(image[outer])
-            pooled = _last([_pool(plane[inner], strides) for plane in energies])
-            if coarse is None:
-                coarse = _allocate(cell_counts(shape, strides), len(energies))
+            part = _last([pool(plane[inner], strides) for plane in energies])
+            if pooled.size == 0:
+                pooled = np.empty((*cells, len(energies)), np.float32)
             corner = [span.start // stride for span, stride in zip(tile, strides, strict=True)]
-            cells = tuple(slice(c, c + n) for c, n in zip(corner, pooled.shape, strict=False))
-            coarse[(*cells, 0)] = pooled
-        assert coarse is not None
+            pooled[tuple(slice(c, c + n) for c, n in zip(corner, part.shape, strict=False))] = part
         fine.hold(tile, _last(sharp)[inner])
-
-        cell_reach = self.reach_ * _POOL / strides
-        for level, sigma in enumerate(_POOLED_SIGMAS, 1):
-            coarse[..., level, :] = blur(coarse[..., 0, :], sigma * cell_reach)
-        textures = coarse[..., image.shape[-1] :]
-        np.log(np.add(textures, 0.01, out=textures), out=textures)
-        return Maps(shape, (fine, Coarse(coarse.reshape(*coarse.shape[:-2], -1), strides)))
+        return fine, pooled
 
     def _respond(self, image: Array) -> tuple[list[Array], list[Array]]:
-        """Return planes to keep at full resolution, and planes to pool: colours, then textures."""
         centred = (image - self.mean_).reshape(-1, image.shape[-1])
         colours = (self.components_ @ centred.T).clip(-1e6, 1e6).astype(np.float32)
-        sharp, energies = [], []
-        for rank, colour in enumerate(colours.reshape(-1, *image.shape[:-1])):
-            sharp.append(colour)
-            energies.insert(rank, colour)
-            for sigma in _SIGMAS if rank == 0 else _SIGMAS[1:2]:
-                smooth = blur(colour, sigma * self.reach_)
-                sharp.append(smooth)
-                if rank >= _N_TEXTURED:
-                    continue
-                slopes, bends, twists = _derivatives(smooth, sigma * self.reach_)
-                edge, ridge = _length(slopes), sum(bends[1:], bends[0])
-                sharp += [np.sqrt(edge), np.copysign(np.sqrt(np.abs(ridge)), ridge)]
-                if rank > 0:
-                    energies += [edge, np.abs(colour - smooth)]
-                    continue
-                skew = [bend - ridge / len(bends) for bend in bends] + twists + twists
-                sharp.append(np.sqrt(_length(skew)))
-                energies += [np.abs(plane) for plane in slopes]
-                if sigma != _SIGMAS[-1]:
-                    energies += [np.abs(plane) for plane in bends + twists]
-                if sigma == _SIGMAS[0]:
-                    # Roots count faint texture that strong edges would drown in the mean.
-                    energies += [np.sqrt(np.abs(colour - smooth)), np.sqrt(edge)]
-        return sharp, energies
+        return respond(colours.reshape(-1, *image.shape[:-1]), self.reach_)
 
-
-def reach(spacing: Sequence[float] | None, n_axes: int) -> Array:
-    """Return how many pixels along each axis are as long as one pixel along the finest."""
-    sizes = np.array(check_spacing(spacing, n_axes))
-    ratios: Array = sizes.min() / sizes
-    return ratios
-
-
-def pool_strides(reach: Array, side: float = _POOL) -> Shape:
-    """Return the shape of a block whose physical sides are about `side` of the finest pixels."""
-    return tuple(max(1, round(side * float(ratio))) for ratio in reach)
-
-
-def blur(values: Array, sigmas: Array) -> Array:
-    """Smooth the leading axes, one per sigma."""
-    widths = [*sigmas, *[0] * (values.ndim - len(sigmas))]
-    smooth: Array = ndimage.gaussian_filter(values, widths, truncate=_TRUNCATE)
-    return smooth
-
-
-def _derivatives(plane: Array, sigmas: Array) -> tuple[list[Array], list[Array], list[Array]]:
-    """Return first, second and mixed derivatives, per `sigmas` pixels along each axis."""
-    wide = np.pad(plane, 1, mode="edge")
-    unit = np.eye(plane.ndim, dtype=int)
-    steps = sigmas.tolist()
-
-    def at(offset: Array) -> Array:
-        return wide[
-            tuple(slice(1 + o, n + 1 + o) for o, n in zip(offset, plane.shape, strict=True))
-        ]
-
-    slopes = [(at(e) - at(-e)) * (s / 2) for e, s in zip(unit, steps, strict=True)]
-    bends = [(at(e) + at(-e) - 2 * plane) * s**2 for e, s in zip(unit, steps, strict=True)]
-    twists = [
-        (at(e + f) + at(-e - f) - at(e - f) - at(f - e)) * (s * t / 4)
-        for (e, s), (f, t) in itertools.combinations(zip(unit, steps, strict=True), 2)
-    ]
-    return slopes, bends, twists
-
-
-def _length(planes: list[Array]) -> Array:
-    length: Array = np.sqrt(sum(plane * plane for plane in planes))
-    return length
+    def _logged(self, pooled: Array) -> Array:
+        """Put the textures' strengths, which follow the colours, on a logarithmic scale."""
+        colours, textures = np.split(pooled, [len(self.mean_)], axis=-1)
+        return np.concatenate([colours, np.log(textures + 0.01)], axis=-1)
 
 
 def _last(planes: list[Array]) -> Array:
     return np.moveaxis(np.array(planes), 0, -1)
-
-
-def _pool(plane: Array, strides: Shape) -> Array:
-    """Average over blocks, repeating the last pixels to fill the last blocks."""
-    if any(missing := [-length % n for length, n in zip(plane.shape, strides, strict=True)]):
-        plane = np.pad(plane, [(0, n) for n in missing], mode="edge")
-    for axis, stride in enumerate(strides):
-        phases = [plane[(slice(None),) * axis + (slice(i, None, stride),)] for i in range(stride)]
-        plane = sum(phases[1:], phases[0]) / stride
-    return plane
-
-
-def _allocate(cells: Shape, n_planes: int) -> Array:
-    shape = (*cells, 1 + len(_POOLED_SIGMAS), n_planes)
-    require_memory(
-        6 * math.prod(shape), f"Filtering {cells} blocks", "Use a smaller image, or split it."
-    )
-    return np.empty(shape, np.float32)

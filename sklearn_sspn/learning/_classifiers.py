@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from .._parallel import Workers
 from .._typing import Array
-from ._context import n_nearby
+from ._context import height_matters
 from ._costs import ClassModel, Stage
 from ._data import TrainingSet
 from ._network import Network
@@ -17,10 +17,8 @@ from ._pieces import N_FOLDS, by_image
 from ._sampling import Pixels, Sampler
 
 _ALL = -1
-# Position and context are judged by quick models that see at most this many pixels.
-_TRIAL_PIXELS = 24_000
-# A trial tells nothing from fewer images.
-_TRIAL_IMAGES = 5
+# With fewer images, the first classifier's held-out predictions are too poor to learn from.
+_CONTEXT_IMAGES = 40
 
 
 def fit_class_models(
@@ -28,27 +26,26 @@ def fit_class_models(
 ) -> tuple[ClassModel, list[ClassModel]]:
     """Return the model, and if `folds` is true, one for each fold that has not seen it.
 
-    The default classifier is given position and context where held-out images show that they help.
+    The default classifier is given context, and position where held-out images show that it helps.
     """
     trainer = _Trainer(classifier, odds / sampler.rates, sampler.seed, data.workers)
     pixels = sampler.draw(data, "Sampling pixels")
     n_features = pixels.rows.shape[1] - 2
-    if classifier is not None or len(by_image(data.pieces)) < _TRIAL_IMAGES:
-        final, *others = (ClassModel(s, reach) for s in trainer.fit(pixels, n_features, folds))
-        return final, others
-
-    width = trainer.best_width(pixels, [n_features, n_features + 2])
-    firsts = trainer.fit(pixels, width, folds=True)
-    models = [ClassModel(stage, reach, stage, width > n_features, whole=True) for stage in firsts]
-    del pixels
-    pixels = sampler.draw(data, "Sampling context", models[1:])
-    nearby, whole = width + n_nearby(len(odds)), pixels.rows.shape[1]
-    chosen = trainer.best_width(pixels, [width, nearby, whole])
-    if chosen == width:
-        models = [replace(model, first=None) for model in models]
-    else:
-        lasts = zip(models, trainer.fit(pixels, chosen, folds), strict=False)
-        models = [replace(model, last=last, whole=chosen == whole) for model, last in lasts]
+    n_images = len(by_image(data.pieces)) if classifier is None else 0
+    # Undoing the sampling gives each class its natural share.
+    shares = 1 / sampler.rates[pixels.targets]
+    heights = pixels.rows[:, n_features]
+    position = n_images >= N_FOLDS and height_matters(heights, pixels.targets, pixels.images, shares)
+    has_context = n_images >= _CONTEXT_IMAGES
+    stages = trainer.fit(pixels, n_features + 2 * position, folds or has_context)
+    models = [ClassModel(stage, reach, None, position) for stage in stages]
+    if has_context:
+        del pixels
+        # The second classifier learns from what the first makes of images that it has not seen.
+        models = [replace(model, first=stage) for model, stage in zip(models, stages, strict=True)]
+        pixels = sampler.draw(data, "Sampling context", models[1:])
+        lasts = trainer.fit(pixels, pixels.rows.shape[1], folds)
+        models = [replace(model, last=last) for model, last in zip(models, lasts, strict=False)]
     return models[0], models[1:]
 
 
@@ -62,34 +59,7 @@ class _Trainer:
     def fit(self, pixels: Pixels, width: int, folds: bool) -> list[Stage]:
         """Fit on the first `width` features: to all pixels, and then without each fold."""
         jobs = [(width, fold) for fold in range(_ALL, N_FOLDS if folds else 0)]
-        return self._run(pixels, jobs, "Fitting classifiers")
-
-    def best_width(self, pixels: Pixels, widths: list[int]) -> int:
-        """Return the fewest leading features that no more features clearly beat."""
-        chosen = np.random.default_rng(self.seed).permutation(len(pixels.rows))[:_TRIAL_PIXELS]
-        trial = Pixels(*(array[chosen] for array in vars(pixels).values()))
-        jobs = [(width, fold) for width in widths for fold in range(N_FOLDS)]
-        hits = {width: np.zeros(pixels.units.max() + 1) for width in widths}
-        for (width, fold), stage in zip(
-            jobs, self._run(trial, jobs, "Trying context"), strict=True
-        ):
-            held = (pixels.folds == fold).nonzero()[0]
-            right = stage(pixels.rows[held, :width]).argmax(axis=1) == pixels.targets[held]
-            worth = right * self.odds[pixels.targets[held]]
-            hits[width] += np.bincount(pixels.units[held], worth, len(hits[width]))
-        best = widths[0]
-        for width in widths[1:]:
-            gains = hits[width] - hits[best]
-            if gains.sum() > gains.std() * np.sqrt(len(gains)):
-                best = width
-        if DEBUG:
-            print(
-                {w: round(h.sum() / self.odds[pixels.targets].sum(), 4) for w, h in hits.items()},
-                best,
-            )
-        return best
-
-    def _run(self, pixels: Pixels, jobs: list[tuple[int, int]], title: str) -> list[Stage]:
+        title = "Fitting classifiers"
         stages = []
         shared = (self, pixels)
         for stage, caught in self.workers.map(_fit, shared, jobs, total=len(jobs), title=title):
@@ -99,9 +69,7 @@ class _Trainer:
         return stages
 
 
-import os
 
-DEBUG = os.environ.get("DEBUG")
 
 
 def _fit(shared: tuple[_Trainer, Pixels], width: int, fold: int) -> tuple[Stage, list[Any]]:

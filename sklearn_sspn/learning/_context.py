@@ -3,12 +3,14 @@
 import numpy as np
 
 from .._typing import Array, Shape
-from ..features._filters import blur
+from ..features._smoothing import blur
 from ..features._maps import Coarse
 
 _SIGMAS = (0.0, 1.5, 4.0, 10.0)
 # Context is computed on blocks of about this side.
 BLOCK = 6
+# Height must tell this much about a pixel's class to be used.
+_NATS = 0.1
 
 
 def position_layer(shape: Shape) -> Coarse:
@@ -17,6 +19,23 @@ def position_layer(shape: Shape) -> Coarse:
     values = np.stack([height, side], axis=-1, dtype=np.float32)
     values = values.reshape((1,) * (len(shape) - 2) + values.shape)
     return Coarse(values, (np.array(shape) / values.shape[:-1]).tolist())
+
+
+def height_matters(heights: Array, targets: Array, images: Array, weights: Array) -> bool:
+    """Tell whether a pixel's third of the image predicts its class, going by the other images.
+
+    It does in street scenes, and not in micrographs or aerial views, where position would only
+    help a classifier to memorise its training images.
+    """
+    _, images = np.unique(images, return_inverse=True)
+    counts = np.zeros((images.max() + 1, 3, targets.max() + 1))
+    np.add.at(counts, (images, np.minimum(3 * heights, 2).astype(int), targets), weights)
+    others = counts.sum(axis=0) - counts + 1e-9 * counts.sum()
+    overall = others.sum(axis=1, keepdims=True) / others.sum(axis=(1, 2), keepdims=True)
+    by_third = others / others.sum(axis=2, keepdims=True)
+    # Mixing bounds the loss where the other images mislead.
+    gains = (counts * np.log(0.2 + 0.8 * by_third / overall)).sum(axis=(1, 2))
+    return bool(gains.sum() > max(_NATS * counts.sum(), gains.std() * np.sqrt(len(gains))))
 
 
 def context_layer(probabilities: Array, strides: Shape, reach: Array, whole: bool) -> Coarse:
@@ -36,8 +55,3 @@ def context_layer(probabilities: Array, strides: Shape, reach: Array, whole: boo
     values = np.concatenate(parts, axis=-1)
     # Roots spread out the small probabilities of rare classes.
     return Coarse(np.sqrt(np.maximum(values, 0, out=values), out=values), strides)
-
-
-def n_nearby(n_classes: int) -> int:
-    """Return how many of a context layer's features describe only the near surroundings."""
-    return len(_SIGMAS) * n_classes

@@ -9,7 +9,7 @@ import numpy as np
 from .._memory import require_memory
 from .._tiles import Window
 from .._typing import Array
-from ..features._filters import pool_strides
+from ..features._smoothing import pool_strides
 from ..features._maps import Maps
 from ._context import BLOCK, context_layer, position_layer
 
@@ -68,16 +68,13 @@ class ClassModel:
     reach : ndarray
         Pixels along each axis per pixel along the finest.
     position : bool
-        Whether the classifiers see each pixel's position.
-    whole : bool
-        Whether the context includes summaries of the whole image.
+        Whether the classifiers see each pixel's position, and summaries of the whole image.
     """
 
     last: Stage | Passthrough
     reach: Array
     first: Stage | None = None
     position: bool = False
-    whole: bool = False
 
     def inputs(self, maps: Maps) -> Maps:
         """Return what the last classifier sees."""
@@ -87,7 +84,7 @@ class ClassModel:
             return maps
         strides = pool_strides(self.reach, BLOCK)
         coarse = maps.apply(self.first, strides=strides)
-        return maps.joined(context_layer(coarse, strides, self.reach, self.whole))
+        return maps.joined(context_layer(coarse, strides, self.reach, self.position))
 
     def probabilities(self, maps: Maps, window: Window | None = None) -> Array:
         """Return the probabilities in `window`, or everywhere: (*spatial, n_classes)."""

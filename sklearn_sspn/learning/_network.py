@@ -1,7 +1,5 @@
 """The default pixel classifier: a small neural network."""
 
-import math
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +7,12 @@ from sklearn.neural_network import MLPClassifier
 
 from .._typing import Array
 
-V = eval(os.environ.get("V", "{}"))
-_HIDDEN = V.get("h", (128, 64))
-_BATCH = V.get("batch", 256)
-_EPOCHS = V.get("ep", 8)
-_MIN_STEPS = V.get("steps", 400)
-_NOISE = V.get("noise", 0.3)
+_HIDDEN = (128,)
+_BATCH = 512
+_EPOCHS = 4
+_MIN_STEPS = 200
+# Pixels of one image are alike, so there is far less data than there are rows.
+_PENALTY = 0.7
 
 
 @dataclass(frozen=True)
@@ -30,27 +28,24 @@ class Network:
         """Train on standardised features, with at least two classes among `targets`."""
         rng = np.random.default_rng(seed)
         classes = np.unique(targets)
-        per_epoch = max(len(rows), math.ceil(_MIN_STEPS / _EPOCHS) * _BATCH)
+        batch = int(np.clip(len(rows), 32, _BATCH))
+        n_batches = max(_EPOCHS * len(rows) // batch, _MIN_STEPS)
         mlp = MLPClassifier(
             _HIDDEN,
-            alpha=V.get("alpha", 0.01),
-            batch_size=_BATCH,
-            learning_rate_init=V.get("lr", 3e-3),
+            alpha=_PENALTY * batch / _BATCH,
+            batch_size=batch,
+            learning_rate_init=4e-3,
             shuffle=False,
             random_state=seed,
         )
+        order = rng.permutation(n_batches * batch).reshape(n_batches, batch) % len(rows)
         snapshots = []
-        noise = rng.standard_normal((4099, rows.shape[1]), np.float32) * _NOISE
-        for epoch in range(_EPOCHS):
-            order = rng.permutation(per_epoch) % len(rows)
-            for chunk in np.array_split(order, max(2, per_epoch // (50 * _BATCH))):
-                # Pixels of one image are alike. Noise stops the network from recognising images.
-                noisy = rows[chunk] + noise[rng.integers(len(noise), size=len(chunk))]
-                mlp.partial_fit(noisy, targets[chunk], classes=classes)
-                if epoch >= _EPOCHS // 2:
-                    snapshots.append([array.copy() for array in mlp.coefs_ + mlp.intercepts_])
+        for chunk in np.array_split(order, max(10, n_batches // 40)):
+            mlp.partial_fit(rows[chunk.ravel()], targets[chunk.ravel()], classes=classes)
+            snapshots.append([array.copy() for array in mlp.coefs_ + mlp.intercepts_])
         # The mean of late weights generalises better than the last ones.
-        means = [np.mean(arrays, axis=0) for arrays in zip(*snapshots, strict=True)]
+        late = snapshots[len(snapshots) // 2 :]
+        means = [np.mean(arrays, axis=0) for arrays in zip(*late, strict=True)]
         for array in means:
             # Weights that decayed to almost nothing give subnormal numbers, which are slow.
             array[np.abs(array) < 1e-12] = 0

@@ -18,12 +18,12 @@ _RARE_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Pixels:
-    """Sampled pixels: their features, classes, folds and pieces' numbers."""
+    """Sampled pixels: their features, classes, folds and images."""
 
     rows: Array
     targets: Array
     folds: Array
-    units: Array
+    images: Array
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class Sampler:
         rows, targets = (np.concatenate(column) for column in zip(*drawn, strict=True))
         sizes = [len(part[1]) for part in drawn]
         folds = np.repeat([piece.fold for piece in data.pieces], sizes)
-        return Pixels(rows, targets, folds, np.repeat(np.arange(len(sizes)), sizes))
+        images = np.repeat([piece.image for piece in data.pieces], sizes)
+        return Pixels(rows, targets, folds, images)
 
 
 def _draw(

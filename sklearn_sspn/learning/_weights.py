@@ -71,9 +71,7 @@ class WeightFitter:
             seen, unseen = (half == side).nonzero()[0], (half != side).nonzero()[0]
             results.append(self._descended(start.weights, seen, start.confusions[seen]))
             confusions[unseen] = evidence.parse(self._grammar(results[-1]), unseen).confusions
-        if DEBUG:
-            print(np.round(results, 2))
-        if not evidence.improves(confusions, start.confusions, errors=1):
+        if not evidence.improves(confusions, start.confusions, errors=1.5):
             return start
         weights = np.mean(results, axis=0)
         return Fitted(self._grammar(weights), weights, confusions)
@@ -172,7 +170,9 @@ def has_unwritten_weights(grammar: Grammar) -> bool:
 def agreement(votes: Array) -> Array:
     """Return, from -1 to 1, how consistently the samples along the first axis vote one way."""
     spread = np.sqrt((votes**2).sum(axis=0))
-    scores: Array = np.tanh(votes.sum(axis=0) / np.maximum(spread, 1e-6) / 2)
+    z = votes.sum(axis=0) / np.maximum(spread, 1e-6)
+    # One standard error is what chance gives.
+    scores: Array = np.tanh((z - z.clip(-1, 1)) / 1.5)
     return scores
 
 
