@@ -71,7 +71,7 @@ def stanford_10(data: Path) -> list[Split]:
 
 def blood_5(data: Path) -> list[Split]:
     X, y = _load(data / "blood")
-    return _few(Split(X[:200], y[:200], X[200:], y[200:]), 5)
+    return _few(Split(X[1::3] + X[2::3], y[1::3] + y[2::3], X[::3], y[::3]), 5)
 
 
 def typed_blood(data: Path) -> list[Split]:

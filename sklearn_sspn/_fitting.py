@@ -18,16 +18,17 @@ from .features._smoothing import reach
 from .grammar import Grammar
 from .grammar._build import flat_grammar
 from .grammar._classes import check_producible, resolve_terminals, terminal_labels
-from .grammar._weights import clear_weights
+from .grammar._weights import clear_weights, fill_weights
 from .inference._input import check_spacing, make_grid
 from .learning._classifiers import fit_class_models
 from .learning._costs import ClassModel, Passthrough, to_costs
 from .learning._data import Example, TrainingSet
-from .learning._evidence import Evidence, Sample
+from .learning._evidence import Evidence
 from .learning._pieces import N_FOLDS, affordable, make_pieces
+from .learning._samples import Sample
 from .learning._sampling import Sampler
 from .learning._structure import learn_structure
-from .learning._weights import WeightFitter, has_unwritten_weights
+from .learning._weights import fit_unwritten
 
 # Boundary features are scaled only if one channel varies this many times more than another.
 _UNLIKE_UNITS = 10
@@ -78,7 +79,7 @@ def fit_segmenter(
     data = TrainingSet(X, y, layout, known, counts, weights, pieces, workers)
 
     class_weights = _class_weights(settings.class_weight, classes, weights @ counts)
-    is_open = grammar is None or (bool(settings.fit_weights) and has_unwritten_weights(grammar))
+    is_open = grammar is None or (bool(settings.fit_weights) and fill_weights(grammar) != grammar)
     ratios = reach(spacing, layout.n_spatial)
     if settings.is_passthrough:
         model = ClassModel(Passthrough(class_weights), ratios)
@@ -93,19 +94,19 @@ def fit_segmenter(
     if grammar is not None and not is_open:
         return classes, perception, grammar
 
-    shared, chosen = (perception, fold_models), affordable(pieces, rng)
+    shared, chosen = (perception, fold_models, settings.objective), affordable(pieces, rng)
     samples = [s for own in data.map(_samples, shared, "Held-out costs", chosen) for s in own]
     evidence = Evidence(
-        samples, classes.tolist(), settings.class_names, settings.objective, class_weights, workers
+        samples, classes.tolist(), settings.class_names, settings.objective, class_weights
     )
     if grammar is not None:
-        return classes, perception, WeightFitter(grammar, evidence).fit().grammar
-    grammar = learn_structure(evidence)
+        return classes, perception, fit_unwritten(grammar, evidence, workers)
+    grammar = learn_structure(evidence, workers)
     return classes, perception, grammar if settings.fit_weights else clear_weights(grammar)
 
 
-def _samples(shared: tuple[Perception, list[ClassModel]], example: Example) -> list[Sample]:
-    perception, fold_models = shared
+def _samples(shared: tuple[Perception, list[ClassModel], str], example: Example) -> list[Sample]:
+    perception, fold_models, objective = shared
     image, truth = example.image(), example.truth()
     maps = perception.features.maps(image)
     no_costs = np.zeros((*truth.shape, 1), np.float32)
@@ -115,7 +116,7 @@ def _samples(shared: tuple[Perception, list[ClassModel]], example: Example) -> l
     for piece in example.pieces:
         costs = to_costs(inputs[piece.fold].apply(fold_models[piece.fold].last, piece.window))
         grid = replace(contrast.window(piece.window), costs=costs)
-        samples.append(Sample.of(grid, truth[piece.window], example.weight))
+        samples.append(Sample.of(grid, truth[piece.window], example.weight, objective))
     return samples
 
 
@@ -135,6 +136,13 @@ def _choose_classes(settings: Settings, labels: Labels, n_columns: int | None) -
             classes = np.array(sorted({*found.tolist(), *named}))
         if n_columns not in (None, len(classes)) and set(found.tolist()) <= set(range(n_columns)):
             classes = np.arange(n_columns)
+            if found[0] > 0:
+                warnings.warn(
+                    f"The masks hold the labels {found.tolist()}, and the {n_columns} channels of "
+                    f"probabilities are taken as the labels {classes.tolist()}. Pass classes to "
+                    "confirm that, or if your labels start at 1.",
+                    stacklevel=2,
+                )
     if n_columns not in (None, len(classes)):
         raise ValueError(
             f"classifier='passthrough' got {n_columns} channels of probabilities for the "

@@ -49,6 +49,9 @@ class Rules:
         self.least_boundary, self.mean_boundary = min(boundaries), float(np.mean(boundaries))
         self.has_instances = any(self.repeated)
         self._summarise()
+        # With one tree, in which each class has one leaf, only the outlines are to be found.
+        is_shared = len(set(self.symbol)) < len(self.symbol)
+        self.is_plain = not (self.has_choice[self.start] or self.has_instances or is_shared)
 
     def _summarise(self) -> None:
         """Find what lies below each nonterminal, from the bottom of the grammar up."""

@@ -7,7 +7,8 @@ from ._bottom_up import parse_bottom_up
 from ._chart import MAX_REGIONS, parse_exactly
 from ._expansion import expand
 from ._fusion import ROUNDING
-from ._graph import Graph, spread
+from ._graph import Graph
+from ._grouping import by_component, by_dispute
 from ._instances import merge_instances
 from ._labelling import Labelling
 from ._rules import Path, Rules
@@ -38,12 +39,13 @@ class Search:
         candidates = sorted(parse_bottom_up(graph, rules, roots), key=lambda c: c.energy())
         for candidate in candidates[:_STARTS]:
             self._offer(self._polished(candidate.labelling(rules)))
-        if not (rules.has_choice[rules.start] or rules.has_instances or len(graph) <= MAX_REGIONS):
+        if rules.is_plain and len(graph) > MAX_REGIONS:
             return self.best
 
         while True:
             n_accepted = len(self.history)
-            self._regroup()
+            self._regroup(by_dispute(graph, self.best))
+            self._regroup(by_component(graph, self.best))
             # Regrouping has already found the best tree over a few leaves.
             solved = self.pruned and len(self.best.leaves) <= MAX_REGIONS
             skip = solved and not rules.has_instances
@@ -74,13 +76,12 @@ class Search:
             labelling = self._reparsed(labelling)
         return labelling
 
-    def _regroup(self) -> None:
-        """Keep the best parse's main regions, and find the best tree over them exactly."""
-        groups, n_groups = _main_regions(self.graph, self.best)
+    def _regroup(self, groups: Array) -> None:
+        """Find the best tree over a few `groups` of nodes exactly, and improve it."""
         if not self._is_new(groups):
             return
         roots = self.rules.options[self.rules.start]
-        small = self.graph.contract(groups, n_groups)
+        small = self.graph.contract(groups, int(groups.max()) + 1)
         parse = parse_exactly(small, self.rules, roots).take(groups)
         if not _same_parse(parse, self.best):
             self._offer(self._polished(parse))
@@ -141,21 +142,3 @@ def is_lower(energy: float, than: float) -> bool:
 def _same_parse(first: Labelling, second: Labelling) -> bool:
     merged, numbers = first.extended(second.leaves.paths)
     return np.array_equal(merged.index, numbers[second.index])
-
-
-def _main_regions(graph: Graph, labelling: Labelling) -> tuple[Array, int]:
-    """Divide the graph into few enough groups for an exact parse, following the leaves."""
-    if len(graph) <= MAX_REGIONS:
-        return np.arange(len(graph)), len(graph)
-    parts, n_parts = graph.components(labelling.index)
-    sizes = np.bincount(parts, graph.sizes, n_parts)
-    order = np.argsort(-sizes, kind="stable")
-    leaf = spread(labelling.index, parts, n_parts)
-    # Each leaf's largest part leads a group. Spare groups go to the next largest parts.
-    _, firsts = np.unique(leaf[order], return_index=True)
-    leaders = np.concatenate([order[np.sort(firsts)], np.delete(order, firsts)])[:MAX_REGIONS]
-    group_of_leaf = np.zeros(len(labelling.leaves), np.intp)
-    group_of_leaf[leaf[leaders[: len(firsts)]]] = np.arange(min(len(firsts), MAX_REGIONS))
-    group = group_of_leaf[leaf]
-    group[leaders] = np.arange(len(leaders))
-    return group[parts], len(leaders)

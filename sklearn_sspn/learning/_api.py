@@ -13,10 +13,11 @@ from ..grammar import Grammar
 from ..grammar._classes import check_producible, resolve_terminals
 from ..inference._infer import as_grammar
 from ..inference._input import check_classes, make_grid
-from ._evidence import Evidence, Sample, check_objective
+from ._evidence import Evidence, check_objective
 from ._pieces import affordable, by_image, make_pieces
+from ._samples import Sample
 from ._structure import learn_structure
-from ._weights import WeightFitter
+from ._weights import fit_unwritten
 
 
 def learn_grammar(
@@ -71,8 +72,8 @@ def learn_grammar(
     --------
     fit_weights : Fit the weights of a given grammar.
     """
-    options = (classes, class_names, ignore_label, objective, spacing, sample_weight, n_jobs)
-    return learn_structure(_gather(None, costs, masks, images, *options))
+    options = (classes, class_names, ignore_label, objective, spacing, sample_weight)
+    return learn_structure(_gather(None, costs, masks, images, *options), Workers(n_jobs))
 
 
 def fit_weights(
@@ -115,8 +116,9 @@ def fit_weights(
     True
     """
     grammar = as_grammar(grammar)
-    options = (classes, class_names, ignore_label, objective, spacing, sample_weight, n_jobs)
-    return WeightFitter(grammar, _gather(grammar, costs, masks, images, *options)).fit().grammar
+    options = (classes, class_names, ignore_label, objective, spacing, sample_weight)
+    evidence = _gather(grammar, costs, masks, images, *options)
+    return fit_unwritten(grammar, evidence, Workers(n_jobs))
 
 
 def _gather(
@@ -130,7 +132,6 @@ def _gather(
     objective: str,
     spacing: Sequence[float] | None,
     sample_weight: ArrayLike | None,
-    n_jobs: int | None,
 ) -> Evidence:
     check_objective(objective)
     costs, masks = as_collection(costs, "costs"), as_collection(masks, "masks")
@@ -155,6 +156,7 @@ def _gather(
                 f"{truth.shape}. Give one cost per pixel for each of the {len(labels)} classes."
             )
         grid = make_grid(own, None if images is None else load_image(images, i), spacing)
-        samples += [Sample.of(grid.window(p.window), truth[p.window], weights[i]) for p in pieces]
+        for window in (piece.window for piece in pieces):
+            samples.append(Sample.of(grid.window(window), truth[window], weights[i], objective))
     equal = np.ones(len(labels))
-    return Evidence(samples, labels.tolist(), class_names, objective, equal, Workers(n_jobs))
+    return Evidence(samples, labels.tolist(), class_names, objective, equal)

@@ -35,7 +35,9 @@ def fit_class_models(
     # Undoing the sampling gives each class its natural share.
     shares = 1 / sampler.rates[pixels.targets]
     heights = pixels.rows[:, n_features]
-    position = n_images >= N_FOLDS and height_matters(heights, pixels.targets, pixels.images, shares)
+    position = n_images >= N_FOLDS and height_matters(
+        heights, pixels.targets, pixels.images, shares
+    )
     has_context = n_images >= _CONTEXT_IMAGES
     stages = trainer.fit(pixels, n_features + 2 * position, folds or has_context)
     models = [ClassModel(stage, reach, None, position) for stage in stages]
@@ -67,9 +69,6 @@ class _Trainer:
             for warning in caught:
                 warnings.warn(warning, stacklevel=2)
         return stages
-
-
-
 
 
 def _fit(shared: tuple[_Trainer, Pixels], width: int, fold: int) -> tuple[Stage, list[Any]]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._typing import Array, Shape
-from ..features._smoothing import blur
 from ..features._maps import Coarse
+from ..features._smoothing import blur
 
 _SIGMAS = (0.0, 1.5, 4.0, 10.0)
 # Context is computed on blocks of about this side.

@@ -9,8 +9,8 @@ import numpy as np
 from .._memory import require_memory
 from .._tiles import Window
 from .._typing import Array
-from ..features._smoothing import pool_strides
 from ..features._maps import Maps
+from ..features._smoothing import pool_strides
 from ._context import BLOCK, context_layer, position_layer
 
 # No class is ruled out altogether, so that every grammar has a finite parse.

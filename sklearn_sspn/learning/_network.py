@@ -22,6 +22,7 @@ class Network:
     classes_: Array
     weights: list[Array]
     biases: list[Array]
+    limits: Array
 
     @classmethod
     def train(cls, rows: Array, targets: Array, seed: int) -> "Network":
@@ -49,10 +50,14 @@ class Network:
         for array in means:
             # Weights that decayed to almost nothing give subnormal numbers, which are slow.
             array[np.abs(array) < 1e-12] = 0
-        return cls(classes, means[: len(mlp.coefs_)], means[len(mlp.coefs_) :])
+        limits = np.array([rows.min(axis=0), rows.max(axis=0)])
+        return cls(classes, means[: len(mlp.coefs_)], means[len(mlp.coefs_) :], limits)
 
     def predict_proba(self, rows: Array) -> Array:
         """Return each row's probability of each of `classes_`."""
+        # The network extrapolates wildly beyond the values that it was trained on.
+        rows = np.minimum(rows, self.limits[1])
+        np.maximum(rows, self.limits[0], out=rows)
         for weights, biases in zip(self.weights[:-1], self.biases[:-1], strict=True):
             rows = rows @ weights
             rows += biases

@@ -16,7 +16,7 @@ _ENOUGH_IMAGES = 5
 _WANTED_PIECES = 16
 _PIECE_PIXELS = (256, 2**19)
 # Weights are fitted on at most this many pieces and pixels.
-_BUDGET = (300, 2.4e7)
+_BUDGET = (300, 1.8e7)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def make_pieces(
     masks: Any, classes: list[Any], counts: Array, rng: np.random.Generator
 ) -> list[Piece]:
     """Cut up the images whose row of `counts` (pixels per class) is not zero."""
-    images = counts.any(axis=1).nonzero()[0].tolist()
+    images = np.flatnonzero(counts.any(axis=1)).tolist()
     n_parts = 1 if len(images) >= _ENOUGH_IMAGES else _WANTED_PIECES / len(images)
     found, present = [], []
     for image in images:

@@ -77,31 +77,43 @@ def _decompose(members: Array, apart: Array, present: Array) -> Tree:
     return _part("one", [_part("all", list(kind)) for kind in kinds])
 
 
-def propose_instances(summaries: list[MaskSummary]) -> Tree | None:
-    """Propose a background with any number of objects, if the masks hold many."""
+def propose_instances(summaries: list[MaskSummary], *, separate: bool) -> Tree | None:
+    """Propose a background with any number of objects, if the masks hold many.
+
+    With `separate`, only objects that hardly ever touch each other count.
+    """
     contacts = np.sum([summary.contacts for summary in summaries], axis=0)
     areas = np.array([summary.areas for summary in summaries])
     regions = np.array([summary.n_regions for summary in summaries])
-    # The background is in nearly every mask, and touches the most other classes.
+    for background in _backgrounds(contacts, areas):
+        within = contacts.copy()
+        within[:, background] = 0
+        bound = within > _ENCLOSED * within.sum(axis=1, keepdims=True)
+        bound &= within > 0.2 * contacts.sum(axis=1, keepdims=True)
+        kinds = _groups(bound, np.delete(np.arange(len(contacts)), background))
+        # The part with the fewest regions counts the objects best: a nucleus may have lobes.
+        if sum(regions[:, kind].min(axis=1).mean() for kind in kinds) < 2:
+            continue
+        outlines = np.array([np.delete(contacts[kind], kind, axis=1).sum() for kind in kinds])
+        on_background = np.array([contacts[kind, background].sum() for kind in kinds])
+        # Objects either lie mostly on the background, or are recognised by having parts.
+        have_parts = len(kinds) > 1 and all(len(kind) > 1 for kind in kinds)
+        least = 0.95 if separate else 0.0 if have_parts else 0.3
+        if (on_background >= least * outlines).all():
+            one = _part("one", [_part("all", kind.tolist()) for kind in kinds])
+            return Part("all", (background, Part("many", (one,))))
+    return None
+
+
+def _backgrounds(contacts: Array, areas: Array) -> list[int]:
+    """List the classes that are in nearly every mask, the likeliest background first."""
+    totals = areas.sum(axis=0)
     shares = contacts / np.maximum(contacts.sum(axis=1, keepdims=True), 1)
-    is_inner = (shares.max(axis=1) > 0.9) & (areas.sum(axis=0) < areas.sum(axis=0).max())
-    reach = (shares[~is_inner] > 0.2).sum(axis=0) + areas.sum(axis=0) / areas.sum()
-    reach[(areas > 0).mean(axis=0) < 0.9] = 0
-    background = int(reach.argmax())
-    others = np.delete(np.arange(len(contacts)), background)
-    if reach[background] == 0 or len(others) == 0:
-        return None
-    within = contacts.copy()
-    within[:, background] = 0
-    bound = within > _ENCLOSED * within.sum(axis=1, keepdims=True)
-    bound &= within > 0.2 * contacts.sum(axis=1, keepdims=True)
-    kinds = _groups(bound, others)
-    # An object's largest part tells best how many there are: a nucleus may come in lobes.
-    n_objects = sum(regions[:, kind].min(axis=1).mean() for kind in kinds)
-    if n_objects < 2:
-        return None
-    one = _part("one", [_part("all", kind.tolist()) for kind in kinds])
-    return Part("all", (background, Part("many", (one,))))
+    is_inner = (shares.max(axis=1) > 0.9) & (totals < totals.max())
+    # A class that encloses another is more likely a cytoplasm than the slide.
+    is_host = (shares[is_inner] > 0.9).any(axis=0) & (totals < totals.sum() / 2)
+    order = np.lexsort([-totals, -(shares[~is_inner] > 0.2).sum(axis=0), is_host])
+    return [k for k in order.tolist() if (areas[:, k] > 0).mean() >= 0.9 and not is_inner[k]][:2]
 
 
 def propose_hierarchy(dearer: Array) -> Tree | None:
@@ -115,7 +127,7 @@ def propose_hierarchy(dearer: Array) -> Tree | None:
     trees: list[Tree] = list(range(len(dearer)))
     members = [[k] for k in range(len(dearer))]
     # Two levels below the root: clearly cheaper, and somewhat cheaper.
-    for height in (0.4, 0.9):
+    for height in (0.4, 0.95):
         groups = fcluster(merges, height, "distance")
         of_tree = np.array([groups[own[0]] for own in members])
         chosen = [(of_tree == group).nonzero()[0] for group in np.unique(of_tree)]

@@ -1,72 +1,86 @@
 """Choose a grammar's structure: the best proposal that held-out samples support, or else flat."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import numpy as np
-
+from .._parallel import Workers
+from .._typing import Array
 from ..grammar import Grammar, Repeated
 from ..grammar._build import flat_grammar
-from ._evidence import DEBUG, Evidence
-from ._proposals import propose_exclusions, propose_hierarchy, propose_instances, write_grammar
-from ._weights import Fitted, WeightFitter, agreement, is_scribbled
+from ._evidence import Evidence, agreement
+from ._proposals import (
+    Tree,
+    propose_exclusions,
+    propose_hierarchy,
+    propose_instances,
+    write_grammar,
+)
+from ._weights import FreeWeights, fit_each, fit_shared
 
-_MIN_SAMPLES = 8
+# The most that a structure may lose to the flat grammar within noise, in accuracy and mean IoU.
+_LEEWAY = (0.002, 0.002)
+# An exclusion moves whole images between classes, so its score is noisy; but one that holds in
+# this many masks is a fact about the data.
+_PROVEN_SAMPLES, _PROVEN_LEEWAY = 100, (0.005, 0.025)
 
 
-def learn_structure(evidence: Evidence) -> Grammar:
+def learn_structure(evidence: Evidence, workers: Workers) -> Grammar:
     """Return a grammar with fitted weights."""
-    classes, class_names = evidence.classes, evidence.class_names
-    fitter = WeightFitter(flat_grammar(classes, class_names), evidence)
-    plain = fitter.shared()
-    best = flat = fitter.refined(plain)
-    if len(evidence.samples) < _MIN_SAMPLES or is_scribbled(evidence):
-        return flat.grammar
+    names = evidence.classes, evidence.class_names
+    space = FreeWeights(flat_grammar(*names))
+    plain = fit_shared(space, evidence)
+    best = fit_each(space, plain, evidence, workers)
+    grammar = flat = space.grammar(best.weights)
+    if not evidence.is_ample:
+        return flat
 
-    boundary = plain.grammar.productions[0].boundary
+    for tree, holds_up in _from_masks(evidence):
+        space = FreeWeights(write_grammar(tree, *names))
+        start = fit_shared(space, evidence, boundary=plain.weights[0, 0])
+        if holds_up(start.confusions, plain.confusions):
+            fitted = fit_each(space, start, evidence, workers)
+            if holds_up(fitted.confusions, best.confusions):
+                best, grammar = fitted, space.grammar(fitted.weights)
+
+    # A hierarchy is read off the errors on these same samples, so it must win clearly.
+    if grammar is flat:
+        better, worse = evidence.nudged(flat, best.confusions)
+        tree = propose_hierarchy(agreement(worse.outlines - better.outlines))
+        if tree is not None:
+            space = FreeWeights(write_grammar(tree, *names))
+            fitted = fit_each(space, plain, evidence, workers)
+            if evidence.improves(fitted.confusions, best.confusions, errors=2):
+                grammar = space.grammar(fitted.weights)
+    return flat if grammar is flat else _without_idle_wrappers(grammar)
+
+
+def _from_masks(evidence: Evidence) -> Iterator[tuple[Tree, Callable[[Array, Array], bool]]]:
+    """Yield proposals, each with the test that it must pass against the best grammar so far.
+
+    What the masks show beyond doubt need only parse as well. Anything else must parse better.
+    """
     summaries = [sample.summary for sample in evidence.samples]
-    # What the masks themselves show needs less proof than what was read off the errors.
-    for tree in (propose_exclusions(summaries), propose_instances(summaries)):
-        if DEBUG:
-            print(tree)
-        if tree is None:
-            continue
-        fitter = WeightFitter(write_grammar(tree, classes, class_names), evidence)
-        start = fitter.shared(boundary)
-        if evidence.improves(start.confusions, plain.confusions, errors=0):
-            fitted = fitter.refined(start)
-            if evidence.improves(fitted.confusions, best.confusions, errors=0.5):
-                best = fitted
-    if best is flat and (tree := propose_hierarchy(_dearer(flat, evidence))) is not None:
-        if DEBUG:
-            print(tree)
-        fitter = WeightFitter(write_grammar(tree, classes, class_names), evidence)
-        weights = np.zeros(fitter.written.shape)
-        weights[0] = boundary
-        fitted = fitter.refined(Fitted(plain.grammar, weights, plain.confusions))
-        if evidence.improves(fitted.confusions, flat.confusions, errors=2):
-            best = fitted
-    return flat.grammar if best is flat else _without_idle_wrappers(best.grammar)
-
-
-def _dearer(flat: Fitted, evidence: Evidence) -> np.ndarray:
-    """Find how clearly the outline between each two classes should cost more than it does."""
-    loss = 0.3 * evidence.loss(flat.confusions)
-    better, worse = (evidence.parse(flat.grammar, loss=sign * loss) for sign in (1, -1))
-    return agreement(worse.outlines - better.outlines)
+    if (tree := propose_exclusions(summaries)) is not None:
+        leeway = _PROVEN_LEEWAY if len(summaries) >= _PROVEN_SAMPLES else _LEEWAY
+        yield tree, partial(evidence.matches, leeway=leeway)
+    if (tree := propose_instances(summaries, separate=True)) is not None:
+        yield tree, partial(evidence.matches, leeway=_LEEWAY)
+    elif (tree := propose_instances(summaries, separate=False)) is not None:
+        yield tree, partial(evidence.improves, errors=1.5)
 
 
 def _without_idle_wrappers(grammar: Grammar) -> Grammar:
     """Write a class in place of its wrapper where that has no cost."""
-    idle = {
+    idle: dict[Any, Any] = {
         p.head: p.body[0]
-        for p in grammar.productions[1:]
-        if p.body[0] in grammar.terminals and len(p.body) == 1 and not p.cost
+        for p in grammar.productions
+        if p.body[0] in grammar.terminals and not p.cost
     }
 
-    def direct(item: object) -> object:
-        if isinstance(item, Repeated):
-            return Repeated(idle.get(item.symbol, item.symbol))
-        return idle.get(item, item)
+    def direct(item: Any) -> Any:
+        return Repeated(direct(item.symbol)) if isinstance(item, Repeated) else idle.get(item, item)
 
     kept = [p for p in grammar.productions if p.head not in idle]
     return Grammar([replace(p, body=tuple(map(direct, p.body))) for p in kept])

@@ -9,174 +9,146 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._parallel import Workers
 from .._typing import Array
 from ..grammar import Grammar
 from ..grammar._weights import boundary_ranges, fill_weights, order_boundaries, with_weights
-from ._evidence import DEBUG, Evidence
+from ._evidence import Evidence, agreement
 
 _BOUNDARY, _COST, _EACH = range(3)
-_BOUNDARIES = (0.1, 0.4, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0)
-_EACHES = (0.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0, 10000.0)
-# Scribbles lie away from outlines, so they reward any amount of smoothing. They get no more.
-_SCRIBBLE_BOUNDARY = 2.0
-_MIN_SAMPLES = 8
-_N_STEPS = 6
+_BOUNDARIES = np.array([0.1, 0.4, 1, 2, 4, 8, 16, 32, 64])
+# Charges per instance, in nats per pixel of a typical region. The search starts from 1,
+# as the objective hardly notices the specks and splinters that a low charge counts as objects.
+_EACHES = np.array([0.001, 0.01, 0.03, 0.1, 0.3, 1, 2.5])
+# Scribbles lie away from outlines, so they reward any amount of smoothing. They get a mild one.
+_SCRIBBLE_BOUNDARIES = np.array([0.4, 1, 2])
+_N_STEPS = 5
 # The size of the first step in log boundary, in cost and in log each.
 _STEP = np.array([[0.5], [0.3], [0.5]])
-# The loss, in nats per wrong pixel, by which costs are moved to see how parses respond.
-_NUDGE = 0.3
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A grammar with all weights written, and held-out confusion matrices, one per sample."""
+    """Rows of boundaries, costs and eaches, and held-out confusion matrices, one per sample."""
 
-    grammar: Grammar
     weights: Array
     confusions: Array
 
 
-class WeightFitter:
-    """Fits the weights that `grammar` leaves unwritten."""
+class FreeWeights:
+    """The weights that a grammar leaves unwritten, and the values that they may take."""
 
-    def __init__(self, grammar: Grammar, evidence: Evidence) -> None:
-        self.grammar, self.evidence = grammar, evidence
-        self.written = _table(grammar)
-        self.free = np.isnan(self.written) & ~np.isnan(_table(fill_weights(grammar)))
-        self.least, self.greatest = np.array(boundary_ranges(grammar)).T
+    def __init__(self, grammar: Grammar) -> None:
+        self._grammar, self._written = grammar, _table(grammar)
+        self._least, self._greatest = np.array(boundary_ranges(grammar)).T
+        self.free = np.isnan(self._written) & ~np.isnan(_table(fill_weights(grammar)))
 
-    def fit(self) -> Fitted:
-        """Run both stages."""
-        return self.refined(self.shared())
-
-    def shared(self, boundary: float | None = None) -> Fitted:
-        """Search for one boundary and one charge per instance, starting from `boundary`."""
-        fitted = self._trial(np.array([[boundary or 1.0], [0.0], [0.0]]))
-        if self.free[_EACH].any():
-            fitted = self._searched(fitted, _EACH, _EACHES)
-        if self.free[_BOUNDARY].any():
-            limit = _SCRIBBLE_BOUNDARY if is_scribbled(self.evidence) else np.inf
-            fitted = self._searched(fitted, _BOUNDARY, tuple(b for b in _BOUNDARIES if b <= limit))
-        return fitted
-
-    def refined(self, start: Fitted) -> Fitted:
-        """Give every weight its own value, if held-out samples support that."""
-        evidence, n_samples = self.evidence, len(self.evidence.samples)
-        if n_samples < _MIN_SAMPLES or is_scribbled(evidence) or not self.free.any():
-            return start
-        # Neighbouring samples may come from one image, so the halves are not interleaved finely.
-        half = np.arange(n_samples) * 4 // n_samples % 2
-        confusions, results = np.empty_like(start.confusions), []
-        for side in (0, 1):
-            seen, unseen = (half == side).nonzero()[0], (half != side).nonzero()[0]
-            results.append(self._descended(start.weights, seen, start.confusions[seen]))
-            confusions[unseen] = evidence.parse(self._grammar(results[-1]), unseen).confusions
-        if not evidence.improves(confusions, start.confusions, errors=1.5):
-            return start
-        weights = np.mean(results, axis=0)
-        return Fitted(self._grammar(weights), weights, confusions)
-
-    def _searched(self, start: Fitted, kind: int, values: tuple[float, ...]) -> Fitted:
-        """Move all free weights of one kind along `values`, while the evidence is for it."""
-        evidence = self.evidence
-        origin = float(start.weights[kind].mean())
-        best, best_merit = start, self._merit(start, start)
-        for way in ([v for v in values if v > origin], [v for v in values if v < origin][::-1]):
-            for value in way:
-                weights = start.weights.copy()
-                weights[kind] = value
-                trial = self._trial(weights)
-                merit = self._merit(trial, start)
-                if DEBUG:
-                    print(
-                        "  ",
-                        kind,
-                        value,
-                        np.round(
-                            100
-                            * np.array(
-                                [
-                                    merit,
-                                    *evidence.gain(trial.confusions, evidence.unsmoothed),
-                                    evidence.gain(
-                                        trial.confusions, evidence.unsmoothed, "mean_iou"
-                                    )[0],
-                                ]
-                            ),
-                            2,
-                        ),
-                    )
-                if merit > best_merit + 1e-9:
-                    best, best_merit = trial, merit
-                elif evidence.gain(trial.confusions, best.confusions)[0] < -1e-3 or (
-                    best is not start
-                ):
-                    break
-            if best is not start:
-                break
-        return best
-
-    def _merit(self, trial: Fitted, start: Fitted) -> float:
-        """Return a cautious gain over `start`, less any harm that smoothing does to mean IoU."""
-        evidence = self.evidence
-        gain, error = evidence.gain(trial.confusions, start.confusions)
-        harm = -evidence.gain(trial.confusions, evidence.unsmoothed, "mean_iou")[0]
-        return gain - 0.5 * error - 3 * max(harm, 0.0)
-
-    def _descended(self, weights: Array, which: Array, confusions: Array) -> Array:
-        """Follow the direct-loss gradient on the samples `which`."""
-        for step in range(_N_STEPS):
-            grammar, loss = self._grammar(weights), _NUDGE * self.evidence.loss(confusions)
-            better = self.evidence.parse(grammar, which, loss)
-            worse = self.evidence.parse(grammar, which, -loss)
-            confusions = (better.confusions + worse.confusions) / 2
-            # What worse parses use more of should cost more.
-            move = _STEP * (1 - step / (_N_STEPS + 1)) * agreement(worse.usage - better.usage)
-            move *= self.free
-            scaled = weights * np.exp(move)
-            scaled[_COST] = weights[_COST] + move[_COST]
-            weights = self._allowed(scaled)
-        return weights
-
-    def _trial(self, weights: Array) -> Fitted:
-        weights = np.broadcast_to(weights, self.written.shape).copy()
-        grammar = self._grammar(weights)
-        return Fitted(grammar, weights, self.evidence.parse(grammar).confusions)
-
-    def _allowed(self, weights: Array) -> Array:
+    def allowed(self, weights: Array) -> Array:
         """Put back the written weights, and make the others obey the ordering rule."""
-        weights = weights.copy()
-        weights[_BOUNDARY] = weights[_BOUNDARY].clip(self.least, self.greatest)
-        weights = np.where(self.free, weights, np.nan_to_num(self.written))
-        weights[_BOUNDARY] = order_boundaries(self.grammar, weights[_BOUNDARY].tolist())
+        weights = np.broadcast_to(weights, self.free.shape).copy()
+        weights[_BOUNDARY] = weights[_BOUNDARY].clip(self._least, self._greatest)
+        weights = np.where(self.free, weights, np.nan_to_num(self._written))
+        weights[_BOUNDARY] = order_boundaries(self._grammar, weights[_BOUNDARY].tolist())
         return weights
 
-    def _grammar(self, weights: Array) -> Grammar:
-        # Few digits keep the text readable, and more would be noise.
+    def grammar(self, weights: Array) -> Grammar:
+        """Write the weights into the grammar. More than three digits would be noise."""
         rounded = np.vectorize(lambda weight: round(float(f"{weight:.3g}"), 2) + 0.0)(weights)
-        return with_weights(self.grammar, *self._allowed(rounded).tolist())
+        return with_weights(self._grammar, *self.allowed(rounded).tolist())
+
+
+def fit_unwritten(grammar: Grammar, evidence: Evidence, workers: Workers) -> Grammar:
+    """Return the grammar with all weights written."""
+    space = FreeWeights(grammar)
+    return space.grammar(fit_each(space, fit_shared(space, evidence), evidence, workers).weights)
+
+
+def fit_shared(space: FreeWeights, evidence: Evidence, boundary: float = 1.0) -> Fitted:
+    """Search for one charge per instance and one boundary, starting from `boundary`."""
+    region = _typical_region(evidence)
+    weights = np.array([[boundary], [0.0], [region]])
+    fitted = Fitted(weights, evidence.confusions(space.grammar(weights)))
+    if space.free[_EACH].any():
+        fitted = _line_search(space, fitted, evidence, _EACH, _EACHES * region)
+    if space.free[_BOUNDARY].any():
+        values = _SCRIBBLE_BOUNDARIES if evidence.is_scribbled else _BOUNDARIES
+        fitted = _line_search(space, fitted, evidence, _BOUNDARY, values)
+    return fitted
+
+
+def fit_each(space: FreeWeights, start: Fitted, evidence: Evidence, workers: Workers) -> Fitted:
+    """Give every weight its own value, if held-out samples support that, else return `start`."""
+    if not (evidence.is_ample and space.free.any()):
+        return start
+    # Neighbouring samples may come from one image, so the halves are not interleaved finely.
+    first = np.arange(len(evidence.samples)) * 4 // len(evidence.samples) % 2 == 0
+    halves = (first, ~first)
+    jobs = ((evidence.subset(h), start.confusions[h], evidence.subset(~h)) for h in halves)
+    results = list(workers.map(_descend, (space, start.weights), jobs, total=2, title="Weights"))
+    confusions = np.empty_like(start.confusions)
+    for half, result in zip(halves, results, strict=True):
+        confusions[~half] = result.confusions
+    if not evidence.improves(confusions, start.confusions, errors=2):
+        return start
+    return Fitted(np.mean([result.weights for result in results], axis=0), confusions)
+
+
+def _line_search(
+    space: FreeWeights, start: Fitted, evidence: Evidence, kind: int, values: Array
+) -> Fitted:
+    """Try `values` for all free weights of one kind, outwards from the present one."""
+    # With few samples, move only as far as the evidence is clear.
+    caution = 1.0 if kind == _EACH else min(1.0, 10 / len(evidence.samples))
+
+    def merit(trial: Fitted) -> float:
+        gain, error = evidence.gain(trial.confusions, start.confusions)
+        # Smoothing can raise accuracy by erasing thin classes, which mean IoU notices.
+        harm = -evidence.gain(trial.confusions, evidence.unsmoothed, "mean_iou")[0]
+        return gain - caution * error - max(harm, 0.0)
+
+    origin = start.weights[kind, 0]
+    best, best_merit = start, merit(start)
+    for way in (values[values > 1.01 * origin], values[values < origin / 1.01][::-1]):
+        n_misses = 0
+        for value in way:
+            weights = start.weights.copy()
+            weights[kind] = value
+            trial = Fitted(weights, evidence.confusions(space.grammar(weights)))
+            if (found := merit(trial)) > best_merit + 1e-9:
+                best, best_merit, n_misses = trial, found, 0
+            elif (n_misses := n_misses + 1) >= 2 and found < best_merit - 1e-3:
+                break
+        if best is not start:
+            break
+    return best
+
+
+def _descend(
+    shared: tuple[FreeWeights, Array], seen: Evidence, confusions: Array, unseen: Evidence
+) -> Fitted:
+    """Follow the direct-loss gradient on some samples, and judge the result on others."""
+    space, weights = shared
+    weights = space.allowed(weights)
+    for step in range(_N_STEPS):
+        better, worse = seen.nudged(space.grammar(weights), confusions)
+        confusions = (better.confusions + worse.confusions) / 2
+        # What the worse parses use more of should cost more.
+        move = _STEP * (1 - step / (_N_STEPS + 1)) * agreement(worse.usage - better.usage)
+        if not (move * space.free).any():
+            break
+        moved = weights * np.exp(move)
+        moved[_COST] = weights[_COST] + move[_COST]
+        weights = space.allowed(moved)
+    return Fitted(weights, unseen.confusions(space.grammar(weights)))
+
+
+def _typical_region(evidence: Evidence) -> float:
+    """Return the mean size of a connected region, for the median class."""
+    areas = np.sum([sample.summary.areas for sample in evidence.samples], axis=0)
+    counts = np.sum([sample.summary.n_regions for sample in evidence.samples], axis=0)
+    return float(np.quantile(areas[counts > 0] / counts[counts > 0], 0.5, method="lower"))
 
 
 def _table(grammar: Grammar) -> Array:
     """Return the boundaries, costs and eaches as rows, with NaN where there is none."""
     return np.array([[p.boundary, p.cost, p.each] for p in grammar.productions], float).T
-
-
-def has_unwritten_weights(grammar: Grammar) -> bool:
-    """Tell whether there is anything to fit."""
-    return fill_weights(grammar) != grammar
-
-
-def agreement(votes: Array) -> Array:
-    """Return, from -1 to 1, how consistently the samples along the first axis vote one way."""
-    spread = np.sqrt((votes**2).sum(axis=0))
-    z = votes.sum(axis=0) / np.maximum(spread, 1e-6)
-    # One standard error is what chance gives.
-    scores: Array = np.tanh((z - z.clip(-1, 1)) / 1.5)
-    return scores
-
-
-def is_scribbled(evidence: Evidence) -> bool:
-    """Tell whether most pixels are unlabelled, so that the labels say little about outlines."""
-    summaries = [sample.summary for sample in evidence.samples]
-    return bool(sum(s.areas.sum() for s in summaries) < 0.5 * sum(s.size for s in summaries))
