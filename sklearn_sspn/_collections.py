@@ -1,13 +1,15 @@
 """Collections of images or masks: arrays, lists, paths, or sequences that read on demand."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ._imagefile import read_image
+from ._memory import require_memory
 from ._typing import Array
 
 
@@ -26,7 +28,19 @@ def as_collection(items: Any, name: str) -> Any:
         raise TypeError(f"{name} is a sparse matrix. Give dense arrays, one per image.")
     if len(items) == 0:
         raise ValueError(f"{name} is empty. Give at least one image.")
+    if _is_listed(items) and any(map(_is_path, items)):
+        # Workers may run in another folder.
+        return [os.path.abspath(item) if _is_path(item) else item for item in items]
     return items
+
+
+def _is_listed(items: Any) -> bool:
+    """Tell whether a collection may hold paths, and can be walked without reading anything."""
+    return isinstance(items, list | tuple) or (isinstance(items, np.ndarray) and items.ndim == 1)
+
+
+def _is_path(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike)
 
 
 def is_stack(items: Any) -> bool:
@@ -36,10 +50,7 @@ def is_stack(items: Any) -> bool:
 
 def load(items: Any, i: int) -> Array:
     """Return one item as an array, reading it if it is a path."""
-    item = items[i]
-    if isinstance(item, str | os.PathLike):
-        return read_image(item)
-    return np.asarray(item)
+    return _as_array(items[i], i)
 
 
 def load_image(items: Any, i: int) -> Array:
@@ -47,20 +58,62 @@ def load_image(items: Any, i: int) -> Array:
     item = items[i]
     if getattr(item, "mode", None) in ("P", "PA", "CMYK") and hasattr(item, "convert"):
         item = item.convert("RGB")
-    return load([item], 0)
+    return _as_array(item, i)
+
+
+def load_mask(items: Any, i: int) -> Array:
+    """Return one mask as an array. A picture's colours would pass for a volume, and are refused."""
+    item = items[i]
+    mask = _as_array(item, i)
+    is_volume_file = _is_path(item) and Path(item).suffix.lower() in (".npy", ".tif", ".tiff")
+    is_picture = hasattr(item, "getbands") or (_is_path(item) and not is_volume_file)
+    if is_picture and mask.ndim == 3 and mask.shape[-1] <= 4:
+        raise ValueError(
+            f"{describe(items, i, 'Mask')} holds colours, not labels. Read such files with "
+            "sklearn_sspn.io.load_folder, which gives each colour a label."
+        )
+    return mask
+
+
+def _as_array(item: Any, i: int) -> Array:
+    if _is_path(item):
+        return read_image(item)
+    if isinstance(item, np.ma.MaskedArray) and np.ma.is_masked(item):
+        raise ValueError(
+            f"Item {i} is a masked array, whose hidden values would be used. Call its filled "
+            "method: with ignore_label for labels, or with any finite number for an image."
+        )
+    array = np.asarray(item)
+    # Any array but a plain one is copied later. This comes before the first pass over its values.
+    require_memory(
+        array.size + (0 if array.flags.c_contiguous else array.nbytes),
+        f"Item {i}, of shape {array.shape},",
+        "Use a smaller image, or split it.",
+    )
+    return np.array(array.tolist()) if array.dtype.kind in "OT" else array
 
 
 def describe(items: Any, i: int, noun: str = "Image") -> str:
     """Name an item for a message, by its position and its file if it has one."""
     item = items[i : i + 1].paths[0] if hasattr(items, "paths") else items[i]
-    return f"{noun} {i} ({item})" if isinstance(item, str | os.PathLike) else f"{noun} {i}"
+    return f"{noun} {i} ({item})" if _is_path(item) else f"{noun} {i}"
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put an item's name before the message of an error about its values or its size."""
+    try:
+        yield
+    except (ValueError, MemoryError) as error:
+        kind = MemoryError if isinstance(error, MemoryError) else ValueError
+        raise kind(f"{name}: {error}") from error
 
 
 def file_stamps(items: Any) -> list[tuple[int, int]]:
     """Return the size and modification time of the paths in a list, so that caches see edits."""
-    if hasattr(items, "paths") or is_stack(items):
+    if not _is_listed(items):
         return []
-    stats = (Path(item).stat() for item in items if isinstance(item, str | os.PathLike))
+    stats = (Path(item).stat() for item in items if _is_path(item))
     return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
 
@@ -75,7 +128,19 @@ def gather(results: Iterable[Array], like: Any) -> Array:
             if len(like) == 1:
                 gathered = result[None]
                 continue
+            require_memory(
+                len(like) * result.nbytes,
+                f"Holding {len(like):,} results of shape {result.shape}",
+                "Give fewer images at a time.",
+            )
             gathered = np.empty((len(like), *result.shape), result.dtype)
+        elif is_stack(like):
+            if result.shape != gathered.shape[1:]:
+                raise ValueError(
+                    f"The result for image {i} has shape {result.shape}, but the first has shape "
+                    f"{gathered.shape[1:]}, so they cannot be stacked. Give X as a list."
+                )
+            gathered = gathered.astype(np.result_type(gathered, result), copy=False)
         gathered[i] = result
     return gathered
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._collections import check_sample_weight, describe
-from ._masks import IGNORED, count_labels, encode, read_mask
+from ._masks import IGNORED, check_label_count, count_labels, encode, read_mask
 from ._typing import Array
 
 
@@ -59,11 +59,15 @@ def pooled_confusion(
                 f"{name} is {mask.dtype}, but its prediction is {prediction.dtype}. Use one kind "
                 "of label."
             )
+        if labels and isinstance(labels[0], str) != (mask.dtype.kind == "U"):
+            raise ValueError(f"{name} is {mask.dtype}, unlike earlier ones. Use one kind of label.")
         true_labels = list(count_labels(mask, ignore_label, name))
+        check_label_count(len(true_labels))
         truth = encode(mask, true_labels)
         guess = prediction[truth != IGNORED]
         guessed = list(count_labels(guess, None, f"Prediction {i}"))
         labels = list(dict.fromkeys(labels + true_labels + guessed))
+        check_label_count(len(labels))
         rows = np.array([labels.index(label) for label in true_labels], np.intp)
         pairs = rows[truth[truth != IGNORED]] * len(labels) + encode(guess, labels)
         counts = np.bincount(pairs, minlength=len(labels) ** 2).reshape(len(labels), len(labels))

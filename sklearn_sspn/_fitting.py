@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._collections import naming
 from ._layout import Layout
 from ._masks import Labels
 from ._parallel import Workers
@@ -114,7 +115,8 @@ def _samples(shared: tuple[Perception, list[ClassModel], str], example: Example)
     inputs = {fold: fold_models[fold].inputs(maps) for fold in {p.fold for p in example.pieces}}
     samples = []
     for piece in example.pieces:
-        costs = to_costs(inputs[piece.fold].apply(fold_models[piece.fold].last, piece.window))
+        with naming(f"Image {piece.image}"):
+            costs = to_costs(inputs[piece.fold].apply(fold_models[piece.fold].last, piece.window))
         grid = replace(contrast.window(piece.window), costs=costs)
         samples.append(Sample.of(grid, truth[piece.window], example.weight, objective))
     return samples

@@ -1,11 +1,12 @@
 """Which axes of the users' images are spatial, and how many channels they have."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ._collections import as_collection, check_pairs, describe, is_stack, load, load_image
+from ._collections import as_collection, check_pairs, describe, is_stack, load_image, load_mask
 from ._typing import Array
 
 _OPAQUE = (1, 255, 65535)
@@ -46,7 +47,7 @@ class Layout:
         counts, alphas, widths, peaks = [], [], [], []
         for i in range(len(images)):
             given, name = load_image(images, i), describe(images, i)
-            shape = None if masks is None else load(masks, i).shape
+            shape = None if masks is None else load_mask(masks, i).shape
             against = "" if shape is None else f", and its mask has shape {shape}"
             image = _channels_last(given, n_spatial, channel_axis, name, against)
             if shape not in (None, image.shape[:-1]):
@@ -105,7 +106,10 @@ class Layout:
         """Describe an image whose values seem to be on another scale than the training images'."""
         least, greatest = self.peaks
         faintest = min(least, max(least / 8, greatest / 100))
-        if (found := peak(image)) == 0 or faintest <= found <= 2.5 * greatest:
+        found = peak(image)
+        # One nearly black training image must not make 0..1 pass for 0..255.
+        is_unit = image.dtype.kind == "f" and found <= 1 <= least and greatest >= 100
+        if found == 0 or (faintest <= found <= 2.5 * greatest and not is_unit):
             return None
         return (
             f"{name} has values in the range {image.min():.4g} to {image.max():.4g} "
@@ -120,13 +124,13 @@ def peak(image: Array) -> float:
 
 
 def _count_spatial_axes(images: Any, masks: Any, channel_axis: int | None) -> int:
-    shape = load_image(images, 0).shape
+    shape, mask_shape = load_image(images, 0).shape, None
     if masks is None:
         n_spatial = len(shape) - (channel_axis is not None and len(shape) > 2)
         found = f"X has shape {getattr(images, 'shape', '(n, ...)')}, so an image has shape {shape}"
     else:
         check_pairs(images, masks, ("X", "y"))
-        mask_shape = load(masks, 0).shape
+        mask_shape = load_mask(masks, 0).shape
         n_spatial = len(mask_shape)
         found = (
             f"X has shape {(len(images), *shape)} and y {(len(masks), *mask_shape)}, so the "
@@ -134,6 +138,12 @@ def _count_spatial_axes(images: Any, masks: Any, channel_axis: int | None) -> in
         )
     if n_spatial not in (2, 3):
         raise ValueError(f"{found}, but there must be 2 or 3 spatial axes. {_WRAP}")
+    if n_spatial == 3 and shape == mask_shape and channel_axis in (-1, 2) and shape[-1] in (3, 4):
+        warnings.warn(
+            f"{found}, so they are taken as volumes. If the masks hold colours, turn those into "
+            "labels, as sklearn_sspn.io.load_folder does. For volumes, pass channel_axis=None.",
+            stacklevel=2,
+        )
     return n_spatial
 
 

@@ -1,12 +1,13 @@
 """Masks: find their labels, and turn labels into class numbers."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from ._collections import describe, load
+from ._collections import describe, load_mask
+from ._memory import require_memory
 from ._typing import Array
 
 IGNORED = -1
@@ -15,9 +16,7 @@ _MAX_CLASSES = 1000
 
 def read_mask(masks: Any, i: int) -> Array:
     """Return one mask as an array of numbers, booleans or strings."""
-    mask = load(masks, i)
-    if mask.dtype == object:
-        mask = np.array(mask.tolist())
+    mask = load_mask(masks, i)
     if mask.dtype.kind not in "fiubUS" or mask.ndim not in (2, 3):
         raise ValueError(
             f"{describe(masks, i, 'Mask')} is {mask.dtype} of shape {mask.shape}. Give a 2-D or "
@@ -28,7 +27,13 @@ def read_mask(masks: Any, i: int) -> Array:
 
 def count_labels(mask: Array, ignore_label: Any, name: str) -> dict[Any, int]:
     """Return the number of pixels of each label that is not ignored."""
-    ignored = np.array(ignore_label, object).ravel().tolist()
+    listed = list(ignore_label) if isinstance(ignore_label, Set) else ignore_label
+    ignored = np.array(listed, object).ravel().tolist()
+    require_memory(
+        mask.nbytes + 10 * mask.size,
+        f"{name}, of shape {mask.shape},",
+        "Use a smaller image, or split it.",
+    )
     values, counts = np.unique(mask, return_counts=True)
     if values.dtype.kind == "U":
         ignored += [str(label) for label in ignored if label is not None]
@@ -44,6 +49,15 @@ def count_labels(mask: Array, ignore_label: Any, name: str) -> dict[Any, int]:
             "unlabelled pixels with ignore_label."
         )
     return found
+
+
+def check_label_count(n_labels: int) -> None:
+    """Refuse more labels than can be classes."""
+    if n_labels > _MAX_CLASSES:
+        raise ValueError(
+            f"The masks hold {n_labels:,} labels, but the limit is {_MAX_CLASSES:,}. Give "
+            "one label per class, not per object, and check that X and y are not swapped."
+        )
 
 
 def encode(mask: Array, classes: Sequence[Any]) -> Array:
@@ -78,11 +92,7 @@ class Labels:
             )
         if len({dtype.kind == "U" for dtype in dtypes}) > 1:
             raise ValueError("Some masks hold strings and others numbers. Use one kind of label.")
-        if len(labels) > _MAX_CLASSES:
-            raise ValueError(
-                f"The masks hold {len(labels):,} labels, but the limit is {_MAX_CLASSES:,}. Give "
-                "one label per class, not per object, and check that X and y are not swapped."
-            )
+        check_label_count(len(labels))
         self.found = np.array(sorted(labels), np.result_type(*dtypes))
 
     def among(self, classes: Array) -> list[Any]:

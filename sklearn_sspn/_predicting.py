@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ._collections import describe
+from ._collections import describe, naming
 from ._parallel import Workers
 from ._perception import Perception
 from ._typing import Array
@@ -44,16 +44,15 @@ class Predictor:
         layout = self.perception.layout
         image = layout.read(images, 0, name)
         is_given = isinstance(self.perception.class_model.last, Passthrough)
+        # Probabilities are checked themselves, and contrast does not depend on the scale.
+        is_given &= isinstance(self.perception.features.source, slice)
         warning = None if is_given else layout.range_warning(image, name)
-        try:
+        with naming(name):
             probabilities = self.perception.probabilities(image)
             if output == "probabilities":
                 return probabilities, warning
             alone = self.classes[probabilities.argmax(axis=-1)] if output == "comparison" else None
             parse = self._parse(to_costs(probabilities), image)
-        except (ValueError, MemoryError) as error:
-            kind = MemoryError if isinstance(error, MemoryError) else ValueError
-            raise kind(f"{name}: {error}") from error
         if output == "comparison":
             return (alone, parse.labels), warning
         return parse if output == "parse" else parse.labels, warning

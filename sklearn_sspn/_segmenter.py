@@ -1,5 +1,7 @@
 """The scikit-learn estimator. It checks its parameters, and leaves the work to other modules."""
 
+import os
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -75,8 +77,9 @@ class SSPNSegmenter(ImageEstimator):
         Multiplies each class's probability, and its pixels in the objective.
     max_pixels : int, default=150_000
         About how many pixels, at most, are sampled to train the classifier.
-    memory : str or joblib.Memory, optional
+    memory : str, path or joblib.Memory, optional
         Caches ``fit``, so that a search over parameters that act at prediction fits once per fold.
+        Changed data and files are noticed, but edits to your own functions and classes are not.
     n_jobs : int, optional
         The number of joblib workers; each image is one job. Results do not depend on it.
     random_state : int or RandomState, optional
@@ -172,7 +175,7 @@ class SSPNSegmenter(ImageEstimator):
             raise ValueError("SSPNSegmenter requires y to be passed, but the target y is None.")
         X, y = as_collection(X, "X"), as_collection(y, "y")
         weights = check_sample_weight(sample_weight, len(X))
-        fit = check_memory(self.memory).cache(_fit, ignore=["workers"])
+        fit = _memory(self.memory, settings).cache(_fit, ignore=["workers"])
         stamps = None if self.memory is None else file_stamps(X) + file_stamps(y)
         # A generator advances with each fit, so the cache is keyed on what it draws.
         state = self.random_state
@@ -180,6 +183,8 @@ class SSPNSegmenter(ImageEstimator):
         fitted = fit(settings, X, y, weights, state, stamps, self._workers())
         check_boundary_factor(self.boundary_factor, fitted[2])
         self.classes_, self._perception, self.grammar_ = fitted
+        # A loaded model's format describes the masks of its earlier fit.
+        self.__dict__.pop("mask_format_", None)
         self._class_names = None if self.class_names is None else dict(self.class_names)
         return self
 
@@ -211,6 +216,11 @@ class SSPNSegmenter(ImageEstimator):
         -------
         ndarray
             One array of shape (*spatial, n_classes) per image, collected as by :meth:`predict`.
+
+        Notes
+        -----
+        For this method, :func:`~sklearn.model_selection.cross_val_predict` takes `y` for one label
+        per image, and fails. Give it the masks as ``params={"y": y}`` instead.
         """
         X = self._check_images(X)
         return gather(self._map(X, "probabilities"), X)
@@ -261,6 +271,11 @@ class SSPNSegmenter(ImageEstimator):
         """Check the parameters, before any slow work."""
         check_method(self.method)
         check_objective(self.objective)
+        if isinstance(self.superpixels, str) and self.superpixels not in ("slic", "felzenszwalb"):
+            raise ValueError(
+                "superpixels must be 'slic', 'felzenszwalb' or a function of one image; got "
+                f"{self.superpixels!r}."
+            )
         if not (isinstance(self.fit_weights, bool | np.bool_) or self.fit_weights == "auto"):
             raise ValueError(
                 f"fit_weights must be 'auto', True or False; got {self.fit_weights!r}."
@@ -296,6 +311,19 @@ class SSPNSegmenter(ImageEstimator):
 
     def _map(self, X: Any, output: Output) -> Iterator[Any]:
         return self._predictor().map(X, output, self._workers())
+
+
+def _memory(memory: Any, settings: Settings) -> Any:
+    """Return the cache, having checked that the settings can be stored in it."""
+    if memory is not None:
+        try:
+            pickle.dumps(settings)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise ValueError(
+                f"With memory, every parameter must be picklable ({error}). Define functions with "
+                "def at the top level of a module, or pass memory=None."
+            ) from error
+    return check_memory(os.fspath(memory) if isinstance(memory, os.PathLike) else memory)
 
 
 def _fit(

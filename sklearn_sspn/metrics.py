@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from . import _confusion
 from ._collections import as_collection, check_pairs
@@ -135,6 +136,12 @@ class _Scorer:
 
     def __repr__(self) -> str:
         return f"{self.metric.__name__}_scorer"
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for ``sample_weight``, so that scores are weighted with routing as without it."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
 
     def _accept_sample_weight(self) -> bool:
         # Searches that are given sample_weight ask this of every scorer that is not a function.

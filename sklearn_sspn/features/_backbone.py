@@ -116,6 +116,6 @@ def load_backbone(model: str, device: str) -> Backbone:
         )
     try:
         network = network.to(torch.device(device), torch.float32).eval()
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"device={device!r} cannot be used ({error}). Try 'cpu'.") from error
     return Backbone(network, device)

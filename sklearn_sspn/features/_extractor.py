@@ -41,6 +41,8 @@ class Extractor:
             if own.get_params().get("spacing", ()) is None:
                 own.set_params(spacing=spacing)
             return cls(own._fit_layout(X, layout), name)
+        if isinstance(form, type):
+            raise ValueError(f"{name} is a class. Give an instance: {form.__name__}().")
         if hasattr(form, "fit") and hasattr(form, "transform"):
             return cls(clone(form, safe=False).fit(_Prepared(X, layout), y), name)
         if callable(form):

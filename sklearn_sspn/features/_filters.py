@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
 from .._layout import Layout
@@ -91,6 +90,8 @@ class FilterFeatures(MapsTransformer):
 
     def _learn_textons(self, X: Any, layout: Layout) -> None:
         """Cluster the pooled responses of some tiles into typical textures."""
+        from sklearn.cluster import KMeans  # slow to import, and prediction does not need it
+
         rng, rows = np.random.default_rng(0), []
         for i in spread_over(len(X), 24):
             image = layout.read(X, i)
@@ -126,7 +127,9 @@ class FilterFeatures(MapsTransformer):
         squares = pool(blocks[..., :_N_VARYING] ** 2, steps)
         parts = [blur(means, sigma * unit) for sigma in _FAR_SIGMAS]
         for sigma in _VARIATION_SIGMAS:
-            variance = blur(squares, sigma * unit) - blur(means[..., :_N_VARYING], sigma * unit) ** 2
+            variance = (
+                blur(squares, sigma * unit) - blur(means[..., :_N_VARYING], sigma * unit) ** 2
+            )
             parts.append(np.sqrt(np.maximum(variance, 0) + 1e-3))
         parts.append(np.sqrt(blur(textons, _TEXTON_SIGMA * unit) + 1e-4))
         return Coarse(np.concatenate(parts, axis=-1), strides.tolist())

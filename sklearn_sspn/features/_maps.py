@@ -16,7 +16,8 @@ from scipy import sparse
 from .._tiles import Window, padded, tiles
 from .._typing import Array, Shape
 
-_TILE = 2**18
+# Pixels per tile of narrow filters, and per call of a classifier.
+_TILE, _PIECE = 2**18, 4096
 
 
 class Layer(Protocol):
@@ -150,6 +151,10 @@ class Maps:
         window = window or tuple(slice(0, length) for length in self.shape)
         strides = strides or (1,) * len(window)
         lengths = tuple(span.stop - span.start for span in window)
+        # A short last block must be hit too, so the offset never exceeds its length.
+        offsets = [
+            min(n // 2, (length - 1) % n) for length, n in zip(lengths, strides, strict=True)
+        ]
         result = None
         for tile in large_tiles(lengths, strides):
             large = _within(tile, window)
@@ -157,8 +162,8 @@ class Maps:
                 if isinstance(layer, Tiled):
                     layer.window(large)
             sides = tuple(span.stop - span.start for span in tile)
-            for piece in tiles(sides, 4096 * math.prod(strides), strides):
-                centres = tuple(map(_centres, _within(piece, large), strides))
+            for piece in tiles(sides, _PIECE * math.prod(strides), strides):
+                centres = tuple(map(_centres, _within(piece, large), offsets, strides))
                 parts = [layer.window(centres) for layer in self.layers]
                 block = np.concatenate(parts, axis=-1, dtype=np.float32)
                 rows = function(block.reshape(-1, block.shape[-1]))
@@ -186,7 +191,5 @@ def _within(inner: Window, outer: Window) -> Window:
     return tuple(slice(o.start + i.start, o.start + i.stop) for i, o in pairs)
 
 
-def _centres(span: slice, stride: int) -> slice:
-    # A short last block must be hit too, so the offset never exceeds its length.
-    offset = min(stride // 2, (span.stop - span.start - 1) % stride)
+def _centres(span: slice, offset: int, stride: int) -> slice:
     return slice(span.start + offset, span.stop, stride)

@@ -65,5 +65,3 @@ def _derivatives(plane: Array, sigmas: Array) -> tuple[list[Array], list[Array],
 def _length(planes: list[Array]) -> Array:
     length: Array = np.sqrt(sum(plane * plane for plane in planes))
     return length
-
-

@@ -41,5 +41,3 @@ def pool(plane: Array, strides: Shape) -> Array:
         phases = [plane[(slice(None),) * axis + (slice(i, None, stride),)] for i in range(stride)]
         plane = sum(phases[1:], phases[0]) / stride
     return plane
-
-

@@ -20,6 +20,10 @@ _TEXT_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
 _RANK = {suffix: rank for rank, suffix in enumerate(IMAGE_SUFFIXES + _TEXT_SUFFIXES)}
 _RANK |= dict.fromkeys((".jpeg", ".jpe", ".jfif"), 0) | {".tiff": _RANK[".tif"]}
 
+# What ``sspn predict`` writes: a folder of records, and beside it one for each kind of result.
+RECORDS = ".sspn"
+KINDS = ("masks", "overlays", "parses")
+
 _MASK_WORDS = (
     r"(?:colou?r[-_ ]?)?masks?|labels?|annotations?|annots?|anno|ground[-_ ]?truths?|gt|"
     r"segmentationclass|segmentations?|segs?|trimaps?|regions"
@@ -84,7 +88,11 @@ class File:
 
 
 def find_files(root: Path, skip: Path | None = None) -> list[File]:
-    """List what may be images or masks, at any depth, leaving out hidden files and `skip`."""
+    """List what may be images or masks, at any depth.
+
+    Hidden files and `skip` are left out. So are predictions, which would pass for true masks,
+    unless `root` itself is their folder.
+    """
     if not root.exists():
         raise FileNotFoundError(f"There is no folder {root}.")
     if not root.is_dir():
@@ -96,7 +104,7 @@ def find_files(root: Path, skip: Path | None = None) -> list[File]:
             if path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir", "class_names.txt"):
                 continue
             if path.is_dir():
-                if path.resolve() not in closed:
+                if path.resolve() not in closed and not _holds_results(path):
                     yield from walk(path, closed)
             elif path.suffix.lower() in _RANK and (path.is_file() or not path.exists()):
                 yield path
@@ -104,6 +112,12 @@ def find_files(root: Path, skip: Path | None = None) -> list[File]:
     root = Path(os.path.abspath(root))
     paths = walk(root, frozenset([] if skip is None else [skip.resolve()]))
     return [File(path, path.relative_to(root).as_posix()) for path in paths]
+
+
+def _holds_results(folder: Path) -> bool:
+    return any(
+        p.name in KINDS and (p.parent / RECORDS).is_dir() for p in (folder, folder.resolve())
+    )
 
 
 def split(files: list[File], mask_suffix: str | None) -> tuple[list[File], list[File]]:
