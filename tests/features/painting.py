@@ -1,0 +1,63 @@
+"""Tiny scenes with known answers, and a segmenter that fits them quickly."""
+
+import numpy as np
+from sklearn.naive_bayes import GaussianNB
+
+from sklearn_sspn import SSPNSegmenter
+
+COLOURS = np.array([[70, 110, 190], [80, 170, 80], [190, 90, 70]])
+NAMES = {0: "sky", 1: "grass", 2: "barn"}
+FARM = "Scene -> 0 Land [boundary=3]\nLand -> 1 2 [boundary=2]"
+RAGGED = [(24, 32), (20, 28), (24, 20), (18, 32), (22, 22), (16, 30)]
+SAME_HEIGHT = [(24, width) for width in (32, 28, 20, 30, 22, 26)]
+
+
+def masks(shapes, seed=0):
+    """Sky above grass, and a barn across the horizon."""
+    rng, found = np.random.default_rng(seed), []
+    for height, width in shapes:
+        mask = np.zeros((height, width), int)
+        mask[height // 2 + rng.integers(-2, 3) :] = 1
+        top, left = height // 3, rng.integers(1, width // 2)
+        mask[top : top + height // 2, left : left + width // 3] = 2
+        found.append(mask)
+    return found
+
+
+def paint(mask, noise=10, seed=0, colours=COLOURS):
+    colour = colours[mask]
+    noisy = colour + np.random.default_rng(seed).normal(0, noise, colour.shape)
+    return noisy.clip(0, 255).astype(np.uint8)
+
+
+def scenes(shapes=6, noise=10, seed=0):
+    """Return stacked arrays for a number of images, or lists for a list of shapes."""
+    y = masks([(24, 32)] * shapes if isinstance(shapes, int) else shapes, seed)
+    X = [paint(mask, noise, [seed, i]) for i, mask in enumerate(y)]
+    return (np.array(X), np.array(y)) if isinstance(shapes, int) else (X, y)
+
+
+def guesses(mask, noise=0.8, seed=0):
+    """Return another model's noisy probabilities of the three classes."""
+    odds = np.exp(np.eye(3)[mask] + np.random.default_rng(seed).normal(0, noise, (*mask.shape, 3)))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def quick(grammar="flat", **options):
+    defaults = {"features": "raw", "classifier": GaussianNB(), "fit_weights": False}
+    return SSPNSegmenter(grammar, **defaults | {"random_state": 0} | options)
+
+
+def given(grammar="flat", **options):
+    return SSPNSegmenter(grammar, **{"classifier": "passthrough", "fit_weights": False} | options)
+
+
+def agreement(first, second):
+    """Return the share of pixels on which two collections of masks agree."""
+    pairs = zip(first, second, strict=True)
+    return np.concatenate([np.equal(a, b).ravel() for a, b in pairs]).mean()
+
+
+def assert_same(first, second):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)

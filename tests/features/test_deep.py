@@ -1,0 +1,167 @@
+"""Tests marked deep need the extra, and download the backbone. Run them with ``-m deep``."""
+
+import pickle
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from skimage import data
+from skimage.transform import resize
+from sklearn.linear_model import LogisticRegression
+
+from sklearn_sspn.features import DeepFeatures, FilterFeatures, _backbone, _deep
+from sklearn_sspn.io import load_model, save_model
+from tests.features.painting import assert_same, paint, quick, scenes
+
+X, Y = scenes(3)
+WIDTH = 384
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    _backbone.load_backbone.cache_clear()
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ImportError, match="needs torch and transformers.*'deep' extra"):
+        DeepFeatures().fit(X)
+
+
+@pytest.mark.parametrize("options", [{"zoom": 0}, {"zoom": "2"}, {"tile_size": 14}], ids=str)
+def test_bad_parameters(options):
+    with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
+        DeepFeatures(**options).fit(X)
+
+
+@pytest.mark.parametrize("side", [1, 4, 9, 40])
+def test_spans_overlap_and_cover_the_axis(side):
+    for length in range(1, 60):
+        covered = 0
+        for start, stop, first in _backbone._spans(length, side):
+            assert 0 <= start <= first <= covered < stop <= start + side
+            covered = stop
+        assert covered == length
+
+
+@pytest.fixture
+def colour_backbone(monkeypatch):
+    """Replace the network by one whose tokens are the colours that it is shown."""
+    backbone = SimpleNamespace(patch_size=2, tokens=lambda rgb, patches, _: resize(rgb, patches))
+    monkeypatch.setattr(_deep, "load_backbone", lambda *_: backbone)
+
+
+@pytest.mark.usefixtures("colour_backbone")
+@pytest.mark.parametrize("n_channels", [1, 3])
+@pytest.mark.parametrize("as_volume", [False, True])
+def test_the_backbone_sees_each_slice_in_place_from_black_to_white(n_channels, as_volume):
+    unit = np.eye(3)[Y][..., :n_channels]
+    images, masks = (unit[None], Y[None]) if as_volume else (unit, Y)
+    found = DeepFeatures(zoom=2).fit_transform(images * 4000 - 1000, masks)
+    np.testing.assert_allclose(found[..., -3:], images * np.ones(3), atol=1e-5)
+
+
+@pytest.mark.usefixtures("colour_backbone")
+def test_the_backbone_sees_the_principal_components_of_many_channels():
+    images = paint(Y // 2, noise=3, colours=np.array([[50] * 13, [200] * 13]))
+    found = DeepFeatures(zoom=2, filters=False).fit_transform(images)
+    assert np.corrcoef(found[..., 0].ravel(), Y.ravel() // 2)[0, 1] > 0.99
+
+
+@pytest.mark.deep
+def test_tokens_are_the_networks_own():
+    import torch
+    from transformers import AutoModel
+
+    image = np.random.default_rng(0).integers(2, size=(42, 70, 3)).astype(np.float32)
+    [found] = DeepFeatures(zoom=1, filters=False).fit_transform([image])
+    pixels = torch.tensor((image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float()
+    with torch.no_grad():
+        output = AutoModel.from_pretrained("facebook/dinov2-small")(pixels.permute(2, 0, 1)[None])
+    tokens = output.last_hidden_state[0, 1:].reshape(3, 5, WIDTH).numpy()
+    # A patch's centre lies between pixels, so only the corners are not interpolated.
+    corners = np.ix_([0, -1], [0, -1])
+    np.testing.assert_allclose(found[corners], tokens[corners], atol=0.02)
+
+
+@pytest.mark.deep
+def test_a_folder_equals_the_hub_and_the_filters_come_first(tmp_path):
+    from_hub = DeepFeatures().fit_transform(X)
+    _backbone.load_backbone("facebook/dinov2-small", "cpu").network.save_pretrained(tmp_path)
+    assert_same(DeepFeatures(tmp_path).fit_transform(X), from_hub)
+    assert_same(from_hub[..., :-WIDTH], FilterFeatures().fit_transform(X))
+
+
+@pytest.mark.deep
+def test_tiles_agree_roughly_with_the_whole():
+    image = data.astronaut()[:448:2, :504:2]
+    whole, tiled = (
+        DeepFeatures(zoom=1, tile_size=size, filters=False).fit_transform([image])[0][7::14, 7::14]
+        for size in (560, 182)
+    )
+    whole, tiled = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (whole, tiled))
+    similarity = (whole * tiled).sum(axis=-1).mean()
+    assert 0.7 < similarity < 0.999
+    for axis in 0, 1:
+        assert similarity > (whole * np.roll(tiled, 1, axis)).sum(axis=-1).mean()
+
+
+@pytest.mark.deep
+@pytest.mark.parametrize(
+    ("images", "masks"),
+    [
+        (X[..., 0], Y),
+        (X[..., :2], Y),
+        (paint(Y, colours=np.arange(39).reshape(3, 13) * 5), Y),
+        (X[None, ..., 0], Y[None]),
+        (X[:, :1, :1], Y[:, :1, :1]),
+        (X * 0, Y),
+    ],
+    ids=["grey", "2 channels", "13 channels", "volume", "1x1", "black"],
+)
+def test_other_kinds_of_image(images, masks):
+    features = DeepFeatures(filters=False).fit_transform(images, masks)
+    assert features.shape == (*masks.shape, WIDTH)
+    assert np.isfinite(features).all()
+
+
+@pytest.mark.deep
+def test_grey_is_equal_channels_and_a_volume_is_its_slices():
+    grey = np.where(Y == 2, 255, X[..., 0] * (Y == 1))
+    deep = DeepFeatures(filters=False)
+    expected = deep.fit_transform(grey)
+    np.testing.assert_allclose(deep.fit_transform(np.stack([grey] * 3, -1)), expected, atol=0.02)
+    np.testing.assert_allclose(deep.fit_transform(grey[None], Y[None])[0], expected, atol=0.02)
+
+
+@pytest.mark.deep
+@pytest.mark.parametrize("device", ["abacus", "cuda:99", None])
+def test_a_bad_device(device):
+    with pytest.raises(ValueError, match=f"device={device!r} cannot be used"):
+        DeepFeatures(device=device).fit(X)
+
+
+@pytest.mark.deep
+def test_a_bad_model(tmp_path):
+    from transformers import BertConfig, BertModel
+
+    for folder in tmp_path / "absent", tmp_path:
+        with pytest.raises(ValueError, match="could not be loaded.*save_pretrained"):
+            DeepFeatures(folder).fit(X)
+    config = BertConfig(vocab_size=4, hidden_size=12, num_hidden_layers=1, intermediate_size=4)
+    BertModel(config).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="not a vision transformer"):
+        DeepFeatures(tmp_path).fit(X)
+
+
+@pytest.mark.deep
+def test_through_the_segmenter_and_a_file(tmp_path):
+    images, masks = scenes(6)
+    features = DeepFeatures(zoom=4, filters=False)
+    model = quick(features=features, classifier=LogisticRegression(C=0.01), fit_weights=True)
+    model.fit(images[:4], masks[:4])
+    chance = np.bincount(masks[4:].ravel()).max() / masks[4:].size
+    assert model.score(images[4:], masks[4:]) > chance + 0.3
+    expected = model.predict_proba(images[4:])
+    save_model(model, tmp_path / "deep.sspn")
+    assert (tmp_path / "deep.sspn").stat().st_size < 10**6
+    _backbone.load_backbone.cache_clear()
+    for copy in load_model(tmp_path / "deep.sspn"), pickle.loads(pickle.dumps(model)):
+        assert_same(copy.predict_proba(images[4:]), expected)
