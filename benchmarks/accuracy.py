@@ -42,6 +42,12 @@ class Record:
         self.confusions.append(np.array(matrices))
         return results
 
+    def repeat(self, other: "Record", fit_seconds: float) -> None:
+        """Take the last predictions of a method that arrived at the same model."""
+        self.confusions.append(other.confusions[-1])
+        self.predict.append(other.predict[-1])
+        self.fit.append(fit_seconds)
+
     def score(self, metric, draws=None):
         """Average the splits' scores, each pooled over its images or over resamples of them."""
         draws = draws or [np.ones(len(c)) for c in self.confusions]
@@ -84,13 +90,19 @@ def run(splits: list[Split], arguments) -> tuple[dict[str, Record], list[str]]:
             forest = fit_forest(split, arguments.jobs)
             records["scikit-image"].add(split, forest, time.perf_counter() - start)
         # With one seed, both grammars get the very same class costs.
+        learned = None
         for method, grammar in (("learned", "auto"), ("flat", "flat")):
             model = SSPNSegmenter(grammar, objective=arguments.objective, **split.options)
             start = time.perf_counter()
             model.set_params(n_jobs=arguments.jobs, random_state=arguments.seed)
             model.fit(split.X_train, split.y_train).set_params(n_jobs=1)
-            parses = records[method].add(split, model.parse, time.perf_counter() - start)
+            spent = time.perf_counter() - start
+            if model.grammar_ == learned:
+                records[method].repeat(records["learned"], spent)
+                continue
+            parses = records[method].add(split, model.parse, spent)
             if method == "learned":
+                learned = model.grammar_
                 notes.append(str(model.grammar_))
             if method == "learned" and split.objects_per_image:
                 counts = np.array([parse.instances.max() for parse in parses])

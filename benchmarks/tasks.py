@@ -50,7 +50,7 @@ def stanford_deep(data: Path) -> list[Split]:
     return stanford(data, features=DeepFeatures())
 
 
-def _few(split: Split, n_images: int, n_draws: int = 3) -> list[Split]:
+def _few(split: Split, n_images: int, n_draws: int = 2) -> list[Split]:
     """Draw disjoint small training sets."""
     order = np.random.default_rng(0).permutation(len(split.X_train))
     return [

@@ -3,13 +3,10 @@
 import os
 import warnings
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 
 from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, _fold, find_files, split
 from sklearn_sspn.io._report import listing
-
-from ._results import KINDS, RECORDS
 
 
 def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:
@@ -55,16 +52,7 @@ def check_apart(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
 
 
 def _in_folder(folder: Path, mask_suffix: str | None) -> list[Path]:
-    @cache
-    def holds_results(path: Path) -> bool:
-        if path == folder:
-            return False
-        real = path.resolve()
-        is_ours = any(p.name in KINDS and (p.parent / RECORDS).is_dir() for p in (path, real))
-        return is_ours or holds_results(path.parent)
-
-    files = [file for file in find_files(folder) if not holds_results(file.path.parent)]
-    images, masks = split(files, mask_suffix)
+    images, masks = split(find_files(folder), mask_suffix)
     if masks := [file for file in masks if file.suffix in IMAGE_SUFFIXES]:
         warnings.warn(
             f"Left out {len(masks)} file(s) in {folder} that look like masks: "

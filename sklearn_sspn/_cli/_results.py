@@ -14,9 +14,7 @@ from pathlib import Path
 
 from sklearn_sspn._imagefile import StrPath
 from sklearn_sspn.io._atomic import atomic_write
-
-RECORDS = ".sspn"
-KINDS = ("masks", "overlays", "parses")
+from sklearn_sspn.io._pairing import KINDS, RECORDS
 
 
 def digest(path: StrPath) -> str:

@@ -12,6 +12,8 @@ from ._rules import Path
 _SLACK = 0.05
 # A pruned search stops once moves gain less than this share of the outlines' energy.
 _ENOUGH = 5e-3
+# A pruned expansion takes this many nodes at a time. Nodes are in tile order, so those are a band.
+_MAX_CUT = 300_000
 
 
 def expand(
@@ -49,8 +51,14 @@ def expand(
         for kind in kinds:
             if kind[leaf] >= 0:
                 offered &= kind[index] == kind[leaf]
-        proposal = np.where(_dilated(graph, offered), leaf, index)
-        moved, gain = fuse(graph, leaves, index, index, proposal)
+        takers = (_dilated(graph, offered) & (index != leaf)).nonzero()[0]
+        moved, gain = index, 0.0
+        size = _MAX_CUT if pruned else len(graph)
+        for start in range(0, len(takers), size):
+            proposal = moved.copy()
+            proposal[takers[start : start + size]] = leaf
+            moved, saved = fuse(graph, leaves, moved, moved, proposal)
+            gain += saved
         if gain:
             nodes = (moved != index).nonzero()[0]
             index, used = moved, Labelling(leaves, moved).used()

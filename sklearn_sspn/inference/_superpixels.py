@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from skimage.segmentation import felzenszwalb, slic
 
 from .._typing import Array, Shape
 
@@ -25,6 +24,9 @@ def make_superpixels(superpixels: Superpixels, image: Array, spacing: tuple[floa
             f"superpixels={superpixels!r} is unknown. Use 'slic', 'felzenszwalb', an integer "
             "array or a function of the image."
         )
+    # Imported here, since workers start sooner without it.
+    from skimage.segmentation import felzenszwalb, slic
+
     scaled = image.astype(float)
     scaled -= scaled.min()
     scaled /= scaled.max() or 1.0

@@ -68,7 +68,7 @@ def save_model(model: Any, path: StrPath, *, mask_format: MaskFormat | None = No
     segmenter = final_segmenter(model)
     check_is_fitted(segmenter)
     if mask_format is None:
-        mask_format = vars(model).get("mask_format_") or vars(segmenter).get("mask_format_")
+        mask_format = vars(segmenter).get("mask_format_")  # which a refit drops
     if mask_format is not None and not isinstance(mask_format, MaskFormat):
         raise TypeError(f"mask_format must be a MaskFormat, not {type(mask_format).__name__}.")
     try:

@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from .._parallel import Workers
 from .._typing import Array
+from ..features._base import MapsTransformer
 from ._context import height_matters
 from ._costs import ClassModel, Stage
 from ._data import TrainingSet
@@ -19,6 +20,9 @@ from ._sampling import Pixels, Sampler
 _ALL = -1
 # With fewer images, the first classifier's held-out predictions are too poor to learn from.
 _CONTEXT_IMAGES = 40
+# Built-in features are of order 1. A wide one hardly varies within a few images, and scaling it
+# up would make any new image look extreme.
+_LEAST_SCALE = 0.15
 
 
 def fit_class_models(
@@ -28,7 +32,8 @@ def fit_class_models(
 
     The default classifier is given context, and position where held-out images show that it helps.
     """
-    trainer = _Trainer(classifier, odds / sampler.rates, sampler.seed, data.workers)
+    floor = _LEAST_SCALE if isinstance(sampler.extractor.source, MapsTransformer) else 0.0
+    trainer = _Trainer(classifier, odds / sampler.rates, floor, sampler.seed, data.workers)
     pixels = sampler.draw(data, "Sampling pixels")
     n_features = pixels.rows.shape[1] - 2
     n_images = len(by_image(data.pieces)) if classifier is None else 0
@@ -55,6 +60,7 @@ def fit_class_models(
 class _Trainer:
     classifier: Any
     odds: Array
+    least_scale: float
     seed: int
     workers: Workers
 
@@ -81,6 +87,7 @@ def _fit(shared: tuple[_Trainer, Pixels], width: int, fold: int) -> tuple[Stage,
     mean = rows.mean(axis=0, dtype=float).astype(np.float32)
     rows -= mean
     scale = np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=float) / len(rows)).astype(np.float32)
+    np.maximum(scale, trainer.least_scale, out=scale)
     # What varies by rounding error alone is constant.
     scale[scale <= 1e-6 * np.abs(mean)] = np.inf
     rows /= scale

@@ -12,9 +12,12 @@ from .._typing import Array
 from ..features._maps import Maps
 from ..features._smoothing import pool_strides
 from ._context import BLOCK, context_layer, position_layer
+from ._network import Network
 
 # No class is ruled out altogether, so that every grammar has a finite parse.
 _LEAST_PROBABILITY = 1e-6
+# The network runs twice as fast on batches that stay in the processor's cache.
+_NETWORK_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,10 @@ class Stage:
         if self.classifier is None:
             probabilities[:] = 1
         else:
-            found = self.classifier.predict_proba((rows - self.mean) / self.scale)
-            probabilities[:, self.classifier.classes_] = found
+            size = _NETWORK_ROWS if isinstance(self.classifier, Network) else len(rows)
+            parts = (rows[start : start + size] for start in range(0, len(rows), size))
+            found = [self.classifier.predict_proba((x - self.mean) / self.scale) for x in parts]
+            probabilities[:, self.classifier.classes_] = np.concatenate(found)
         return reweighted(probabilities, self.odds)
 
 

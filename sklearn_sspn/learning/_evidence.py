@@ -14,7 +14,7 @@ from ..grammar._classes import resolve_terminals
 from ..inference._rules import Rules
 from ._samples import Outcome, Sample, parse_samples
 
-_OBJECTIVES = {"accuracy": _confusion.accuracy, "mean_iou": _confusion.mean_iou}
+OBJECTIVES = {"accuracy": _confusion.accuracy, "mean_iou": _confusion.mean_iou}
 _N_RESAMPLES = 200
 # The loss, in nats per wrong pixel, by which costs are moved to see how parses respond.
 _NUDGE = 0.3
@@ -72,7 +72,7 @@ class Evidence:
         draws = np.vstack([np.ones(n), resamples])
         weights = self.class_weights[:, None] if objective == self.objective else 1.0
         after, before = (
-            _OBJECTIVES[objective](np.tensordot(draws, confusions, 1) * weights)
+            OBJECTIVES[objective](np.tensordot(draws, confusions, 1) * weights)
             for confusions in (new, old)
         )
         gains = after - before
@@ -81,11 +81,13 @@ class Evidence:
     def improves(self, new: Array, old: Array, errors: float) -> bool:
         """Tell whether the objective gains by `errors` standard errors, and mean IoU holds."""
         gain, error = self.gain(new, old)
+        # The bootstrap understates the error of a few samples.
+        error *= 1 + 4 / len(new)
         return gain > errors * error + 1e-9 and self.gain(new, old, "mean_iou")[0] > -1e-3
 
     def matches(self, new: Array, old: Array, leeway: tuple[float, float]) -> bool:
         """Tell whether accuracy and mean IoU each fall by no more than noise and its `leeway`."""
-        results = [self.gain(new, old, objective) for objective in _OBJECTIVES]
+        results = [self.gain(new, old, objective) for objective in OBJECTIVES]
         return all(g >= -min(2 * e, most) for (g, e), most in zip(results, leeway, strict=True))
 
     def _rules(self, grammar: Grammar) -> Rules:
@@ -109,8 +111,8 @@ class Evidence:
 
 def check_objective(objective: str) -> None:
     """Refuse an unknown objective."""
-    if not isinstance(objective, str) or objective not in _OBJECTIVES:
-        raise ValueError(f"objective={objective!r} is unknown. Use one of {tuple(_OBJECTIVES)}.")
+    if not isinstance(objective, str) or objective not in OBJECTIVES:
+        raise ValueError(f"objective={objective!r} is unknown. Use one of {tuple(OBJECTIVES)}.")
 
 
 def agreement(votes: Array) -> Array:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.neural_network import MLPClassifier
 
 from .._typing import Array
 
@@ -27,6 +26,9 @@ class Network:
     @classmethod
     def train(cls, rows: Array, targets: Array, seed: int) -> "Network":
         """Train on standardised features, with at least two classes among `targets`."""
+        # Imported here, since workers that only predict start sooner without it.
+        from sklearn.neural_network import MLPClassifier
+
         rng = np.random.default_rng(seed)
         classes = np.unique(targets)
         batch = int(np.clip(len(rows), 32, _BATCH))

@@ -92,7 +92,8 @@ def propose_instances(summaries: list[MaskSummary], *, separate: bool) -> Tree |
         bound &= within > 0.2 * contacts.sum(axis=1, keepdims=True)
         kinds = _groups(bound, np.delete(np.arange(len(contacts)), background))
         # The part with the fewest regions counts the objects best: a nucleus may have lobes.
-        if sum(regions[:, kind].min(axis=1).mean() for kind in kinds) < 2:
+        counts = [regions[:, kind].min(axis=1) for kind in kinds]
+        if not any(count.sum() > 1.3 * np.count_nonzero(count) for count in counts):
             continue
         outlines = np.array([np.delete(contacts[kind], kind, axis=1).sum() for kind in kinds])
         on_background = np.array([contacts[kind, background].sum() for kind in kinds])

@@ -96,7 +96,8 @@ def parse_samples(samples: list[Sample], rules: Rules, loss: Array | None = None
 def _doubt(costs: Array) -> Array:
     """Grade each pixel by how close its second class comes to its first."""
     ranked = np.partition(costs, min(1, costs.shape[-1] - 1), axis=-1)[..., :2]
-    return np.digitize(np.ptp(ranked, axis=-1), [2.0, 1.2, 0.6]).astype(np.int8)
+    grades: Array = np.digitize(np.ptp(ranked, axis=-1), [2.0, 1.2, 0.6])
+    return grades.astype(np.int8)
 
 
 def _usage(graph: Graph, labelling: Labelling) -> Array:

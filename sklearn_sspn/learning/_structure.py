@@ -47,9 +47,9 @@ def learn_structure(evidence: Evidence, workers: Workers) -> Grammar:
     # A hierarchy is read off the errors on these same samples, so it must win clearly.
     if grammar is flat:
         better, worse = evidence.nudged(flat, best.confusions)
-        tree = propose_hierarchy(agreement(worse.outlines - better.outlines))
-        if tree is not None:
-            space = FreeWeights(write_grammar(tree, *names))
+        groups = propose_hierarchy(agreement(worse.outlines - better.outlines))
+        if groups is not None:
+            space = FreeWeights(write_grammar(groups, *names))
             fitted = fit_each(space, plain, evidence, workers)
             if evidence.improves(fitted.confusions, best.confusions, errors=2):
                 grammar = space.grammar(fitted.weights)
@@ -68,7 +68,7 @@ def _from_masks(evidence: Evidence) -> Iterator[tuple[Tree, Callable[[Array, Arr
     if (tree := propose_instances(summaries, separate=True)) is not None:
         yield tree, partial(evidence.matches, leeway=_LEEWAY)
     elif (tree := propose_instances(summaries, separate=False)) is not None:
-        yield tree, partial(evidence.improves, errors=1.5)
+        yield tree, partial(evidence.improves, errors=2)
 
 
 def _without_idle_wrappers(grammar: Grammar) -> Grammar:

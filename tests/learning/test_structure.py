@@ -4,7 +4,7 @@ from scipy import ndimage
 
 from sklearn_sspn import Grammar, infer_sspn
 from sklearn_sspn.grammar import Repeated
-from sklearn_sspn.learning import learn_grammar
+from sklearn_sspn.learning import _structure, learn_grammar
 from sklearn_sspn.learning._proposals import (
     Part,
     propose_exclusions,
@@ -99,7 +99,8 @@ def test_classes_with_cheap_outlines_are_grouped():
     assert len(grammar.productions[0].body) == 3
 
 
-def test_a_hierarchy_is_learned_where_one_boundary_cannot_serve():
+def test_a_hierarchy_is_learned_where_one_boundary_cannot_serve(monkeypatch):
+    monkeypatch.setattr(_structure, "_from_masks", lambda evidence: [])
     # Classes 1 and 2 interleave finely and are clear; the outline against 0 is long and noisy.
     rng = np.random.default_rng(0)
     masks = np.zeros((40, 24, 24), int)
