@@ -40,8 +40,10 @@ with TemporaryDirectory() as cache:
 print(search.best_params_, f"mean IoU {search.best_score_:.2f}")
 
 # %%
-# ``fit`` has already chosen a boundary, so expect the best factor to be near 1. Far below that,
-# speckle remains. Far above it, whole objects vanish, which hurts mean IoU more than accuracy.
+# ``fit`` has already chosen a boundary, so the best factor is seldom far from 1, but a search can
+# still improve on it. With too small a factor, speckle remains. With a huge one, whole objects
+# vanish, which hurts mean IoU more than accuracy.
+#
 # The fitted model takes a new factor without a refit. Below is the held-out scene with the
 # smallest boat or animal, which are the labels from 3 up.
 

@@ -49,5 +49,9 @@ plt.show()
 
 parse = segmenter.parse(X_test[:1])[0]
 print(parse)
+
+# %%
+# The same tree, with a thumbnail of each region:
+
 ParseDisplay.from_parse(parse, X_test[0], colors=colors)
 plt.show()

@@ -56,7 +56,7 @@ for node in parses[i].root.children:
         print(f"{node.size:5} pixels: {node.production}")
 
 # %%
-# This is that slide, the one with most cells.
+# Here is the slide whose cells are listed above.
 
 figure, axes = plt.subplots(2, 2, figsize=(9, 5.6), layout="constrained")
 for ax, (title, masks) in zip(axes.flat, {"Truth": y_test, **predictions}.items(), strict=False):
