@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ._imagefile import read_image
-from ._memory import require_memory
-from ._typing import Array
+from sklearn_sspn._imagefile import read_image
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._typing import Array
 
 
 def as_collection(items: Any, name: str) -> Any:

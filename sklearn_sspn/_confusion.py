@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ._collections import check_sample_weight, describe
-from ._masks import IGNORED, check_label_count, count_labels, encode, read_mask
-from ._typing import Array
+from sklearn_sspn._collections import check_sample_weight, describe
+from sklearn_sspn._masks import IGNORED, check_label_count, count_labels, encode, read_mask
+from sklearn_sspn._typing import Array
 
 
 def accuracy(confusion: Array) -> Any:

@@ -7,29 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from ._collections import naming
-from ._layout import Layout
-from ._masks import Labels
-from ._parallel import Workers
-from ._perception import Perception
-from ._typing import Array
-from .features._base import spread_over
-from .features._extractor import Extractor
-from .features._smoothing import reach
-from .grammar import Grammar
-from .grammar._build import flat_grammar
-from .grammar._classes import check_producible, resolve_terminals, terminal_labels
-from .grammar._weights import clear_weights, fill_weights
-from .inference._input import check_spacing, make_grid
-from .learning._classifiers import fit_class_models
-from .learning._costs import ClassModel, Passthrough, to_costs
-from .learning._data import Example, TrainingSet
-from .learning._evidence import Evidence
-from .learning._pieces import N_FOLDS, affordable, make_pieces
-from .learning._samples import Sample
-from .learning._sampling import Sampler
-from .learning._structure import learn_structure
-from .learning._weights import fit_unwritten
+from sklearn_sspn._collections import naming
+from sklearn_sspn._layout import Layout
+from sklearn_sspn._masks import Labels
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._perception import Perception
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._base import spread_over
+from sklearn_sspn.features._extractor import Extractor
+from sklearn_sspn.features._smoothing import reach
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._build import flat_grammar
+from sklearn_sspn.grammar._classes import check_producible, resolve_terminals, terminal_labels
+from sklearn_sspn.grammar._weights import clear_weights, fill_weights
+from sklearn_sspn.inference._input import check_spacing, make_grid
+from sklearn_sspn.learning._classifiers import fit_class_models
+from sklearn_sspn.learning._costs import ClassModel, Passthrough, to_costs
+from sklearn_sspn.learning._data import Example, TrainingSet
+from sklearn_sspn.learning._evidence import Evidence
+from sklearn_sspn.learning._pieces import N_FOLDS, affordable, make_pieces
+from sklearn_sspn.learning._samples import Sample
+from sklearn_sspn.learning._sampling import Sampler
+from sklearn_sspn.learning._structure import learn_structure
+from sklearn_sspn.learning._weights import fit_unwritten
 
 # Boundary features are scaled only if one channel varies this many times more than another.
 _UNLIKE_UNITS = 10

@@ -6,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ._collections import as_collection, check_pairs, describe, is_stack, load_image, load_mask
-from ._typing import Array
+from sklearn_sspn._collections import (
+    as_collection,
+    check_pairs,
+    describe,
+    is_stack,
+    load_image,
+    load_mask,
+)
+from sklearn_sspn._typing import Array
 
 _OPAQUE = (1, 255, 65535)
 _WRAP = "If this is a single image, wrap it in a list: [image]."

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ._collections import describe, load_mask
-from ._memory import require_memory
-from ._typing import Array
+from sklearn_sspn._collections import describe, load_mask
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._typing import Array
 
 IGNORED = -1
 _MAX_CLASSES = 1000

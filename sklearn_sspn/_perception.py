@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._layout import Layout
-from ._typing import Array
-from .features._extractor import Extractor
-from .learning._costs import ClassModel
+from sklearn_sspn._layout import Layout
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._extractor import Extractor
+from sklearn_sspn.learning._costs import ClassModel
 
 
 @dataclass(frozen=True)

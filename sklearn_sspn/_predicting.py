@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ._collections import describe, naming
-from ._parallel import Workers
-from ._perception import Perception
-from ._typing import Array
-from .grammar import Grammar
-from .inference import Parse, infer_sspn
-from .learning._costs import Passthrough, to_costs
+from sklearn_sspn._collections import describe, naming
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._perception import Perception
+from sklearn_sspn._typing import Array
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.inference import Parse, infer_sspn
+from sklearn_sspn.learning._costs import Passthrough, to_costs
 
 # "comparison" is a pair: the labels of the classifier alone, and those of the parse.
 Output = Literal["probabilities", "parse", "labels", "comparison"]

@@ -10,19 +10,25 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, check_memory
 
-from ._collections import as_collection, check_pairs, check_sample_weight, file_stamps, gather
-from ._confusion import accuracy, pooled_confusion
-from ._fitting import Settings, fit_segmenter
-from ._parallel import Workers
-from ._perception import Perception
-from ._predicting import Output, Predictor
-from ._typing import Array
-from .features._base import ImageEstimator
-from .grammar import Grammar
-from .grammar._weights import check_boundary_factor, scale_boundaries
-from .inference import Parse
-from .inference._infer import as_grammar, check_method
-from .learning._evidence import check_objective
+from sklearn_sspn._collections import (
+    as_collection,
+    check_pairs,
+    check_sample_weight,
+    file_stamps,
+    gather,
+)
+from sklearn_sspn._confusion import accuracy, pooled_confusion
+from sklearn_sspn._fitting import Settings, fit_segmenter
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._perception import Perception
+from sklearn_sspn._predicting import Output, Predictor
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._base import ImageEstimator
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._weights import check_boundary_factor, scale_boundaries
+from sklearn_sspn.inference import Parse
+from sklearn_sspn.inference._infer import as_grammar, check_method
+from sklearn_sspn.learning._evidence import check_objective
 
 
 class SSPNSegmenter(ImageEstimator):

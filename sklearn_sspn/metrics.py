@@ -10,10 +10,10 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from . import _confusion
-from ._collections import as_collection, check_pairs
-from ._masks import read_mask
-from ._typing import Array
+from sklearn_sspn import _confusion
+from sklearn_sspn._collections import as_collection, check_pairs
+from sklearn_sspn._masks import read_mask
+from sklearn_sspn._typing import Array
 
 __all__ = [
     "mean_class_accuracy",

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from ..cases import ParsingData, load_cases
-from ..layered import layered_grammar
-from .figures import save_figures
-from .report import OURS, report
-from .results import Run, read_runs, write_runs
-from .runner import METHODS, run_method
-from .sweeps import AXES, FULL_SIZE, points
+from benchmarks.cases import ParsingData, load_cases
+from benchmarks.layered import layered_grammar
+from benchmarks.paper.figures import save_figures
+from benchmarks.paper.report import OURS, report
+from benchmarks.paper.results import Run, read_runs, write_runs
+from benchmarks.paper.runner import METHODS, run_method
+from benchmarks.paper.sweeps import AXES, FULL_SIZE, points
 
 _SWEEPS = (*AXES, FULL_SIZE)
 

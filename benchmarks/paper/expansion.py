@@ -7,11 +7,10 @@ from time import process_time
 
 import numpy as np
 
+from benchmarks.paper.flat import FlatMRF, State
+from benchmarks.paper.problem import Answer
 from sklearn_sspn import Grammar
 from sklearn_sspn._typing import Array
-
-from .flat import FlatMRF, State
-from .problem import Answer
 
 _TOLERANCE = 1e-9
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from .results import Run, mean, select
-from .sweeps import AXES
+from benchmarks.paper.results import Run, mean, select
+from benchmarks.paper.sweeps import AXES
 
 # Curves often coincide, so each is drawn smaller than the one before.
 _STYLES = {

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from benchmarks.paper.problem import contrast, split_levels
 from sklearn_sspn import Grammar
 from sklearn_sspn._typing import Array
 from sklearn_sspn.inference._cut import min_cut
-
-from .problem import contrast, split_levels
 
 
 @dataclass(frozen=True)

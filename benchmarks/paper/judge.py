@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.paper.problem import contrast
 from sklearn_sspn import Grammar, Node, Parse
 from sklearn_sspn._typing import Array
-
-from .problem import contrast
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from benchmarks.cases import Case
 from sklearn_sspn import Grammar
 from sklearn_sspn._typing import Array
-
-from ..cases import Case
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-from .results import Run, mean, select
-from .runner import METHODS
-from .sweeps import AXES, FULL_SIZE
+from benchmarks.paper.results import Run, mean, select
+from benchmarks.paper.runner import METHODS
+from benchmarks.paper.sweeps import AXES, FULL_SIZE
 
 OURS = "multiscale"
 _HEIGHTS = (1, 2, 3)

@@ -12,15 +12,14 @@ from typing import NoReturn
 
 import psutil
 
+from benchmarks.cases import Case
+from benchmarks.paper.belief import belief_propagation
+from benchmarks.paper.expansion import alpha_expansion, valid_expansion
+from benchmarks.paper.flat import count_paths
+from benchmarks.paper.judge import accuracy, judge, parse_steps
+from benchmarks.paper.problem import Answer, shrink_case, shrink_grammar
+from benchmarks.paper.results import Run
 from sklearn_sspn import Grammar, Parse, infer_sspn
-
-from ..cases import Case
-from .belief import belief_propagation
-from .expansion import alpha_expansion, valid_expansion
-from .flat import count_paths
-from .judge import accuracy, judge, parse_steps
-from .problem import Answer, shrink_case, shrink_grammar
-from .results import Run
 
 BASELINES: dict[str, Callable[..., Answer]] = {
     "bp": belief_propagation,

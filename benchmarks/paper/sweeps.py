@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
+from benchmarks.layered import layered_grammar
+from benchmarks.paper.runner import METHODS, Point
 from sklearn_sspn import Grammar
-
-from ..layered import layered_grammar
-from .runner import METHODS, Point
 
 AXES = {
     "boundary": "Boundary strength",

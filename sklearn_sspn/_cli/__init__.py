@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from joblib import parallel_config
 
-from . import _console as console
-from ._arguments import make_parser
+from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._arguments import make_parser
 
 __all__ = ["main"]
 

@@ -6,14 +6,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
+from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._demo import demo
+from sklearn_sspn._cli._fit import fit
+from sklearn_sspn._cli._predict import predict
+from sklearn_sspn._cli._score import score
 from sklearn_sspn.inference._infer import METHODS
 from sklearn_sspn.learning._evidence import OBJECTIVES
-
-from . import _console as console
-from ._demo import demo
-from ._fit import fit
-from ._predict import predict
-from ._score import score
 
 
 class _Parser(argparse.ArgumentParser):

@@ -8,13 +8,12 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._model import Model
+from sklearn_sspn._cli._score import compare, tabulate
 from sklearn_sspn._typing import Array
 from sklearn_sspn.datasets import make_scenes
 from sklearn_sspn.io._atomic import atomic_write
-
-from . import _console as console
-from ._model import Model
-from ._score import compare, tabulate
 
 _N_TRAIN, _N_TEST, _N_SHOWN = 30, 16, 3
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")

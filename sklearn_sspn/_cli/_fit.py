@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from sklearn_sspn import Grammar, SSPNSegmenter
+from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._model import parsing_parameters
 from sklearn_sspn._masks import Labels
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, load_folder, save_model
 from sklearn_sspn.io._colors import from_text, to_text
 from sklearn_sspn.io._model import is_model_file
-
-from . import _console as console
-from ._model import parsing_parameters
 
 
 def fit(options: Namespace) -> int:

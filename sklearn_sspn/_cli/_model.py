@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from sklearn_sspn._cli import _console as console
 from sklearn_sspn._parallel import Workers
 from sklearn_sspn._predicting import Output, Predictor
 from sklearn_sspn._typing import Array
 from sklearn_sspn.io import MaskFormat, load_model
 from sklearn_sspn.io._model import final_segmenter
-
-from . import _console as console
 
 
 def parsing_parameters(options: Namespace) -> dict[str, Any]:

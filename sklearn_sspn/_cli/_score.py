@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn import _confusion
+from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._model import Model, each_file
 from sklearn_sspn._masks import count_labels
 from sklearn_sspn.io import load_folder
-
-from . import _console as console
-from ._model import Model, each_file
 
 # Pixels by true and predicted label.
 _Counts = Counter[tuple[int, int]]

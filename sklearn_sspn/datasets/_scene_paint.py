@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._typing import Array
-from ._scene_fields import smooth_field
+from sklearn_sspn._typing import Array
+from sklearn_sspn.datasets._scene_fields import smooth_field
 
 # These three come in scikit-image's wheel, so they need no download.
 _TEXTURES = ("gravel", "grass", "brick")

@@ -8,12 +8,12 @@ from typing import Literal, TypeAlias, overload
 import numpy as np
 from sklearn.utils import check_random_state
 
-from .._typing import Array, Shape
-from ..grammar import Grammar
-from ..grammar._errors import did_you_mean, listing
-from ..grammar._symbols import name_or_label
-from ._scene_layout import LayoutSampler
-from ._scene_paint import choose_looks, paint
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.datasets._scene_layout import LayoutSampler
+from sklearn_sspn.datasets._scene_paint import choose_looks, paint
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._errors import did_you_mean, listing
+from sklearn_sspn.grammar._symbols import name_or_label
 
 _FARM = """
 Scene  -> sky Ground

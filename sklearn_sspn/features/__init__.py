@@ -1,7 +1,7 @@
 """Image transformers, for ``features=`` and for pipelines."""
 
-from ._deep import DeepFeatures
-from ._filters import FilterFeatures
-from ._per_image import PerImageTransformer
+from sklearn_sspn.features._deep import DeepFeatures
+from sklearn_sspn.features._filters import FilterFeatures
+from sklearn_sspn.features._per_image import PerImageTransformer
 
 __all__ = ["DeepFeatures", "FilterFeatures", "PerImageTransformer"]

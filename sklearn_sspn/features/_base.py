@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._collections import as_collection, gather
-from .._layout import Layout
-from .._memory import require_memory
-from .._typing import Array
-from ._maps import Maps
+from sklearn_sspn._collections import as_collection, gather
+from sklearn_sspn._layout import Layout
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._maps import Maps
 
 
 class ImageEstimator(BaseEstimator):

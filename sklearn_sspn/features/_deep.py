@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._layout import Layout
-from .._typing import Array
-from ._backbone import load_backbone
-from ._base import MapsTransformer, sample_pixels
-from ._filters import FilterFeatures
-from ._maps import Coarse, Maps
+from sklearn_sspn._layout import Layout
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._backbone import load_backbone
+from sklearn_sspn.features._base import MapsTransformer, sample_pixels
+from sklearn_sspn.features._filters import FilterFeatures
+from sklearn_sspn.features._maps import Coarse, Maps
 
 
 class DeepFeatures(MapsTransformer):

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from .._layout import Layout
-from .._typing import Array
-from ._base import MapsTransformer
-from ._filters import FilterFeatures
-from ._maps import Dense, Maps
-from ._per_image import PerImageTransformer
+from sklearn_sspn._layout import Layout
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._base import MapsTransformer
+from sklearn_sspn.features._filters import FilterFeatures
+from sklearn_sspn.features._maps import Dense, Maps
+from sklearn_sspn.features._per_image import PerImageTransformer
 
 
 @dataclass(frozen=True)

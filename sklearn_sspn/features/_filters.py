@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from .._layout import Layout
-from .._memory import require_memory
-from .._tiles import padded
-from .._typing import Array, Shape
-from ._base import MapsTransformer, sample_pixels, spread_over
-from ._maps import Coarse, Maps, Tiled, cell_counts, large_tiles
-from ._responses import SIGMAS, respond
-from ._smoothing import TRUNCATE, blur, pool, pool_strides, reach
+from sklearn_sspn._layout import Layout
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._tiles import padded
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.features._base import MapsTransformer, sample_pixels, spread_over
+from sklearn_sspn.features._maps import Coarse, Maps, Tiled, cell_counts, large_tiles
+from sklearn_sspn.features._responses import SIGMAS, respond
+from sklearn_sspn.features._smoothing import TRUNCATE, blur, pool, pool_strides, reach
 
 # Saved models hold weights for exactly these features, so a change needs a new format version.
 # Sides and sigmas are in pixels.

@@ -13,8 +13,8 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from .._tiles import Window, padded, tiles
-from .._typing import Array, Shape
+from sklearn_sspn._tiles import Window, padded, tiles
+from sklearn_sspn._typing import Array, Shape
 
 # Pixels per tile of narrow filters, and per call of a classifier.
 _TILE, _PIECE = 2**18, 4096

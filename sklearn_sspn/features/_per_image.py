@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
-from .._collections import as_collection, gather, load_image
-from .._typing import Array
-from ._base import ImageEstimator
+from sklearn_sspn._collections import as_collection, gather, load_image
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._base import ImageEstimator
 
 
 class PerImageTransformer(TransformerMixin, ImageEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from .._typing import Array
-from ._smoothing import blur
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._smoothing import blur
 
 SIGMAS = (0.7, 1.6, 3.2)
 _N_TEXTURED = 4

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from .._typing import Array, Shape
-from ..inference._input import check_spacing
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.inference._input import check_spacing
 
 # Blurs reach this many standard deviations.
 TRUNCATE = 3.0

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._classes import ClassTable
-from ._grammar import Grammar
-from ._production import Production
-from ._symbols import is_bare_name
+from sklearn_sspn.grammar._classes import ClassTable
+from sklearn_sspn.grammar._grammar import Grammar
+from sklearn_sspn.grammar._production import Production
+from sklearn_sspn.grammar._symbols import is_bare_name
 
 
 class Namer:

@@ -6,9 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import Fault, GrammarError, closest, did_you_mean, listing, shorten
-from ._grammar import Grammar
-from ._symbols import Symbol, name_or_label, symbol_of
+from sklearn_sspn.grammar._errors import (
+    Fault,
+    GrammarError,
+    closest,
+    did_you_mean,
+    listing,
+    shorten,
+)
+from sklearn_sspn.grammar._grammar import Grammar
+from sklearn_sspn.grammar._symbols import Symbol, name_or_label, symbol_of
 
 
 class ClassTable:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NoReturn, Self
 
-from ._errors import Fault, GrammarError, did_you_mean, shorten
-from ._production import Production
-from ._reader import Source, load
-from ._structure import (
+from sklearn_sspn.grammar._errors import Fault, GrammarError, did_you_mean, shorten
+from sklearn_sspn.grammar._production import Production
+from sklearn_sspn.grammar._reader import Source, load
+from sklearn_sspn.grammar._structure import (
     MAX_PRODUCTIONS,
     TOO_MANY_PRODUCTIONS,
     Structure,
@@ -16,8 +16,8 @@ from ._structure import (
     check_ordering,
     drop_needless_quotes,
 )
-from ._symbols import Symbol
-from ._writer import write_html, write_text
+from sklearn_sspn.grammar._symbols import Symbol
+from sklearn_sspn.grammar._writer import write_html, write_text
 
 
 class Grammar:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 
-from ._errors import PartError, shorten
-from ._symbols import Constituent, Repeated, as_symbol, is_bare_name, spell
+from sklearn_sspn.grammar._errors import PartError, shorten
+from sklearn_sspn.grammar._symbols import Constituent, Repeated, as_symbol, is_bare_name, spell
 
 WEIGHTS = ("boundary", "cost", "each")
 MAX_WEIGHT = 1e12

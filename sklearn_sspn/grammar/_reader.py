@@ -8,10 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ._errors import Fault, GrammarError, Part, PartError, did_you_mean, shorten
-from ._production import MAX_CONSTITUENTS, TOO_MANY_CONSTITUENTS, WEIGHTS, Production
-from ._structure import MAX_PRODUCTIONS, TOO_MANY_PRODUCTIONS
-from ._symbols import (
+from sklearn_sspn.grammar._errors import Fault, GrammarError, Part, PartError, did_you_mean, shorten
+from sklearn_sspn.grammar._production import (
+    MAX_CONSTITUENTS,
+    TOO_MANY_CONSTITUENTS,
+    WEIGHTS,
+    Production,
+)
+from sklearn_sspn.grammar._structure import MAX_PRODUCTIONS, TOO_MANY_PRODUCTIONS
+from sklearn_sspn.grammar._symbols import (
     ESCAPES,
     LABEL_RANGE,
     LABEL_TOO_LARGE,

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
-from ._errors import Fault, GrammarError, PartError, closest, listing, shorten
-from ._production import Production, spell_number
-from ._symbols import ClassName, Constituent, Repeated, Symbol, symbol_of
+from sklearn_sspn.grammar._errors import Fault, GrammarError, PartError, closest, listing, shorten
+from sklearn_sspn.grammar._production import Production, spell_number
+from sklearn_sspn.grammar._symbols import ClassName, Constituent, Repeated, Symbol, symbol_of
 
 MAX_HEIGHT = 64
 MAX_PRODUCTIONS = 10_000

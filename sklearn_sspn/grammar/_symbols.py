@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeAlias
 
-from ._errors import GrammarError, shorten
+from sklearn_sspn.grammar._errors import GrammarError, shorten
 
 ESCAPES = {"\\": "\\", '"': '"', "'": "'", "n": "\n", "r": "\r", "t": "\t"}
 _ESCAPED = {character: f"\\{code}" for code, character in ESCAPES.items() if code != "'"}

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 
-from ._errors import did_you_mean, listing
-from ._grammar import Grammar
-from ._production import MAX_WEIGHT, reweigh
+from sklearn_sspn.grammar._errors import did_you_mean, listing
+from sklearn_sspn.grammar._grammar import Grammar
+from sklearn_sspn.grammar._production import MAX_WEIGHT, reweigh
 
 
 def with_weights(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import groupby
 
-from ._production import WEIGHTS, Production, spell_body, spell_weights
+from sklearn_sspn.grammar._production import WEIGHTS, Production, spell_body, spell_weights
 
 _LINE_WIDTH = 88
 _MAX_PADDING = 40  # one long name should not push every other line to the right

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._tiles import neighbours, padded
-from .._typing import Array
-from ._fusion import fuse
-from ._grid import Grid
-from ._labelling import Labelling, Leaves
+from sklearn_sspn._tiles import neighbours, padded
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._fusion import fuse
+from sklearn_sspn.inference._grid import Grid
+from sklearn_sspn.inference._labelling import Labelling, Leaves
 
 _RADIUS = 3
 _MAX_PASSES = 6

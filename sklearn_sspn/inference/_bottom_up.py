@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._memory import require_memory
-from .._typing import Array
-from ._fusion import choose
-from ._graph import Graph
-from ._labelling import Labelling, Leaves
-from ._rules import Path, Rules
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._fusion import choose
+from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._labelling import Labelling, Leaves
+from sklearn_sspn.inference._rules import Path, Rules
 
 
 @dataclass(frozen=True)

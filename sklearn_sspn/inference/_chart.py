@@ -8,10 +8,10 @@ from functools import cache
 
 import numpy as np
 
-from .._typing import Array
-from ._graph import Graph
-from ._labelling import Labelling, Leaves
-from ._rules import Path, Rules
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._labelling import Labelling, Leaves
+from sklearn_sspn.inference._rules import Path, Rules
 
 MAX_REGIONS = 8
 

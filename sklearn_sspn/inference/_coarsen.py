@@ -7,10 +7,10 @@ the class. So thin structures with strong evidence keep cells of their own at ev
 import numpy as np
 from scipy import ndimage
 
-from .._tiles import neighbours
-from .._typing import Array
-from ._graph import Graph
-from ._grid import Grid
+from sklearn_sspn._tiles import neighbours
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._grid import Grid
 
 # Cheap outlines thread through weak edges, so only strong ones may lie inside a cell.
 _STRONG = 0.8

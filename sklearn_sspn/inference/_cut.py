@@ -3,8 +3,8 @@
 import maxflow
 import numpy as np
 
-from .._memory import require_memory
-from .._typing import Array
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._typing import Array
 
 _BYTES_PER_NODE = 64
 _BYTES_PER_EDGE = 80

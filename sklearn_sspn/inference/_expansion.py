@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._typing import Array
-from ._fusion import fuse
-from ._graph import Graph
-from ._labelling import Labelling, Leaves
-from ._rules import Path
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._fusion import fuse
+from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._labelling import Labelling, Leaves
+from sklearn_sspn.inference._rules import Path
 
 # A pruned expansion skips pixels where the leaf is dearer by this share of the mean boundary.
 _SLACK = 0.05

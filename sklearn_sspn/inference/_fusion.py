@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._typing import Array
-from ._cut import min_cut
-from ._graph import Graph
-from ._labelling import Leaves
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._cut import min_cut
+from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._labelling import Leaves
 
 # Gains below this share of the terms that make them up are rounding error.
 ROUNDING = 1e-10

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .._typing import Array
+from sklearn_sspn._typing import Array
 
 # Stands in for an infinite class cost, which would hang the solver.
 FORBIDDEN = 1e30

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from skimage.measure import label
 
-from .._memory import require_memory
-from .._tiles import Window, neighbours, padded, tiles
-from .._typing import Array, Shape
-from ._graph import Graph, sum_edges, sum_rows
-from ._labelling import Labelling
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._tiles import Window, neighbours, padded, tiles
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.inference._graph import Graph, sum_edges, sum_rows
+from sklearn_sspn.inference._labelling import Labelling
 
 _TILE = 2**17
 
@@ -106,7 +106,7 @@ class Grid:
             energy += costs.take(starts + leaves.column[index]).sum(dtype=float)
             energy += leaves.offset[index].sum()
             u, v, contrast = self._outlines(labelling.index, tile)
-            energy += (leaves.pairwise(u, v) * contrast).sum()
+            energy += (leaves.pairwise(u.astype(np.intp), v) * contrast).sum()
         return float(energy)
 
     def contract(self, groups: Array, n_groups: int) -> Graph:
@@ -127,14 +127,14 @@ class Grid:
             local -= low
             costs[low:high] += sum_rows(self.costs[tile].reshape(-1, n_classes), local, high - low)
             sizes[low:high] += np.bincount(local)
-            edges.append(self._outlines(groups, tile))
+            edges.append(_summed(*self._outlines(groups, tile)))
         u, v, contrast = (np.concatenate(column) for column in zip(*edges, strict=True))
         if shared:
             u, v, contrast = sum_edges(u, v, contrast, n_groups)
         return Graph(costs, sizes, u, v, contrast)
 
     def _outlines(self, groups: Array, tile: Window) -> tuple[Array, Array, Array]:
-        """Sum the contrast between groups, over the pairs that end in `tile`."""
+        """List the groups and the contrast of the unlike neighbours that end in `tile`."""
         found = []
         for axis, weights in enumerate(self.contrast):
             span = slice(max(tile[axis].start - 1, 0), tile[axis].stop)
@@ -144,10 +144,15 @@ class Grid:
             cut = (u != v).nonzero()[0]
             found.append((u[cut], v[cut], weights[window][first].ravel()[cut]))
         u, v, contrast = (np.concatenate(column) for column in zip(*found, strict=True))
-        low = int(min(u.min(), v.min())) if len(u) else 0
-        high = int(max(u.max(), v.max())) if len(u) else 0
-        u, v, contrast = sum_edges(u - low, v - low, contrast.astype(float), high - low + 1)
-        return u + low, v + low, contrast
+        return u, v, contrast.astype(float)
+
+
+def _summed(u: Array, v: Array, contrast: Array) -> tuple[Array, Array, Array]:
+    """Sum parallel edges, in time that depends only on the range of groups that they join."""
+    low = int(min(u.min(), v.min())) if len(u) else 0
+    high = int(max(u.max(), v.max())) if len(u) else 0
+    u, v, contrast = sum_edges(u - low, v - low, contrast, high - low + 1)
+    return u + low, v + low, contrast
 
 
 def connected_regions(values: Array) -> tuple[Array, int]:

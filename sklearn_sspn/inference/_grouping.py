@@ -5,10 +5,10 @@ Each leaf is a group, as far as they go. Spare groups let parts of leaves break 
 
 import numpy as np
 
-from .._typing import Array
-from ._chart import MAX_REGIONS
-from ._graph import Graph, spread
-from ._labelling import Labelling
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._chart import MAX_REGIONS
+from sklearn_sspn.inference._graph import Graph, spread
+from sklearn_sspn.inference._labelling import Labelling
 
 
 def by_component(graph: Graph, labelling: Labelling) -> Array:

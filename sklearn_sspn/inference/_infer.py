@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Shape
-from ..grammar import Grammar
-from ..grammar._classes import resolve_terminals
-from ._graph import FORBIDDEN
-from ._input import check_classes, check_image, check_spacing, make_grid
-from ._labelling import Labelling, Leaves
-from ._methods import parse_multiscale, parse_pixels, parse_superpixels
-from ._parse import Parse
-from ._rules import Rules
-from ._superpixels import Superpixels, make_superpixels
+from sklearn_sspn._typing import Shape
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.inference._graph import FORBIDDEN
+from sklearn_sspn.inference._input import check_classes, check_image, check_spacing, make_grid
+from sklearn_sspn.inference._labelling import Labelling, Leaves
+from sklearn_sspn.inference._methods import parse_multiscale, parse_pixels, parse_superpixels
+from sklearn_sspn.inference._parse import Parse
+from sklearn_sspn.inference._rules import Rules, rules_for
+from sklearn_sspn.inference._superpixels import Superpixels, make_superpixels
 
 METHODS = ("multiscale", "pixel", "superpixel")
 
@@ -90,7 +89,7 @@ def infer_sspn(
     grid = make_grid(costs, image, spacing)
     labels = check_classes(classes, grid.costs.shape[-1])
     grammar = as_grammar(grammar)
-    rules = Rules(grammar, resolve_terminals(grammar, labels.tolist(), class_names))
+    rules = rules_for(grammar, labels.tolist(), class_names)
     start = None if init is None else _translated(init, rules, grid.shape)
 
     if method == "superpixel":

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._memory import require_memory
-from .._typing import Array, Shape
-from ._graph import FORBIDDEN
-from ._grid import Grid
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.inference._graph import FORBIDDEN
+from sklearn_sspn.inference._grid import Grid
 
 
 def make_grid(costs: ArrayLike, image: ArrayLike | None, spacing: Sequence[float] | None) -> Grid:

@@ -7,12 +7,12 @@ instances, at the exact change in energy.
 
 import numpy as np
 
-from .._typing import Array
-from ._bottom_up import parse_bottom_up
-from ._fusion import ROUNDING
-from ._graph import Graph, spread, sum_edges
-from ._labelling import Labelling
-from ._rules import Path
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._bottom_up import parse_bottom_up
+from sklearn_sspn.inference._fusion import ROUNDING
+from sklearn_sspn.inference._graph import Graph, spread, sum_edges
+from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn.inference._rules import Path
 
 
 def merge_instances(graph: Graph, labelling: Labelling) -> Labelling:

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .._memory import require_memory
-from .._typing import Array
-from ._graph import Graph, spread
-from ._rules import Path, Rules
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._graph import Graph, spread
+from sklearn_sspn.inference._rules import Path, Rules
 
 _COMPATIBLE, _EVERYWHERE = -2, -1
 

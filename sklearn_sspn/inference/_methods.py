@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._typing import Array
-from ._band import refine_outlines
-from ._coarsen import merge_cells, pixel_cells
-from ._expansion import expand
-from ._graph import FORBIDDEN, Graph
-from ._grid import Grid, connected_regions
-from ._labelling import Labelling
-from ._rules import Rules
-from ._search import Search, is_lower
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._band import refine_outlines
+from sklearn_sspn.inference._coarsen import merge_cells, pixel_cells
+from sklearn_sspn.inference._expansion import expand
+from sklearn_sspn.inference._graph import FORBIDDEN, Graph
+from sklearn_sspn.inference._grid import Grid, connected_regions
+from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn.inference._rules import Rules
+from sklearn_sspn.inference._search import Search, is_lower
 
 # The grammar is searched on about this many cells, or more in a large image.
 _TOP_CELLS = 500

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._typing import Array
-from ..grammar import ClassName, Grammar, Production, Repeated
-from ._graph import Graph
-from ._grid import Grid, connected_regions
-from ._labelling import Labelling
+from sklearn_sspn._typing import Array
+from sklearn_sspn.grammar import ClassName, Grammar, Production, Repeated
+from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._grid import Grid, connected_regions
+from sklearn_sspn.inference._labelling import Labelling
 
 _JSON_VERSION = 1
 _MAX_PRINTED_CHILDREN = 12

@@ -4,13 +4,15 @@ A *step* is one constituent of one production. A *path* is the steps from a node
 to a terminal, so it names one leaf.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..grammar import Grammar, Repeated
-from ..grammar._weights import fill_weights
+from sklearn_sspn.grammar import Grammar, Repeated
+from sklearn_sspn.grammar._classes import resolve_terminals
+from sklearn_sspn.grammar._weights import fill_weights
 
 Path: TypeAlias = tuple[int, ...]
 
@@ -89,3 +91,15 @@ class Rules:
                     found.add(symbol)
                     pending += self.options[symbol]
         return sorted(found, reverse=True)
+
+
+def rules_for(
+    grammar: Grammar, classes: Sequence[Any], class_names: Mapping[Any, str] | None
+) -> Rules:
+    """Return the tables for costs whose columns are `classes`. A batch of images shares them."""
+    return _cached_rules(grammar, tuple(resolve_terminals(grammar, classes, class_names).items()))
+
+
+@lru_cache(maxsize=16)
+def _cached_rules(grammar: Grammar, columns: tuple[tuple[Any, int], ...]) -> Rules:
+    return Rules(grammar, dict(columns))

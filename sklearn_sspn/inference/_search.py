@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from .._typing import Array
-from ._bottom_up import parse_bottom_up
-from ._chart import MAX_REGIONS, parse_exactly
-from ._expansion import expand
-from ._fusion import ROUNDING
-from ._graph import Graph
-from ._grouping import by_component, by_dispute
-from ._instances import merge_instances
-from ._labelling import Labelling
-from ._rules import Path, Rules
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._bottom_up import parse_bottom_up
+from sklearn_sspn.inference._chart import MAX_REGIONS, parse_exactly
+from sklearn_sspn.inference._expansion import expand
+from sklearn_sspn.inference._fusion import ROUNDING
+from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._grouping import by_component, by_dispute
+from sklearn_sspn.inference._instances import merge_instances
+from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn.inference._rules import Path, Rules
 
 # The number of start productions whose parses are improved before the best is chosen.
 _STARTS = 2

@@ -1,5 +1,5 @@
 """Fit a grammar's weights and structure to class costs and masks."""
 
-from ._api import fit_weights, learn_grammar
+from sklearn_sspn.learning._api import fit_weights, learn_grammar
 
 __all__ = ["fit_weights", "learn_grammar"]

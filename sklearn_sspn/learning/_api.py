@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._collections import as_collection, check_pairs, check_sample_weight, load, load_image
-from .._masks import Labels, encode, read_mask
-from .._parallel import Workers
-from ..grammar import Grammar
-from ..grammar._classes import check_producible, resolve_terminals
-from ..inference._infer import as_grammar
-from ..inference._input import check_classes, make_grid
-from ._evidence import Evidence, check_objective
-from ._pieces import affordable, by_image, make_pieces
-from ._samples import Sample
-from ._structure import learn_structure
-from ._weights import fit_unwritten
+from sklearn_sspn._collections import (
+    as_collection,
+    check_pairs,
+    check_sample_weight,
+    load,
+    load_image,
+)
+from sklearn_sspn._masks import Labels, encode, read_mask
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._classes import check_producible, resolve_terminals
+from sklearn_sspn.inference._infer import as_grammar
+from sklearn_sspn.inference._input import check_classes, make_grid
+from sklearn_sspn.learning._evidence import Evidence, check_objective
+from sklearn_sspn.learning._pieces import affordable, by_image, make_pieces
+from sklearn_sspn.learning._samples import Sample
+from sklearn_sspn.learning._structure import learn_structure
+from sklearn_sspn.learning._weights import fit_unwritten
 
 
 def learn_grammar(

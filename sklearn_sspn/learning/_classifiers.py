@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from .._parallel import Workers
-from .._typing import Array
-from ..features._base import MapsTransformer
-from ._context import height_matters
-from ._costs import ClassModel, Stage
-from ._data import TrainingSet
-from ._network import Network
-from ._pieces import N_FOLDS, by_image
-from ._sampling import Pixels, Sampler
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._base import MapsTransformer
+from sklearn_sspn.learning._context import height_matters
+from sklearn_sspn.learning._costs import ClassModel, Stage
+from sklearn_sspn.learning._data import TrainingSet
+from sklearn_sspn.learning._network import Network
+from sklearn_sspn.learning._pieces import N_FOLDS, by_image
+from sklearn_sspn.learning._sampling import Pixels, Sampler
 
 _ALL = -1
 # With fewer images, the first classifier's held-out predictions are too poor to learn from.

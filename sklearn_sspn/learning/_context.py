@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._typing import Array, Shape
-from ..features._maps import Coarse
-from ..features._smoothing import blur
+from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.features._maps import Coarse
+from sklearn_sspn.features._smoothing import blur
 
 _SIGMAS = (0.0, 1.5, 4.0, 10.0)
 # Context is computed on blocks of about this side.

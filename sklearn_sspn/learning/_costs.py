@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._memory import require_memory
-from .._tiles import Window
-from .._typing import Array
-from ..features._maps import Maps
-from ..features._smoothing import pool_strides
-from ._context import BLOCK, context_layer, position_layer
-from ._network import Network
+from sklearn_sspn._memory import require_memory
+from sklearn_sspn._tiles import Window
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._maps import Maps
+from sklearn_sspn.features._smoothing import pool_strides
+from sklearn_sspn.learning._context import BLOCK, context_layer, position_layer
+from sklearn_sspn.learning._network import Network
 
 # No class is ruled out altogether, so that every grammar has a finite parse.
 _LEAST_PROBABILITY = 1e-6

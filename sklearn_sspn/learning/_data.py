@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._layout import Layout
-from .._masks import encode, read_mask
-from .._parallel import Workers
-from .._typing import Array
-from ._pieces import Piece, by_image
+from sklearn_sspn._layout import Layout
+from sklearn_sspn._masks import encode, read_mask
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._typing import Array
+from sklearn_sspn.learning._pieces import Piece, by_image
 
 Result = TypeVar("Result")
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _confusion
-from .._typing import Array
-from ..grammar import Grammar
-from ..grammar._classes import resolve_terminals
-from ..inference._rules import Rules
-from ._samples import Outcome, Sample, parse_samples
+from sklearn_sspn import _confusion
+from sklearn_sspn._typing import Array
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.inference._rules import Rules, rules_for
+from sklearn_sspn.learning._samples import Outcome, Sample, parse_samples
 
 OBJECTIVES = {"accuracy": _confusion.accuracy, "mean_iou": _confusion.mean_iou}
 _N_RESAMPLES = 200
@@ -91,7 +90,7 @@ class Evidence:
         return all(g >= -min(2 * e, most) for (g, e), most in zip(results, leeway, strict=True))
 
     def _rules(self, grammar: Grammar) -> Rules:
-        return Rules(grammar, resolve_terminals(grammar, self.classes, self.class_names))
+        return rules_for(grammar, self.classes, self.class_names)
 
     def _loss(self, confusions: Array) -> Array:
         """Return the objective's loss per pixel by true and predicted class, near `confusions`."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._typing import Array
+from sklearn_sspn._typing import Array
 
 _HIDDEN = (128,)
 _BATCH = 512

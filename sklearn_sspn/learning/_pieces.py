@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._masks import IGNORED, encode, read_mask
-from .._tiles import Window, tiles
-from .._typing import Array
+from sklearn_sspn._masks import IGNORED, encode, read_mask
+from sklearn_sspn._tiles import Window, tiles
+from sklearn_sspn._typing import Array
 
 N_FOLDS = 3
 # With fewer images than this, each is cut up, so that there are enough pieces to compare on.

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._masks import IGNORED
-from .._typing import Array
-from ..inference._coarsen import merge_cells, pixel_cells
-from ..inference._graph import Graph, spread, sum_rows
-from ..inference._grid import Grid
-from ..inference._labelling import Labelling
-from ..inference._methods import parse_cells
-from ..inference._rules import Rules
-from ._shapes import MaskSummary
+from sklearn_sspn._masks import IGNORED
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference._coarsen import merge_cells, pixel_cells
+from sklearn_sspn.inference._graph import Graph, spread, sum_rows
+from sklearn_sspn.inference._grid import Grid
+from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn.inference._methods import parse_cells
+from sklearn_sspn.inference._rules import Rules
+from sklearn_sspn.learning._shapes import MaskSummary
 
 # Coarser cells cannot follow the image's edges, and so understate what smoothing gains.
 _PIXELS_PER_CELL = 15

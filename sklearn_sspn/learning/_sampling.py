@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._typing import Array
-from ..features._extractor import Extractor
-from ._context import position_layer
-from ._costs import ClassModel
-from ._data import Example, TrainingSet
+from sklearn_sspn._typing import Array
+from sklearn_sspn.features._extractor import Extractor
+from sklearn_sspn.learning._context import position_layer
+from sklearn_sspn.learning._costs import ClassModel
+from sklearn_sspn.learning._data import Example, TrainingSet
 
 # Neighbouring pixels are so alike that more than this many per piece add little.
 _PER_PIECE = 4000

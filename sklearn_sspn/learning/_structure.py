@@ -5,19 +5,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._parallel import Workers
-from .._typing import Array
-from ..grammar import Grammar, Repeated
-from ..grammar._build import flat_grammar
-from ._evidence import Evidence, agreement
-from ._proposals import (
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._typing import Array
+from sklearn_sspn.grammar import Grammar, Repeated
+from sklearn_sspn.grammar._build import flat_grammar
+from sklearn_sspn.learning._evidence import Evidence, agreement
+from sklearn_sspn.learning._proposals import (
     Tree,
     propose_exclusions,
     propose_hierarchy,
     propose_instances,
     write_grammar,
 )
-from ._weights import FreeWeights, fit_each, fit_shared
+from sklearn_sspn.learning._weights import FreeWeights, fit_each, fit_shared
 
 # The most that a structure may lose to the flat grammar within noise, in accuracy and mean IoU.
 _LEEWAY = (0.002, 0.002)

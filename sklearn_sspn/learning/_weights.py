@@ -9,11 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._parallel import Workers
-from .._typing import Array
-from ..grammar import Grammar
-from ..grammar._weights import boundary_ranges, fill_weights, order_boundaries, with_weights
-from ._evidence import Evidence, agreement
+from sklearn_sspn._parallel import Workers
+from sklearn_sspn._typing import Array
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._weights import (
+    boundary_ranges,
+    fill_weights,
+    order_boundaries,
+    with_weights,
+)
+from sklearn_sspn.learning._evidence import Evidence, agreement
 
 _BOUNDARY, _COST, _EACH = range(3)
 _BOUNDARIES = np.array([0.1, 0.4, 1, 2, 4, 8, 16, 32, 64])

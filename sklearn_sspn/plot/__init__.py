@@ -1,8 +1,8 @@
 """Pictures of segmentations, parse trees and grammars. See :ref:`pictures`."""
 
-from ._grammar import GrammarDisplay
-from ._overlay import overlay
-from ._parse import ParseDisplay
-from ._segmentation import SegmentationDisplay
+from sklearn_sspn.plot._grammar import GrammarDisplay
+from sklearn_sspn.plot._overlay import overlay
+from sklearn_sspn.plot._parse import ParseDisplay
+from sklearn_sspn.plot._segmentation import SegmentationDisplay
 
 __all__ = ["GrammarDisplay", "ParseDisplay", "SegmentationDisplay", "overlay"]

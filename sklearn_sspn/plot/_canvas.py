@@ -12,7 +12,7 @@ from matplotlib.patches import PathPatch, Rectangle
 from matplotlib.path import Path
 from matplotlib.text import Text
 
-from ._text import FONT_SIZE, PLAIN
+from sklearn_sspn.plot._text import FONT_SIZE, PLAIN
 
 INK, FAINT = "0.1", "0.4"
 _MARGIN = 4

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..grammar import Grammar
-from ..grammar._classes import ClassTable
-from ..grammar._symbols import Symbol, name_or_label
-from ..inference._infer import as_grammar
-from ._input import Fitted, as_names, check_limit, with_named
-from ._palette import class_colors
-from ._rules import HEADER, PAD, Boxes
-from ._text import LINE, plain
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._classes import ClassTable
+from sklearn_sspn.grammar._symbols import Symbol, name_or_label
+from sklearn_sspn.inference._infer import as_grammar
+from sklearn_sspn.plot._input import Fitted, as_names, check_limit, with_named
+from sklearn_sspn.plot._palette import class_colors
+from sklearn_sspn.plot._rules import HEADER, PAD, Boxes
+from sklearn_sspn.plot._text import LINE, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._canvas import Canvas
+    from sklearn_sspn.plot._canvas import Canvas
 
 _HEADER_COLOR, _NO_COLOR = "#e3e8ef", (0.7, 0.7, 0.7, 1.0)
 
@@ -94,7 +94,7 @@ class GrammarDisplay:
         self
             The display, with its artists.
         """
-        from ._canvas import FAINT, Canvas, room
+        from sklearn_sspn.plot._canvas import FAINT, Canvas, room
 
         check_limit(max_alternatives, "max_alternatives", 1)
         grammar = as_grammar(self.grammar)
@@ -188,7 +188,7 @@ def _line_color(color: Any, fallback: str) -> Any:
 
 
 def _draw_box(canvas: "Canvas", boxes: Boxes, symbol: Symbol, color: Any) -> None:
-    from ._canvas import FAINT, INK
+    from sklearn_sspn.plot._canvas import FAINT, INK
 
     left, top, width = boxes.layers.box(symbol)
     title, rows = boxes.title(symbol), boxes.rows[symbol]

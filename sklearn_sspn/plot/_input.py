@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._collections import load_image
-from .._masks import _MAX_CLASSES, count_labels
-from .._typing import Array, Shape
+from sklearn_sspn._collections import load_image
+from sklearn_sspn._masks import _MAX_CLASSES, count_labels
+from sklearn_sspn._typing import Array, Shape
 
 _BLOCK_PIXELS = 2**18
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._masks import encode
-from .._typing import Array
-from ._input import as_classes, as_image, as_labels, row_blocks
-from ._palette import class_colors
+from sklearn_sspn._masks import encode
+from sklearn_sspn._typing import Array
+from sklearn_sspn.plot._input import as_classes, as_image, as_labels, row_blocks
+from sklearn_sspn.plot._palette import class_colors
 
 _SAMPLE_SIDE = 512
 _PERCENTILES = (0.5, 99.5)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ..inference import Node, Parse
-from ._input import Fitted, as_image, as_names, check_limit, pixel_aspect, slice_of
-from ._palette import class_colors
-from ._text import LINE, plain, text_width
-from ._thumbnails import Thumbnails
-from ._tree import Tree
+from sklearn_sspn.inference import Node, Parse
+from sklearn_sspn.plot._input import Fitted, as_image, as_names, check_limit, pixel_aspect, slice_of
+from sklearn_sspn.plot._palette import class_colors
+from sklearn_sspn.plot._text import LINE, plain, text_width
+from sklearn_sspn.plot._thumbnails import Thumbnails
+from sklearn_sspn.plot._tree import Tree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -109,7 +109,7 @@ class ParseDisplay:
         self
             The display, with its artists.
         """
-        from ._canvas import FAINT, Canvas, room
+        from sklearn_sspn.plot._canvas import FAINT, Canvas, room
 
         shape = _shape_of(self.parse)
         check_limit(max_instances, "max_instances", 1)

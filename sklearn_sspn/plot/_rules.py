@@ -4,11 +4,11 @@ from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..grammar import Grammar, Production, Repeated
-from ..grammar._production import WEIGHTS
-from ..grammar._symbols import Symbol, symbol_of
-from ._layers import Layers
-from ._text import LINE, plain, text_width, wrap
+from sklearn_sspn.grammar import Grammar, Production, Repeated
+from sklearn_sspn.grammar._production import WEIGHTS
+from sklearn_sspn.grammar._symbols import Symbol, symbol_of
+from sklearn_sspn.plot._layers import Layers
+from sklearn_sspn.plot._text import LINE, plain, text_width, wrap
 
 PAD = 5
 HEADER = LINE + 4

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._masks import IGNORED, count_labels, encode
-from .._typing import Array
-from ._input import (
+from sklearn_sspn._masks import IGNORED, count_labels, encode
+from sklearn_sspn._typing import Array
+from sklearn_sspn.plot._input import (
     Fitted,
     as_classes,
     as_image,
@@ -18,9 +18,9 @@ from ._input import (
     slice_of,
     with_named,
 )
-from ._overlay import overlay
-from ._palette import class_colors
-from ._text import PLAIN, plain
+from sklearn_sspn.plot._overlay import overlay
+from sklearn_sspn.plot._palette import class_colors
+from sklearn_sspn.plot._text import PLAIN, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._masks import encode
-from .._typing import Array
-from ..inference import Node, Parse
-from ._overlay import overlay, to_rgb
+from sklearn_sspn._masks import encode
+from sklearn_sspn._typing import Array
+from sklearn_sspn.inference import Node, Parse
+from sklearn_sspn.plot._overlay import overlay, to_rgb
 
 _SIDE = 256
 _OUTSIDE = 0.13  # how much of the image shows around a region

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from ..inference import Node
-from ._text import LINE, text_width, wrap
+from sklearn_sspn.inference import Node
+from sklearn_sspn.plot._text import LINE, text_width, wrap
 
 _GAP, _DROP = 10, 24  # between neighbours, and between levels
 _MAX_FOLDED = 3
