@@ -1,8 +1,10 @@
-"""Refuse work that cannot fit in memory, before anything is allocated."""
+"""Refuse work that cannot fit in memory before it starts, and prepare the allocator."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 # Asking the system costs more than a small job does, and a small job always fits.
@@ -35,3 +37,12 @@ def available_memory() -> int:
             except (OSError, ValueError):  # no such controller, or "max"
                 continue
     return max(0, int(min(room)))
+
+
+@cache
+def warm_allocator() -> None:
+    """Make glibc reuse temporary arrays, which it hands back to the system in a fresh process.
+
+    It stops once it has seen a large block freed. The block is never touched, so it costs nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)

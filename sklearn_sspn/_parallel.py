@@ -17,12 +17,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from joblib import effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import LokyBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
+
+from sklearn_sspn._memory import warm_allocator
 
 Result = TypeVar("Result")
 
@@ -150,17 +151,10 @@ def _from_scheduler(key: str) -> bytes:
 
 
 def _run(job: _Job) -> Any:
-    _warm_allocator()
+    warm_allocator()
     shared = job.shared.open()
     with _one_blas_thread():
         return job.function(shared, *job.arguments)
-
-
-@cache
-def _warm_allocator() -> None:
-    # Until it has seen a large block freed, glibc hands each temporary array back to the system.
-    # That makes a fresh process a tenth slower. The block is never touched, so it costs nothing.
-    np.empty(31 * 2**20, np.uint8)
 
 
 def _one_blas_thread() -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sklearn_sspn._memory import warm_allocator
 from sklearn_sspn._typing import Shape
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference._graph import FORBIDDEN
@@ -86,6 +87,7 @@ def infer_sspn(
     (array([[0, 0, 0]]), 1.0)
     """
     check_method(method)
+    warm_allocator()
     grid = make_grid(costs, image, spacing)
     labels = check_classes(classes, grid.costs.shape[-1])
     grammar = as_grammar(grammar)
