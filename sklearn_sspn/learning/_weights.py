@@ -27,6 +27,8 @@ _BOUNDARIES = np.array([0.1, 0.4, 1, 2, 4, 8, 16, 32, 64])
 _EACHES = np.array([0.001, 0.01, 0.03, 0.1, 0.3, 1, 2.5])
 # Scribbles lie away from outlines, so they reward any amount of smoothing. They get a mild one.
 _SCRIBBLE_BOUNDARIES = np.array([0.4, 1, 2])
+# With this many samples, the strongest boundary is taken among those that tie within noise.
+_MANY_SAMPLES, _TIE = 100, 1e-3
 _N_STEPS = 5
 # The size of the first step in log boundary, in cost and in log each.
 _STEP = np.array([[0.5], [0.3], [0.5]])
@@ -113,18 +115,26 @@ def _line_search(
 
     origin = start.weights[kind, 0]
     best, best_merit = start, merit(start)
+    trials: list[tuple[float, float, Fitted]] = []
     for way in (values[values > 1.01 * origin], values[values < origin / 1.01][::-1]):
         n_misses = 0
         for value in way:
             weights = start.weights.copy()
             weights[kind] = value
             trial = Fitted(weights, evidence.confusions(space.grammar(weights)))
-            if (found := merit(trial)) > best_merit + 1e-9:
+            trials.append((value, found := merit(trial), trial))
+            if found > best_merit + 1e-9:
                 best, best_merit, n_misses = trial, found, 0
             elif (n_misses := n_misses + 1) >= 2 and found < best_merit - 1e-3:
                 break
         if best is not start:
             break
+    if kind == _BOUNDARY and len(evidence.samples) >= _MANY_SAMPLES and best.weights[kind] > origin:
+        # Cells cannot follow every edge, so they understate what strong smoothing gains on pixels.
+        for _, found, trial in sorted(trials, key=lambda entry: -entry[0]):
+            error = evidence.gain(trial.confusions, best.confusions)[1]
+            if found >= best_merit - min(error, _TIE) and found > merit(start):
+                return trial
     return best
 
 
