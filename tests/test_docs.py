@@ -132,8 +132,12 @@ def _run_doctest(block, name, namespace):
 
 def _run_command(words, where):
     command = " ".join(words)
+    if "&&" in words:
+        _run_command(words[: words.index("&&")], where)
+        _run_command(words[words.index("&&") + 1 :], where)
+        return
     if words[0] != "sspn":
-        parts = [part.strip() for part in re.split(r"&&|\|\|?|;", command)]
+        parts = [part.strip() for part in re.split(r"\|\|?|;", command)]
         assert all(map(TOOLING.match, parts)), f"{where}: nothing runs {command!r}"
         return
     try:

@@ -187,7 +187,7 @@ def test_every_channel_is_used(n_channels, telling, features):
     colours = np.full((3, n_channels), 128)
     colours[:, telling] = 30, 220, 128
     images = paint(Y, colours=colours)
-    model = quick(features=features, classifier=LogisticRegression(C=0.1)).fit(images[:3], Y[:3])
+    model = quick(features=features, classifier=LogisticRegression()).fit(images[:3], Y[:3])
     assert model.score(images[3:], Y[3:]) > 0.92
 
 

@@ -155,7 +155,7 @@ def test_a_bad_model(tmp_path):
 def test_through_the_segmenter_and_a_file(tmp_path):
     images, masks = scenes(6)
     features = DeepFeatures(zoom=4, filters=False)
-    model = quick(features=features, classifier=LogisticRegression(C=0.01), fit_weights=True)
+    model = quick(features=features, classifier=LogisticRegression(max_iter=1000), fit_weights=True)
     model.fit(images[:4], masks[:4])
     chance = np.bincount(masks[4:].ravel()).max() / masks[4:].size
     assert model.score(images[4:], masks[4:]) > chance + 0.3
