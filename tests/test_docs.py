@@ -180,7 +180,7 @@ def test_page(blocks, name):
         (rst_blocks, ".. literalinclude:: x.py\n", "'literalinclude' block"),
         (rst_blocks, ".. code-block:: text\n\n   A -> b A\n", "recursive"),
         (rst_blocks, ".. code-block:: console\n\n   $ ls\n", "nothing runs 'ls'"),
-        (markdown_blocks, "```sh\npip install . && sspn demo\n```\n", "nothing runs"),
+        (markdown_blocks, "```sh\npip install . && make demo\n```\n", "nothing runs"),
         (markdown_blocks, "```console\n$ sspn score none.sspn none\n```\n", "failed"),
         (markdown_blocks, "```python\nx = 7\n```\n\n```python\nassert not x, x\n```\n", "7"),
         (markdown_blocks, "```\nx = 1\n```\n", "'' block"),
