@@ -60,7 +60,8 @@ class Layout:
             if shape not in (None, image.shape[:-1]):
                 raise ValueError(
                     f"{name} has shape {given.shape}, but its mask has shape {shape}. Transpose "
-                    f"or resize the mask to match, or correct channel_axis={channel_axis}."
+                    f"or resize the mask to match, or correct channel_axis={channel_axis}. A "
+                    "mask has no axis of channels: drop one of length 1 with mask[..., 0]."
                 )
             counts.append(image.shape[-1])
             alphas.append(_opaque_alpha(image))
@@ -77,6 +78,15 @@ class Layout:
         axis = None if channel_axis is None else int(channel_axis)
         peaks = [value for value in peaks if value] or [0.0]
         return cls(n_spatial, n_channels, axis, alpha, min(widths), (min(peaks), max(peaks)))
+
+    @property
+    def is_multiband(self) -> bool:
+        """Whether there are more channels than a photograph has.
+
+        The faint differences between many bands shift with haze and season, so they must not be
+        magnified as those between colours are.
+        """
+        return self.n_channels > 4
 
     def collection(self, images: Any) -> Any:
         """Return the images to predict as a collection, refusing one that is a single image."""

@@ -11,7 +11,7 @@ from sklearn_sspn._memory import require_memory
 from sklearn_sspn._typing import Array
 
 IGNORED = -1
-_MAX_CLASSES = 1000
+MAX_CLASSES = 1000
 
 
 def read_mask(masks: Any, i: int) -> Array:
@@ -53,9 +53,9 @@ def count_labels(mask: Array, ignore_label: Any, name: str) -> dict[Any, int]:
 
 def check_label_count(n_labels: int) -> None:
     """Refuse more labels than can be classes."""
-    if n_labels > _MAX_CLASSES:
+    if n_labels > MAX_CLASSES:
         raise ValueError(
-            f"The masks hold {n_labels:,} labels, but the limit is {_MAX_CLASSES:,}. Give "
+            f"The masks hold {n_labels:,} labels, but the limit is {MAX_CLASSES:,}. Give "
             "one label per class, not per object, and check that X and y are not swapped."
         )
 

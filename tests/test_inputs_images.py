@@ -337,3 +337,12 @@ def test_a_grammar_past_the_limits():
     deep = "\n".join(f"N{i} -> N{i + 1} 0 | N{i + 1} 1" for i in range(100)) + "\nN100 -> 2"
     with pytest.raises(GrammarError, match="64"):
         quick(deep).fit(X, Y)
+
+
+def test_a_faint_shift_between_many_bands_does_not_change_the_result():
+    # Thirteen bands follow one brightness. Haze then moves two of them apart by a trifle.
+    rng = np.random.default_rng(0)
+    images = 60.0 * (1 + np.repeat(Y[..., None], 13, axis=-1)) + rng.normal(size=(*Y.shape, 13))
+    model = SSPNSegmenter("flat", fit_weights=False, random_state=0).fit(images[:2], Y[:2])
+    haze = 25 * (np.eye(13)[0] - np.eye(13)[9])
+    assert model.score(images[2:] + haze, Y[2:]) > 0.97

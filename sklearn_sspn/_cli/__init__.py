@@ -44,6 +44,6 @@ def _cluster(address: str | None) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise ImportError("--scheduler needs Dask: pip install 'sklearn-sspn[dask]'.") from error
+        raise ImportError("--scheduler needs Dask: pip install 'dask[distributed]'.") from error
     with Client(address), parallel_config(backend="dask"):
         yield

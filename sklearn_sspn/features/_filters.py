@@ -84,7 +84,8 @@ class FilterFeatures(MapsTransformer):
         variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
         axes *= np.where(axes.sum(axis=0) < 0, -1, 1)
         # The floor keeps noise in a nearly redundant channel from being magnified.
-        whitening = axes / np.sqrt(np.abs(variances) + 0.02)
+        floor = 3.0 if layout.is_multiband else 0.02
+        whitening = axes / np.sqrt(np.abs(variances) + floor)
         self.components_ = (whitening / (spread * deviation)[:, None]).T[::-1].copy()
         self._learn_textons(X, layout)
 

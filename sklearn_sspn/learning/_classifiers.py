@@ -32,7 +32,9 @@ def fit_class_models(
 
     The default classifier is given context, and position where held-out images show that it helps.
     """
-    floor = _LEAST_SCALE if isinstance(sampler.extractor.source, MapsTransformer) else 0.0
+    floor = 0.0
+    if isinstance(sampler.extractor.source, MapsTransformer):
+        floor = 1.0 if data.layout.is_multiband else _LEAST_SCALE
     trainer = _Trainer(classifier, odds / sampler.rates, floor, sampler.seed, data.workers)
     pixels = sampler.draw(data, "Sampling pixels")
     n_features = pixels.rows.shape[1] - 2

@@ -8,8 +8,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._collections import load_image
-from sklearn_sspn._masks import _MAX_CLASSES, count_labels
+from sklearn_sspn._masks import MAX_CLASSES, count_labels
 from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn.inference._input import check_spacing
 
 _BLOCK_PIXELS = 2**18
 
@@ -48,9 +49,9 @@ def as_classes(classes: Any, labels: Array, ignore_label: Any = -1) -> list[Any]
     else:
         blocks = (count_labels(labels[b], ignore_label, "labels") for b in row_blocks(labels.shape))
         found = sorted(set().union(*blocks))
-    if len(found) > _MAX_CLASSES:
+    if len(found) > MAX_CLASSES:
         raise ValueError(
-            f"There are {len(found):,} classes, but the limit is {_MAX_CLASSES:,}. Give one label "
+            f"There are {len(found):,} classes, but the limit is {MAX_CLASSES:,}. Give one label "
             "per class, not per object, and check that the image and labels are not swapped."
         )
     return found
@@ -80,9 +81,7 @@ def check_limit(value: Any, name: str, least: int) -> None:
 
 def pixel_aspect(spacing: Any, n_spatial: int) -> float:
     """Return a pixel's height over its width."""
-    sizes = np.ones(n_spatial) if spacing is None else np.asarray(spacing, float)
-    if sizes.shape != (n_spatial,) or not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise ValueError(f"spacing must be {n_spatial} positive numbers; got {spacing!r}.")
+    sizes = check_spacing(spacing, n_spatial)
     return float(sizes[-2] / sizes[-1])
 
 
