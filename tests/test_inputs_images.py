@@ -339,10 +339,10 @@ def test_a_grammar_past_the_limits():
         quick(deep).fit(X, Y)
 
 
-def test_a_faint_shift_between_many_bands_does_not_change_the_result():
-    # Thirteen bands follow one brightness. Haze then moves two of them apart by a trifle.
+def test_faint_differences_between_many_bands_are_not_magnified():
+    # Thirteen bands follow one brightness, so any other direction is haze or noise.
     rng = np.random.default_rng(0)
-    images = 60.0 * (1 + np.repeat(Y[..., None], 13, axis=-1)) + rng.normal(size=(*Y.shape, 13))
-    model = SSPNSegmenter("flat", fit_weights=False, random_state=0).fit(images[:2], Y[:2])
-    haze = 25 * (np.eye(13)[0] - np.eye(13)[9])
-    assert model.score(images[2:] + haze, Y[2:]) > 0.97
+    images = 60.0 * np.repeat(Y[..., None], 13, axis=-1) + rng.normal(size=(*Y.shape, 13))
+    components = FilterFeatures().fit(images, Y).components_
+    brightness, haze = np.ones(13) / 13**0.5, (np.eye(13)[0] - np.eye(13)[9]) / 2**0.5
+    assert np.linalg.norm(components @ haze) < 3 * np.linalg.norm(components @ brightness)
