@@ -1,11 +1,11 @@
 """Which images ``sspn predict`` reads, and what their results are called."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, _fold, find_files, split
+from sklearn_sspn.io._folder import images_in
+from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, _fold
 from sklearn_sspn.io._report import listing
 
 
@@ -21,7 +21,7 @@ def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dic
                 f"{output} is a folder of inputs, where results would pass for true masks. "
                 f"Choose another --output, such as {output / 'predictions'}."
             )
-        paths += _in_folder(source, mask_suffix) if source.is_dir() else [source]
+        paths += images_in(source, mask_suffix) if source.is_dir() else [source]
     if not paths:
         raise ValueError(
             f"Found no images in {listing(given)}. Their names must end in one of "
@@ -49,14 +49,3 @@ def check_apart(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
         if (real := os.path.realpath(path)) in taken:
             raise ValueError(f"{path} would replace {taken[real]}. Choose another --output.")
         taken[real] = "another result"
-
-
-def _in_folder(folder: Path, mask_suffix: str | None) -> list[Path]:
-    images, masks = split(find_files(folder), mask_suffix)
-    if masks := [file for file in masks if file.suffix in IMAGE_SUFFIXES]:
-        warnings.warn(
-            f"Left out {len(masks)} file(s) in {folder} that look like masks: "
-            f"{listing(file.name for file in masks)}. To take them as images, give their paths.",
-            stacklevel=1,
-        )
-    return [file.path for file in images]

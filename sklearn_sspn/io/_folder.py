@@ -123,16 +123,7 @@ def load_images(
     for source in sources:
         if not source.exists():
             raise FileNotFoundError(f"There is no file or folder {source}.")
-        if not source.is_dir():
-            paths.append(source)
-            continue
-        found, masks = split(find_files(source), mask_suffix)
-        paths += [f.path for f in found]
-        if masks := [f for f in masks if f.suffix in IMAGE_SUFFIXES]:
-            warn(
-                f"Left out {len(masks)} file(s) in {source} that look like masks: "
-                f"{listing(f.name for f in masks)}. To take them as images, give their paths."
-            )
+        paths += images_in(source, mask_suffix) if source.is_dir() else [source]
     if not paths:
         raise ValueError(
             f"Found no images in {listing(sources) or 'an empty list'}. Their names must end in "
@@ -140,6 +131,17 @@ def load_images(
         )
     root = os.path.commonpath([s if s.is_dir() else s.parent for s in sources])
     return LazyFiles(Entry(str(path), path.relative_to(root).as_posix()) for path in paths)
+
+
+def images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
+    """List a folder's images, warning of the masks that are left out."""
+    images, masks = split(find_files(folder), mask_suffix)
+    if masks := [f for f in masks if f.suffix in IMAGE_SUFFIXES]:
+        warn(
+            f"Left out {len(masks)} file(s) in {folder} that look like masks: "
+            f"{listing(f.name for f in masks)}. To take them as images, give their paths."
+        )
+    return [f.path for f in images]
 
 
 def load_pairs(
