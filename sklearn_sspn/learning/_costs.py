@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._memory import require_memory
-from sklearn_sspn._tiles import Window
 from sklearn_sspn._typing import Array
 from sklearn_sspn.features._maps import Maps
 from sklearn_sspn.features._smoothing import pool_strides
@@ -91,15 +90,15 @@ class ClassModel:
         coarse = maps.apply(self.first, strides=strides)
         return maps.joined(context_layer(coarse, strides, self.reach, self.position))
 
-    def probabilities(self, maps: Maps, window: Window | None = None) -> Array:
-        """Return the probabilities in `window`, or everywhere: (*spatial, n_classes)."""
+    def probabilities(self, maps: Maps) -> Array:
+        """Return the probabilities of every pixel: (*spatial, n_classes)."""
         n_pixels, n_classes = math.prod(maps.shape), len(self.last.odds)
         require_memory(
-            n_pixels * n_classes * (7 if window is None else 3),
+            n_pixels * n_classes * 7,
             f"Classifying {n_pixels:,} pixels into {n_classes} classes",
             "Use a smaller image, or split it.",
         )
-        return self.inputs(maps).apply(self.last, window)
+        return self.inputs(maps).apply(self.last)
 
 
 def reweighted(probabilities: Array, odds: Array) -> Array:
