@@ -14,15 +14,17 @@ _SLACK = 0.05
 _ENOUGH = 5e-3
 # A pruned expansion takes this many nodes at a time. Nodes are in tile order, so those are a band.
 _MAX_CUT = 300_000
+_MAX_SWEEPS = 1000
 
 
 def expand(
-    graph: Graph, labelling: Labelling, *, pruned: bool, sweeps: int = 1000, found: bool = True
+    graph: Graph, labelling: Labelling, *, pruned: bool, once: bool = False, found: bool = True
 ) -> Labelling:
-    """Offer each leaf in turn to the nodes, until none gains or `sweeps` are done.
+    """Offer each leaf in turn to the nodes, until none gains.
 
     With `pruned`, a leaf is offered only where it is nearly as cheap as the present one, and next
-    to there. Without `found`, it is offered only at instances that exist.
+    to there. With `once`, a coarser graph's parse is refined in one sweep. Without `found`, a leaf
+    is offered only at instances that exist.
     """
     labelling = labelling.pruned()
     labelling, _ = labelling.extended(_vacancies(labelling.leaves))
@@ -32,10 +34,10 @@ def expand(
     slack = _SLACK * leaves.rules.mean_boundary * graph.sizes
     order = np.argsort(-np.bincount(index, graph.sizes, len(leaves)), kind="stable").tolist()
     paid, used = leaves.unary(graph, index), labelling.used()
-    enough = _ENOUGH * labelling.outline_energy(graph) if pruned and sweeps > 1 else 0.0
+    enough = _ENOUGH * labelling.outline_energy(graph) if pruned and not once else 0.0
 
     idle = 0
-    for turn in range(sweeps * len(order)):
+    for turn in range((1 if once else _MAX_SWEEPS) * len(order)):
         if idle == len(order):
             break
         idle += 1
@@ -48,6 +50,9 @@ def expand(
             if not used[leaf] and extra.min() >= 0:
                 continue
             offered = extra <= slack
+            if once:
+                # The coarser graph has settled which of a class's leaves takes a region.
+                offered &= (leaves.column[index] != leaves.column[leaf]) | (index == leaf)
         for kind in kinds:
             if kind[leaf] >= 0:
                 offered &= kind[index] == kind[leaf]

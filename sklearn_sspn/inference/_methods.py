@@ -105,7 +105,7 @@ def parse_cells(graph: Graph, rules: Rules, start: Labelling | None = None) -> R
         # The level next to the finest costs much and adds little.
         if len(levels) == 1:
             continue
-        refined = expand(graph, result.labelling, pruned=True, sweeps=1, found=False)
+        refined = expand(graph, result.labelling, pruned=True, once=True, found=False)
         if rules.has_instances:
             groups, n_groups = graph.components(refined.index)
             settled, energy = _settled(graph.contract(groups, n_groups), refined, groups)
