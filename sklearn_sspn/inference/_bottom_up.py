@@ -1,6 +1,8 @@
 """The bottom-up pass of InferSSPN: parse a region as every production, by fusing constituents."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from sklearn_sspn.inference._fusion import choose
 from sklearn_sspn.inference._graph import Graph
 from sklearn_sspn.inference._labelling import Labelling, Leaves
 from sklearn_sspn.inference._rules import Path, Rules
+
+# Small graphs are cut several at a time, since their time goes to calls rather than to nodes.
+_BATCH_NODES = 4000
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,9 @@ class Candidate:
     parts: tuple["Candidate", ...] = ()
     part: Array | None = None
 
+    @cached_property
     def energy(self) -> float:
-        """Return the energy, not counting charges per instance."""
+        """The energy, not counting charges per instance."""
         return float(self.unary.sum() + self.pairwise.sum())
 
     def labelling(self, rules: Rules) -> Labelling:
@@ -49,70 +55,116 @@ class Candidate:
 
 def parse_bottom_up(graph: Graph, rules: Rules, productions: list[int]) -> list[Candidate]:
     """Parse the graph as each of `productions`, with one fusion per production below them."""
-    symbols = rules.below(productions)
-    n_candidates = len(productions) + sum(len(rules.options[symbol]) for symbol in symbols)
+    layers = rules.below(productions)
+    n_candidates = len(productions) + sum(len(rules.options[s]) for layer in layers for s in layer)
     require_memory(
         8 * (n_candidates + 16) * (3 * len(graph) + len(graph.u)),
         f"Parsing {len(graph):,} nodes with {n_candidates:,} productions",
         "Use method='multiscale', a smaller image or a smaller grammar.",
     )
-    no_outline = np.zeros(len(graph.u))
-    chart = {~k: [Candidate(costs, no_outline)] for k, costs in enumerate(graph.costs.T)}
-    shares = {symbol: options[0].unary[None] for symbol, options in chart.items()}
+    chart = _Chart(graph, rules)
+    for layer in layers:
+        found = iter(chart.parse_as([p for symbol in layer for p in rules.options[symbol]]))
+        for symbol in layer:
+            chart.enter(symbol, [next(found) for _ in rules.options[symbol]])
+    return chart.parse_as(productions)
 
-    def parse_as(production: int) -> Candidate:
-        # Each production of a repeated symbol competes for nodes as a constituent of its own.
-        slots: list[tuple[int, list[Candidate], Array]] = []
-        for step in rules.steps[production]:
-            options, share = chart[rules.symbol[step]], shares[rules.symbol[step]]
-            if rules.repeated[step]:
-                slots += [(step, [option], share[i : i + 1]) for i, option in enumerate(options)]
+
+class _Chart:
+    """The candidates for each symbol so far, with each node's share of their energies."""
+
+    def __init__(self, graph: Graph, rules: Rules) -> None:
+        self.graph, self.rules = graph, rules
+        no_outline = np.zeros(len(graph.u))
+        self.options = {~k: [Candidate(c, no_outline)] for k, c in enumerate(graph.costs.T)}
+        self.shares = {~k: costs[None] for k, costs in enumerate(graph.costs.T)}
+
+    def enter(self, symbol: int, options: list[Candidate]) -> None:
+        """Record a symbol's candidates. A node's share is its own cost and half its edges'."""
+        shares = np.array([option.unary for option in options])
+        for share, option in zip(shares, options, strict=True):
+            if len(cut := option.pairwise.nonzero()[0]):
+                halves = option.pairwise[cut] / 2
+                share += np.bincount(self.graph.u[cut], halves, len(share))
+                share += np.bincount(self.graph.v[cut], halves, len(share))
+        self.options[symbol], self.shares[symbol] = options, shares
+
+    def parse_as(self, productions: list[int]) -> list[Candidate]:
+        """Parse the graph as productions whose constituents have been entered."""
+        graph, rules = self.graph, self.rules
+        # Productions that differ only in their head and cost share a fusion.
+        bodies = {rules.body[p]: p for p in productions}
+        parts = {body: self._parts(production) for body, production in bodies.items()}
+        fused: dict[int, tuple[Array, ...]] = {}
+        for batch in _batches(parts, len(graph)):
+            boundaries = rules.boundary[[bodies[body] for body in batch]]
+            results = fuse_parts(graph, [parts[body] for body in batch], boundaries)
+            fused |= dict(zip(batch, zip(*results, strict=True), strict=True))
+        candidates = []
+        for production in productions:
+            body = rules.body[production]
+            unary, pairwise, part = fused[body]
+            unary = unary + rules.cost[production] * graph.sizes
+            steps = tuple(step for step, _ in self._slots(production))
+            candidates.append(Candidate(unary, pairwise, steps, parts[body], part))
+        return candidates
+
+    def _slots(self, production: int) -> Iterator[tuple[int, slice]]:
+        """Yield each constituent's step, and the span of its options from which one is picked."""
+        for step in self.rules.steps[production]:
+            if self.rules.repeated[step]:
+                # Each production of a repeated symbol competes as a constituent of its own.
+                n_options = len(self.options[self.rules.symbol[step]])
+                yield from ((step, slice(i, i + 1)) for i in range(n_options))
             else:
-                slots.append((step, options, share))
-        picks = _complementary([share for _, _, share in slots])
-        parts = tuple(options[pick] for (_, options, _), pick in zip(slots, picks, strict=True))
-        unary, pairwise, part = fuse_parts(graph, parts, rules.boundary[production])
-        unary = unary + rules.cost[production] * graph.sizes
-        return Candidate(unary, pairwise, tuple(step for step, _, _ in slots), parts, part)
+                yield step, slice(None)
 
-    for symbol in symbols:
-        chart[symbol] = [parse_as(production) for production in rules.options[symbol]]
-        shares[symbol] = np.array([_share(graph, candidate) for candidate in chart[symbol]])
-    return [parse_as(production) for production in productions]
+    def _parts(self, production: int) -> tuple[Candidate, ...]:
+        slots = [(self.rules.symbol[step], span) for step, span in self._slots(production)]
+        picks = _complementary([self.shares[symbol][span] for symbol, span in slots])
+        return tuple(self.options[s][span][i] for (s, span), i in zip(slots, picks, strict=True))
+
+
+def _batches(parts: dict[int, tuple[Candidate, ...]], n_nodes: int) -> Iterator[list[int]]:
+    """Group the bodies that have equally many parts, up to a total number of nodes."""
+    size = max(_BATCH_NODES // n_nodes, 1)
+    for length in {len(own) for own in parts.values()}:
+        alike = [body for body, own in parts.items() if len(own) == length]
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
 
 def fuse_parts(
-    graph: Graph, parts: tuple[Candidate, ...], boundary: float
+    graph: Graph, bodies: list[tuple[Candidate, ...]], boundaries: Array
 ) -> tuple[Array, Array, Array]:
-    """Divide the graph among parses: optimally for two, by one expansion each for more.
+    """Divide the graph among each body's parses: optimally for two, by one expansion each for more.
 
-    Returns what each node and edge pays, and each node's part.
+    The bodies are equally long, and are cut together on copies of the graph. Returns what each
+    node and edge pays, and each node's part, with one row per body.
     """
-    order = [0] if len(parts) == 1 else np.argsort([p.energy() for p in parts], kind="stable")
-    part = np.full(len(graph), order[0])
-    unary, pairwise = parts[order[0]].unary, parts[order[0]].pairwise
-    apart, u, v = boundary * graph.contrast, graph.u, graph.v
-    for i in order[1:]:
-        extra = parts[i].unary - unary
+    offsets = len(graph) * np.arange(len(bodies))[:, None]
+    u, v = (graph.u + offsets).ravel(), (graph.v + offsets).ravel()
+    apart = np.outer(boundaries, graph.contrast).ravel()
+    ranks = np.argsort([[part.energy for part in body] for body in bodies], kind="stable").T
+
+    def joined(picks: Array) -> tuple[Array, Array, Array]:
+        parts = [body[pick] for body, pick in zip(bodies, picks, strict=True)]
+        unary = np.concatenate([part.unary for part in parts])
+        return unary, np.concatenate([part.pairwise for part in parts]), picks.repeat(len(graph))
+
+    unary, pairwise, part = joined(ranks[0])
+    for new_unary, new_pairwise, new_part in map(joined, ranks[1:]):
+        extra = new_unary - unary
         # Skip the cut if no node is cheaper and there is no outline to remove.
         if extra.min() >= 0 and not pairwise.any():
             continue
-        table = (pairwise, apart, apart, parts[i].pairwise)
-        chosen, gain = choose(extra, u, v, table, np.zeros(len(graph), bool))
+        table = (pairwise, apart, apart, new_pairwise)
+        chosen, gain = choose(extra, u, v, table, np.zeros(len(extra), bool))
         if gain:
-            part[chosen] = i
-            unary = np.where(chosen, parts[i].unary, unary)
+            unary, part = np.where(chosen, new_unary, unary), np.where(chosen, new_part, part)
             at_u = chosen[u]
-            pairwise = np.where(at_u != chosen[v], apart, np.where(at_u, table[3], pairwise))
-    return unary, pairwise, part
-
-
-def _share(graph: Graph, candidate: Candidate) -> Array:
-    """Return each node's share of the energy: its own cost and half that of its edges."""
-    share = candidate.unary
-    for ends in (graph.u, graph.v):
-        share = share + np.bincount(ends, candidate.pairwise, len(graph)) / 2
-    return share
+            pairwise = np.where(at_u != chosen[v], apart, np.where(at_u, new_pairwise, pairwise))
+    n_rows = len(bodies)
+    return unary.reshape(n_rows, -1), pairwise.reshape(n_rows, -1), part.reshape(n_rows, -1)
 
 
 def _complementary(shares: list[Array]) -> list[int]:

@@ -5,6 +5,7 @@ constituent, whatever the height of the grammar.
 """
 
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def parse_exactly(graph: Graph, rules: Rules, productions: list[int]) -> Labelli
     A repeated constituent is read as a single one.
     """
     chart = _Chart(graph, rules)
-    for symbol in rules.below(productions):
+    for symbol in chain.from_iterable(rules.below(productions)):
         chart.best[symbol] = np.min([chart.fill(p) for p in rules.options[symbol]], axis=0)
     return chart.trace(min(productions, key=lambda production: chart.fill(production)[-1]))
 
@@ -48,24 +49,29 @@ class _Chart:
         self.outline = inner[self.left | self.right] - inner[self.left] - inner[self.right]
         self.sizes = members @ graph.sizes
         self.best: dict[int, Array] = {~k: row for k, row in enumerate(graph.costs.T @ members.T)}
-        # For each step, the least energy of a subset under the constituents up to that one.
-        self.partial: dict[int, Array] = {}
+        # For each body, the least energy of every subset under its first 1, 2, ... constituents.
+        self.partial: dict[int, list[Array]] = {}
         self.total: dict[int, Array] = {}
 
     def _divisions(self, step: int, span: slice) -> Array:
-        energies: Array = self.partial[step - 1][self.left[span]]
-        energies += self.best[self.rules.symbol[step]][self.right[span]]
-        energies += self.rules.boundary[self.rules.production[step]] * self.outline[span]
+        """Return the energies of dividing subsets between `step` and the steps before it."""
+        production = self.rules.production[step]
+        before = self.partial[self.rules.body[production]][step - self.rules.steps[production][1]]
+        energies: Array = self.rules.boundary[production] * self.outline[span]
+        # Nothing wraps; that mode only spares the check of the indices.
+        energies += before.take(self.left[span], mode="wrap")
+        energies += self.best[self.rules.symbol[step]].take(self.right[span], mode="wrap")
         return energies
 
     def fill(self, production: int) -> Array:
         """Return the least energy of every subset as `production`."""
-        steps = self.rules.steps[production]
-        self.partial[steps[0]] = self.best[self.rules.symbol[steps[0]]]
-        for step in steps[1:]:
-            energies = self._divisions(step, slice(None))
-            self.partial[step] = np.minimum.reduceat(energies, self.starts[:-1])
-        self.total[production] = self.partial[steps[-1]] + self.rules.cost[production] * self.sizes
+        first, *others = self.rules.steps[production]
+        rows = self.partial.setdefault(
+            self.rules.body[production], [self.best[self.rules.symbol[first]]]
+        )
+        for step in others[len(rows) - 1 :]:
+            rows.append(np.minimum.reduceat(self._divisions(step, slice(None)), self.starts[:-1]))
+        self.total[production] = rows[-1] + self.rules.cost[production] * self.sizes
         return self.total[production]
 
     def trace(self, root: int) -> Labelling:

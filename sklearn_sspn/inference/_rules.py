@@ -6,6 +6,7 @@ to a terminal, so it names one leaf.
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,6 +48,9 @@ class Rules:
                 self.symbol.append(number[item.symbol if isinstance(item, Repeated) else item])
                 self.repeated.append(isinstance(item, Repeated))
 
+        # Productions have one number here if their constituents and boundaries are the same.
+        bodies: dict[Any, int] = {}
+        self.body = [bodies.setdefault((p.body, p.boundary), len(bodies)) for p in productions]
         boundaries = [p.boundary for p in productions if p.boundary is not None] or [0.0]
         self.least_boundary, self.mean_boundary = min(boundaries), float(np.mean(boundaries))
         self.has_instances = any(self.repeated)
@@ -58,12 +62,15 @@ class Rules:
     def _summarise(self) -> None:
         """Find what lies below each nonterminal, from the bottom of the grammar up."""
         self.has_choice = [False] * len(self.options)
+        self._height = [0] * len(self.options)
         self._cheapest: list[dict[int, tuple[float, Path]]] = [{} for _ in self.options]
         for symbol in reversed(range(len(self.options))):
             options, cheapest = self.options[symbol], self._cheapest[symbol]
             self.has_choice[symbol] = len(options) > 1 or self.chooses_below(options[0])
             for production in options:
                 for step in self.steps[production]:
+                    if (child := self.symbol[step]) >= 0:
+                        self._height[symbol] = max(self._height[symbol], self._height[child] + 1)
                     for column, route in self.routes(step).items():
                         cheapest[column] = min(route, cheapest.get(column, route))
 
@@ -81,8 +88,8 @@ class Rules:
         """Tell whether the symbol at `step`, or one below it, has several productions."""
         return self.symbol[step] >= 0 and self.has_choice[self.symbol[step]]
 
-    def below(self, productions: list[int]) -> list[int]:
-        """Return the nonterminals that can occur below `productions`, constituents first."""
+    def below(self, productions: list[int]) -> list[list[int]]:
+        """Return the nonterminals that can occur below `productions`, in layers from the bottom."""
         found: set[int] = set()
         pending = list(productions)
         while pending:
@@ -90,7 +97,8 @@ class Rules:
                 if (symbol := self.symbol[step]) >= 0 and symbol not in found:
                     found.add(symbol)
                     pending += self.options[symbol]
-        return sorted(found, reverse=True)
+        height = self._height.__getitem__
+        return [list(layer) for _, layer in groupby(sorted(found, key=height), height)]
 
 
 def rules_for(

@@ -36,7 +36,7 @@ class Search:
             self._offer(start)
             self._offer(self._polished(start))
         roots = rules.options[rules.start]
-        candidates = sorted(parse_bottom_up(graph, rules, roots), key=lambda c: c.energy())
+        candidates = sorted(parse_bottom_up(graph, rules, roots), key=lambda c: c.energy)
         for candidate in candidates[:_STARTS]:
             self._offer(self._polished(candidate.labelling(rules)))
         if rules.is_plain and len(graph) > MAX_REGIONS:
@@ -117,9 +117,9 @@ class Search:
             return None
         region = self.graph.subgraph(nodes)
         candidates = parse_bottom_up(region, self.rules, options)
-        best = min(candidates, key=lambda candidate: candidate.energy())
+        best = min(candidates, key=lambda candidate: candidate.energy)
         energy = present.energy(region) if valid else np.inf
-        if not is_lower(best.energy(), energy):
+        if not is_lower(best.energy, energy):
             return None
         fresh = best.labelling(self.rules)
         if self.rules.has_instances:

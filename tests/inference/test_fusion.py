@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sklearn_sspn import Grammar, _memory
-from sklearn_sspn.inference._bottom_up import Candidate, fuse_parts
+from sklearn_sspn.inference._bottom_up import Candidate, fuse_parts, parse_bottom_up
 from sklearn_sspn.inference._cut import min_cut
 from sklearn_sspn.inference._fusion import fuse
 from sklearn_sspn.inference._graph import Graph
@@ -20,23 +20,44 @@ def random_graph(rng):
     return Graph(3 * rng.random((N, 4)), np.ones(N), u, v, rng.random(len(u)))
 
 
+@pytest.mark.parametrize("n_bodies", [1, 3])
 @pytest.mark.parametrize("seed", range(40))
-def test_fusing_two_parses_is_optimal(seed):
+def test_fusing_two_parses_is_optimal(seed, n_bodies):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng)
     u, v, w = graph.u, graph.v, graph.contrast
-    parts = tuple(
-        Candidate(graph.costs[:, k], w * rng.choice([0, 0.7, 1.5], len(u))) for k in range(2)
-    )
+    boundaries = 1.5 + np.arange(n_bodies)
+    bodies = [
+        tuple(
+            Candidate(graph.costs[:, k], w * rng.choice([0, 0.7, 1.5], len(u)))
+            for k in rng.permutation(4)[:2]
+        )
+        for _ in boundaries
+    ]
 
-    def energy(x):
+    def energy(x, parts, boundary):
         inside = np.where(x[u], parts[1].pairwise, parts[0].pairwise)
-        pairs = np.where(x[u] == x[v], inside, 1.5 * w)
+        pairs = np.where(x[u] == x[v], inside, boundary * w)
         return np.where(x, parts[1].unary, parts[0].unary).sum() + pairs.sum()
 
-    unary, pairwise, part = fuse_parts(graph, parts, 1.5)
-    assert energy(part == 1) == pytest.approx(min(map(energy, CHOICES)))
-    assert unary.sum() + pairwise.sum() == pytest.approx(energy(part == 1))
+    results = fuse_parts(graph, bodies, boundaries)
+    for parts, boundary, unary, pairwise, part in zip(bodies, boundaries, *results, strict=True):
+        found = energy(part == 1, parts, boundary)
+        assert found == pytest.approx(min(energy(x, parts, boundary) for x in CHOICES))
+        assert unary.sum() + pairwise.sum() == pytest.approx(found)
+
+
+def test_productions_share_a_fusion_only_if_their_boundaries_agree():
+    text = """
+        S -> A | B | C
+        A -> 0 1 [boundary=1]
+        B -> 0 1 [boundary=9]
+        C -> 0 1 [boundary=1, cost=2]
+    """
+    rules = Rules(Grammar.from_text(text), {0: 0, 1: 1})
+    pair = Graph(np.array([[0, 4.0], [3, 0]]), np.ones(2), *np.array([[0], [1]]), np.ones(1))
+    candidates = parse_bottom_up(pair, rules, rules.options[rules.start])
+    assert [candidate.energy for candidate in candidates] == [1, 3, 5]
 
 
 def four_leaves():
