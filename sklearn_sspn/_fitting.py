@@ -116,7 +116,9 @@ def _samples(shared: tuple[Perception, list[ClassModel], str], example: Example)
     samples = []
     for piece in example.pieces:
         with naming(f"Image {piece.image}"):
-            costs = to_costs(inputs[piece.fold].apply(fold_models[piece.fold].last, piece.window))
+            costs = to_costs(
+                fold_models[piece.fold].last.classify(inputs[piece.fold], piece.window)
+            )
         grid = replace(contrast.window(piece.window), costs=costs)
         samples.append(Sample.of(grid, truth[piece.window], example.weight, objective))
     return samples

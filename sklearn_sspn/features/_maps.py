@@ -6,18 +6,24 @@ kept on a coarse grid and interpolated, and narrow ones are computed tile by til
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial, reduce
+from typing import Protocol, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from sklearn_sspn._tiles import Window, padded, tiles
 from sklearn_sspn._typing import Array, Shape
 
 # Pixels per tile of narrow filters, and per call of a classifier.
 _TILE, _PIECE = 2**18, 4096
+# Interpolation takes time in the square of a piece's side, so that is limited in thin images.
+_MAX_SIDE = 128
+
+# Maps the number of a layer's first feature, and rows of its features, to their part of a sum.
+Projection: TypeAlias = Callable[[int, Array], Array]
 
 
 class Layer(Protocol):
@@ -54,18 +60,32 @@ class Coarse:
 
     def window(self, window: Window) -> Array:
         """Return the features in a window."""
-        spans = [np.arange(span.start, span.stop, span.step) for span in window]
-        corners = [self._corners(axis, pixels) for axis, pixels in enumerate(spans)]
-        values = self.values[tuple(slice(low[0], high[-1] + 1) for low, high, _ in corners)]
-        # The first axis comes last, so that the large result is made in its final layout.
-        for axis, (low, high, share) in reversed(list(enumerate(corners))):
-            weights = np.column_stack([1 - share, share]).ravel()
-            columns = np.column_stack([low, high]).ravel() - low[0]
-            mix = sparse.csr_array((weights, columns, np.arange(0, len(columns) + 1, 2)))
-            moved = np.moveaxis(values, axis, 0)
-            mixed = (mix @ moved.reshape(len(moved), -1)).reshape(len(low), *moved.shape[1:])
-            values = np.moveaxis(mixed, 0, axis)
-        return values
+        mix, rows = self.factors(window)
+        return np.tensordot(mix, rows, 1)
+
+    def factors(
+        self, window: Window, change: Callable[[Array], Array] | None = None
+    ) -> tuple[Array, Array]:
+        """Interpolate along all axes but the first. Return that axis's matrix, and the result.
+
+        `change` is first applied to the rows of features of the cells.
+        """
+        cells, mixes = zip(*(self._mix(*pair) for pair in enumerate(window)), strict=True)
+        values = self.values[cells]
+        if change is not None:
+            values = change(values.reshape(-1, values.shape[-1])).reshape(*values.shape[:-1], -1)
+        for axis in range(len(window) - 1, 0, -1):
+            before, after = values.shape[:axis], values.shape[axis + 1 :]
+            values = mixes[axis] @ values.reshape(*before, values.shape[axis], -1)
+            values = values.reshape(*before, -1, *after)
+        return mixes[0], values
+
+    def _mix(self, axis: int, span: slice) -> tuple[slice, Array]:
+        """Return the cells that some pixels depend on, and each pixel's share of each."""
+        position = self._positions(axis, np.arange(span.start, span.stop, span.step))
+        cells = slice(int(position[0]), math.ceil(position[-1]) + 1)
+        distances = np.abs(position[:, None] - np.arange(cells.start, cells.stop))
+        return cells, np.maximum(1 - distances, 0, dtype=np.float32)
 
     def points(self, points: tuple[Array, ...]) -> Array:
         """Return the features at pixels."""
@@ -77,10 +97,15 @@ class Coarse:
         return values
 
     def _corners(self, axis: int, pixels: Array) -> tuple[Array, Array, Array]:
-        last = self.values.shape[axis] - 1
-        position = np.clip((pixels + 0.5) / self.strides[axis] - 0.5, 0, last)
+        position = self._positions(axis, pixels)
         low = position.astype(np.intp)
-        return low, np.minimum(low + 1, last), (position - low).astype(np.float32)
+        return low, np.ceil(position).astype(np.intp), (position - low).astype(np.float32)
+
+    def _positions(self, axis: int, pixels: Array) -> Array:
+        """Return where pixels lie on the grid, counted in cells."""
+        position = (pixels + 0.5) / self.strides[axis] - 0.5
+        inside: Array = np.minimum(np.maximum(position, 0), self.values.shape[axis] - 1)
+        return inside
 
 
 class Tiled:
@@ -143,10 +168,12 @@ class Maps:
         function: Callable[[Array], Array],
         window: Window | None = None,
         strides: Shape | None = None,
+        project: Projection | None = None,
     ) -> Array:
         """Map rows of features to rows of results, a few thousand pixels at a time.
 
-        The result covers `window`. With `strides`, it has only the centre of each block.
+        The result covers `window`. With `strides`, it has only the centre of each block. With
+        `project`, `function` gets the sum of its results for the layers, in place of the features.
         """
         window = window or tuple(slice(0, length) for length in self.shape)
         strides = strides or (1,) * len(window)
@@ -162,10 +189,10 @@ class Maps:
                 if isinstance(layer, Tiled):
                     layer.window(large)
             sides = tuple(span.stop - span.start for span in tile)
-            for piece in tiles(sides, _PIECE * math.prod(strides), strides):
+            most = math.prod(min(s, _MAX_SIDE * n) for s, n in zip(sides, strides, strict=True))
+            for piece in tiles(sides, min(_PIECE * math.prod(strides), most), strides):
                 centres = tuple(map(_centres, _within(piece, large), offsets, strides))
-                parts = [layer.window(centres) for layer in self.layers]
-                block = np.concatenate(parts, axis=-1, dtype=np.float32)
+                block = self._stacked(centres) if project is None else self._sum(centres, project)
                 rows = function(block.reshape(-1, block.shape[-1]))
                 if result is None:
                     result = np.empty((*cell_counts(lengths, strides), rows.shape[1]), np.float32)
@@ -174,6 +201,31 @@ class Maps:
                 result[cells] = rows.reshape(*block.shape[:-1], -1)
         assert result is not None
         return result
+
+    def _stacked(self, window: Window) -> Array:
+        parts = [layer.window(window) for layer in self.layers]
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+    def _sum(self, window: Window, project: Projection) -> Array:
+        """Add up the layers' projections.
+
+        A coarse layer is projected before it is interpolated, while it has few rows, and one
+        matrix product both finishes the interpolations and adds them.
+        """
+        terms, factors, first = [], [], 0
+        for layer in self.layers:
+            if isinstance(layer, Coarse):
+                factors.append(layer.factors(window, partial(project, first)))
+                first += layer.values.shape[-1]
+            else:
+                values = layer.window(window).astype(np.float32, copy=False)
+                rows = project(first, values.reshape(-1, values.shape[-1]))
+                terms.append(rows.reshape(*values.shape[:-1], -1))
+                first += values.shape[-1]
+        if factors:
+            mixes, parts = zip(*factors, strict=True)
+            terms.append(np.tensordot(np.hstack(mixes), np.concatenate(parts), 1))
+        return reduce(operator.iadd, terms)
 
 
 def large_tiles(shape: Shape, multiple: int | Shape = 1) -> list[Window]:

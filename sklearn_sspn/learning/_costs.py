@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array
+from sklearn_sspn._tiles import Window
+from sklearn_sspn._typing import Array, Shape
 from sklearn_sspn.features._maps import Maps
 from sklearn_sspn.features._smoothing import pool_strides
 from sklearn_sspn.learning._context import BLOCK, context_layer, position_layer
@@ -15,8 +16,6 @@ from sklearn_sspn.learning._network import Network
 
 # No class is ruled out altogether, so that every grammar has a finite parse.
 _LEAST_PROBABILITY = 1e-6
-# The network runs twice as fast on batches that stay in the processor's cache.
-_NETWORK_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -31,16 +30,30 @@ class Stage:
     scale: Array
     odds: Array
 
-    def __call__(self, rows: Array) -> Array:
+    def classify(
+        self, maps: Maps, window: Window | None = None, strides: Shape | None = None
+    ) -> Array:
+        """Return the probabilities in `window`, at the centres of blocks of `strides` pixels."""
+        project = self._project if isinstance(self.classifier, Network) else None
+        return maps.apply(self._probabilities, window, strides, project)
+
+    def _project(self, first: int, rows: Array) -> Array:
+        columns = slice(first, first + rows.shape[1])
+        standardised = (rows - self.mean[columns]) / self.scale[columns]
+        inputs: Array = self.classifier.project(standardised, columns)
+        return inputs
+
+    def _probabilities(self, rows: Array) -> Array:
         """Return the probability of every class, also of those that the classifier never saw."""
+        classifier = self.classifier
         probabilities = np.zeros((len(rows), len(self.odds)), np.float32)
-        if self.classifier is None:
+        if classifier is None:
             probabilities[:] = 1
+        elif isinstance(classifier, Network):
+            probabilities[:, classifier.classes_] = classifier.finish(rows)
         else:
-            size = _NETWORK_ROWS if isinstance(self.classifier, Network) else len(rows)
-            parts = (rows[start : start + size] for start in range(0, len(rows), size))
-            found = [self.classifier.predict_proba((x - self.mean) / self.scale) for x in parts]
-            probabilities[:, self.classifier.classes_] = np.concatenate(found)
+            standardised = (rows - self.mean) / self.scale
+            probabilities[:, classifier.classes_] = classifier.predict_proba(standardised)
         return reweighted(probabilities, self.odds)
 
 
@@ -50,8 +63,11 @@ class Passthrough:
 
     odds: Array
 
-    def __call__(self, rows: Array) -> Array:
-        """Return the rows, weighted by class."""
+    def classify(self, maps: Maps, window: Window | None = None) -> Array:
+        """Return the features in `window`, weighted by class."""
+        return maps.apply(self._probabilities, window)
+
+    def _probabilities(self, rows: Array) -> Array:
         sums = rows.sum(axis=1)
         if rows.min() < -1e-6 or np.abs(sums - 1).max() > 0.02:
             raise ValueError(
@@ -87,7 +103,7 @@ class ClassModel:
         if self.first is None:
             return maps
         strides = pool_strides(self.reach, BLOCK)
-        coarse = maps.apply(self.first, strides=strides)
+        coarse = self.first.classify(maps, strides=strides)
         return maps.joined(context_layer(coarse, strides, self.reach, self.position))
 
     def probabilities(self, maps: Maps) -> Array:
@@ -98,7 +114,7 @@ class ClassModel:
             f"Classifying {n_pixels:,} pixels into {n_classes} classes",
             "Use a smaller image, or split it.",
         )
-        return self.inputs(maps).apply(self.last)
+        return self.last.classify(self.inputs(maps))
 
 
 def reweighted(probabilities: Array, odds: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_sspn._typing import Array
 
-_HIDDEN = (128,)
+_HIDDEN = 128
 _BATCH = 512
 _EPOCHS = 4
 _MIN_STEPS = 200
@@ -16,7 +16,7 @@ _PENALTY = 0.7
 
 @dataclass(frozen=True)
 class Network:
-    """A trained network as plain arrays, which do not depend on scikit-learn's version."""
+    """A network with one hidden layer, as arrays that do not depend on scikit-learn's version."""
 
     classes_: Array
     weights: list[Array]
@@ -34,7 +34,7 @@ class Network:
         batch = int(np.clip(len(rows), 32, _BATCH))
         n_batches = max(_EPOCHS * len(rows) // batch, _MIN_STEPS)
         mlp = MLPClassifier(
-            _HIDDEN,
+            (_HIDDEN,),
             alpha=_PENALTY * batch / _BATCH,
             batch_size=batch,
             learning_rate_init=4e-3,
@@ -55,17 +55,21 @@ class Network:
         limits = np.array([rows.min(axis=0), rows.max(axis=0)])
         return cls(classes, means[: len(mlp.coefs_)], means[len(mlp.coefs_) :], limits)
 
-    def predict_proba(self, rows: Array) -> Array:
-        """Return each row's probability of each of `classes_`."""
+    def project(self, rows: Array, columns: slice) -> Array:
+        """Return what the features in `columns` add to the inputs of the hidden units."""
         # The network extrapolates wildly beyond the values that it was trained on.
-        rows = np.minimum(rows, self.limits[1])
-        np.maximum(rows, self.limits[0], out=rows)
-        for weights, biases in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            rows = rows @ weights
-            rows += biases
-            np.maximum(rows, 0, out=rows)
+        rows = np.minimum(rows, self.limits[1, columns])
+        np.maximum(rows, self.limits[0, columns], out=rows)
+        inputs: Array = rows @ self.weights[0][columns]
+        return inputs
+
+    def finish(self, inputs: Array) -> Array:
+        """Return the probabilities of `classes_` from summed projections, which are overwritten."""
+        # max(x + b, 0) is max(x, -b) + b, and adding b after the next layer saves a pass.
+        hidden = np.maximum(inputs, -self.biases[0], out=inputs)
+        offsets = self.biases[0] @ self.weights[1] + self.biases[1]
         # With classes along the first axis, reductions over them run on long rows.
-        scores = self.weights[-1].T @ rows.T + self.biases[-1][:, None]
+        scores = self.weights[1].T @ hidden.T + offsets[:, None]
         if len(scores) == 1:
             scores = np.concatenate([np.zeros_like(scores), scores])
         odds = np.exp(np.maximum(scores - scores.max(axis=0), -50))

@@ -1,5 +1,7 @@
 """Features computed in tiles, or at single pixels, equal those of the whole image."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -73,6 +75,16 @@ def test_coarse_layers_interpolate_like_scipy():
     expected = ndimage.zoom(values, (4, 2.5, 1), order=1, mode="nearest", grid_mode=True)
     maps = Maps((12, 10), (Coarse(values, (4, 2.5)),))
     np.testing.assert_allclose(maps.apply(np.copy), expected, atol=1e-6)
+
+
+def test_interpolating_a_thin_image_takes_little_memory():
+    maps = Maps((1, 40_000), (Coarse(np.ones((1, 10_000, 1), np.float32), (4, 4)),))
+    tracemalloc.start()
+    found = maps.apply(np.copy, strides=(6, 6))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(found, np.ones((1, 6667, 1)), rtol=1e-6)
+    assert peak < 5e6
 
 
 @pytest.mark.parametrize(

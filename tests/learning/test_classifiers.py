@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_sspn import SSPNSegmenter, _fitting
+from sklearn_sspn.features._maps import Coarse, Dense, Maps
 from sklearn_sspn.learning._context import context_layer, height_matters
+from sklearn_sspn.learning._costs import Stage
 from sklearn_sspn.learning._network import Network
 from sklearn_sspn.learning._pieces import make_pieces
 
@@ -63,6 +66,28 @@ def test_the_network_learns_what_no_line_separates(n_classes):
     rows = np.random.default_rng(0).normal(size=(3000, 2)).astype(np.float32)
     targets = 2 * np.digitize(np.hypot(*rows.T), [1, 1.7][: n_classes - 1])
     network = Network.train(rows, targets, seed=0)
-    probabilities = network.predict_proba(rows)
+    probabilities = network.finish(network.project(rows, slice(None)))
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
     assert (network.classes_[probabilities.argmax(axis=1)] == targets).mean() > 0.93
+
+
+@pytest.mark.parametrize("step", [1, 3])
+@pytest.mark.parametrize("shape", [(70, 90), (1, 300), (7, 30, 25)])
+def test_classifying_layer_by_layer_equals_a_plain_forward_pass(shape, step):
+    rng = np.random.default_rng(0)
+
+    def normal(*size):
+        return rng.normal(size=size).astype(np.float32)
+
+    def coarse(stride, width):
+        return Coarse(normal(*(int(n / stride) + 1 for n in shape), width), [stride] * len(shape))
+
+    maps = Maps(shape, (coarse(4, 2), Dense(normal(*shape, 3)), coarse(6.5, 1)))
+    weights, biases = [normal(6, 9), normal(9, 3)], [normal(9), normal(3)]
+    network = Network(np.arange(3), weights, biases, np.array([[-99] * 6, [99] * 6], np.float32))
+    mean, scale, strides = normal(6), 1 + normal(6) ** 2, (step,) * len(shape)
+
+    rows = (maps.apply(np.copy, strides=strides) - mean) / scale
+    scores = np.maximum(rows @ weights[0] + biases[0], 0) @ weights[1] + biases[1]
+    found = Stage(network, mean, scale, np.ones(3)).classify(maps, strides=strides)
+    np.testing.assert_allclose(found, softmax(scores, axis=-1), atol=1e-5)
