@@ -10,6 +10,8 @@ from sklearn_sspn.inference._labelling import Labelling, Leaves
 
 _RADIUS = 3
 _MAX_PASSES = 6
+# An outline of less contrast than this is nearly free where it is, so no band starts from it.
+_SETTLED = 0.01
 # Another pass is made while the last one gained this share of the outlines' energy.
 _ENOUGH = 0.05
 
@@ -35,7 +37,7 @@ def refine_outlines(grid: Grid, labelling: Labelling) -> Labelling:
 
 def _pass(grid: Grid, leaves: Leaves, index: Array, movable: Array, turn: int) -> bool:
     """Improve `index` in place, and tell whether another pass looks worthwhile."""
-    proposal = np.where(movable, _across(index, reverse=turn % 2 == 1), index)
+    proposal = np.where(movable, _across(index, grid.contrast, reverse=turn % 2 == 1), index)
     graph, pixels = grid.subgraph(proposal != index)
     now, other = index[pixels].astype(np.intp), proposal[pixels].astype(np.intp)
     # Ordering both options alike on either side of an outline makes its edges submodular.
@@ -44,13 +46,17 @@ def _pass(grid: Grid, leaves: Leaves, index: Array, movable: Array, turn: int) -
     return gain > _ENOUGH * Labelling(leaves, now).outline_energy(graph)
 
 
-def _across(index: Array, reverse: bool) -> Array:
+def _across(index: Array, contrast: Array, reverse: bool) -> Array:
     """Return each pixel's nearest other leaf within the band, and its own leaf elsewhere."""
-    moves = [pair[::way] for pair in map(neighbours, range(index.ndim)) for way in (1, -1)]
+    moves = []
+    for axis, weights in enumerate(contrast):
+        first, second = neighbours(axis)
+        passable = (weights[first] >= _SETTLED) | (index[first] == index[second])
+        moves += [(first, second, passable), (second, first, passable)]
     nearest = index.copy()
     for _ in range(_RADIUS):
         source = nearest.copy()
-        for here, there in moves[::-1] if reverse else moves:
-            found = (nearest[here] == index[here]) & (source[there] != index[here])
+        for here, there, passable in moves[::-1] if reverse else moves:
+            found = (nearest[here] == index[here]) & (source[there] != index[here]) & passable
             np.copyto(nearest[here], source[there], where=found)
     return nearest
