@@ -25,9 +25,10 @@ from sklearn_sspn._predicting import Output, Predictor
 from sklearn_sspn._typing import Array
 from sklearn_sspn.features._base import ImageEstimator
 from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._grammar import as_grammar
 from sklearn_sspn.grammar._weights import check_boundary_factor, scale_boundaries
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inference._infer import as_grammar, check_method
+from sklearn_sspn.inference._infer import check_method
 from sklearn_sspn.learning._evidence import check_objective
 
 

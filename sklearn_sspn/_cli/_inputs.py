@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from sklearn_sspn._messages import listing
 from sklearn_sspn.io._folder import images_in
 from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, _fold
-from sklearn_sspn.io._report import listing
 
 
 def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:

@@ -16,10 +16,10 @@ from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import check_apart, find_images
 from sklearn_sspn._cli._model import Model, each_file
 from sklearn_sspn._cli._results import Record, Results, digest
+from sklearn_sspn._messages import listing
 from sklearn_sspn._typing import Array
 from sklearn_sspn.io import MaskFormat, read_image
 from sklearn_sspn.io._atomic import atomic_write
-from sklearn_sspn.io._report import listing
 
 
 def predict(options: Namespace) -> int:

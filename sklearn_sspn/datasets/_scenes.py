@@ -12,7 +12,8 @@ from sklearn_sspn._typing import Array, Shape
 from sklearn_sspn.datasets._scene_layout import LayoutSampler
 from sklearn_sspn.datasets._scene_paint import choose_looks, paint
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._errors import did_you_mean, listing
+from sklearn_sspn.grammar._errors import did_you_mean, name_list
+from sklearn_sspn.grammar._grammar import as_grammar
 from sklearn_sspn.grammar._symbols import name_or_label
 
 _FARM = """
@@ -127,7 +128,7 @@ def make_scenes(
     {1: 'cytoplasm', 2: 'nucleus'}
     """
     _check_numbers(n_scenes, shape, noise)
-    grammar = _as_grammar(grammar)
+    grammar = as_grammar(_FARM if grammar is None else grammar)
     terminals = [name_or_label(terminal) for terminal in grammar.terminals]
     labels = _assign_labels(terminals)
     looks = choose_looks(len(terminals), _group_positions(look_alike, terminals))
@@ -165,17 +166,6 @@ def _is_count(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 
 
-def _as_grammar(grammar: object) -> Grammar:
-    if isinstance(grammar, Grammar):
-        return grammar
-    if grammar is None or isinstance(grammar, str):
-        return Grammar.from_text(_FARM if grammar is None else grammar)
-    raise TypeError(
-        f"grammar must be a Grammar, its text or None, got {type(grammar).__name__}. "
-        "To read a file, use Grammar.from_file."
-    )
-
-
 def _assign_labels(terminals: list[str | int]) -> Array:
     taken = {terminal for terminal in terminals if isinstance(terminal, int)}
     if max(taken, default=0) >= 2**63:
@@ -204,7 +194,7 @@ def _group_positions(look_alike: _Groups, terminals: list[str | int]) -> list[li
                 raise ValueError(
                     f"look_alike names {member!r}, which is not a terminal of the grammar."
                     f"{did_you_mean(str(member), map(str, terminals))} "
-                    f"The terminals are {listing([repr(terminal) for terminal in terminals])}."
+                    f"The terminals are {name_list([repr(terminal) for terminal in terminals])}."
                 )
             if member in seen:
                 raise ValueError(f"look_alike names {member!r} twice. Put it in one group, once.")

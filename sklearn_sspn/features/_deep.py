@@ -11,8 +11,9 @@ from sklearn_sspn._layout import Layout
 from sklearn_sspn._typing import Array
 from sklearn_sspn.features._backbone import load_backbone
 from sklearn_sspn.features._base import MapsTransformer, sample_pixels
+from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._filters import FilterFeatures
-from sklearn_sspn.features._maps import Coarse, Maps
+from sklearn_sspn.features._maps import Maps
 
 
 class DeepFeatures(MapsTransformer):

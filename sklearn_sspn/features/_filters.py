@@ -12,7 +12,8 @@ from sklearn_sspn._memory import require_memory
 from sklearn_sspn._tiles import padded
 from sklearn_sspn._typing import Array, Shape
 from sklearn_sspn.features._base import MapsTransformer, sample_pixels, spread_over
-from sklearn_sspn.features._maps import Coarse, Maps, Tiled, cell_counts, large_tiles
+from sklearn_sspn.features._coarse import Coarse
+from sklearn_sspn.features._maps import Maps, Tiled, cell_counts, large_tiles
 from sklearn_sspn.features._responses import SIGMAS, respond
 from sklearn_sspn.features._smoothing import TRUNCATE, blur, pool, pool_strides, reach
 

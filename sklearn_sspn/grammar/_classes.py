@@ -11,7 +11,7 @@ from sklearn_sspn.grammar._errors import (
     GrammarError,
     closest,
     did_you_mean,
-    listing,
+    name_list,
     shorten,
 )
 from sklearn_sspn.grammar._grammar import Grammar
@@ -67,7 +67,7 @@ class ClassTable:
 
     def describe(self, labels: Sequence[Any]) -> str:
         """List labels with their names, for a message."""
-        return listing(
+        return name_list(
             [f"{x!r} ({self.names[x]!r})" if x in self.names else repr(x) for x in labels]
         )
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
+from sklearn_sspn._messages import listing
+
 # A part of a production: "head", the name of a weight, or a position in the body.
 Part: TypeAlias = str | int
 
@@ -109,10 +111,9 @@ def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
-def listing(items: Sequence[str], separator: str = ", ", limit: int = 30) -> str:
-    """Join the first few items, and count the rest."""
-    shown = separator.join(shorten(item) for item in items[:limit])
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+def name_list(items: Sequence[str], separator: str = ", ", limit: int = 30) -> str:
+    """List symbols or classes, whose names may be of any length."""
+    return listing(map(shorten, items), separator, limit)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

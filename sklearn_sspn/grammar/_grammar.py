@@ -238,3 +238,15 @@ def _as_productions(productions: Iterable[Production]) -> tuple[Production, ...]
     if len(result) > MAX_PRODUCTIONS:
         raise GrammarError(TOO_MANY_PRODUCTIONS)
     return result
+
+
+def as_grammar(grammar: Grammar | str) -> Grammar:
+    """Return a grammar, reading it first if it is text."""
+    if isinstance(grammar, str):
+        return Grammar.from_text(grammar)
+    if not isinstance(grammar, Grammar):
+        raise TypeError(
+            f"grammar must be a Grammar or its text; got {type(grammar).__name__}. "
+            "For a file, use Grammar.from_file."
+        )
+    return grammar

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
-from sklearn_sspn.grammar._errors import Fault, GrammarError, PartError, closest, listing, shorten
+from sklearn_sspn.grammar._errors import Fault, GrammarError, PartError, closest, name_list, shorten
 from sklearn_sspn.grammar._production import Production, spell_number
 from sklearn_sspn.grammar._symbols import ClassName, Constituent, Repeated, Symbol, symbol_of
 
@@ -146,7 +146,7 @@ def _sort_heads(uses: dict[str, dict[str, tuple[int, int]]], explain: Explain) -
     except CycleError as error:
         cycle = error.args[1]  # each is a parent of the next, and the last is the first
     message = (
-        f"The grammar is recursive: {listing(cycle, ' -> ')}. A symbol may not occur below "
+        f"The grammar is recursive: {name_list(cycle, ' -> ')}. A symbol may not occur below "
         "itself. Write '+' after a symbol for any number of it, or quote it if it names a class."
     )
     raise explain(Fault(message, *uses[cycle[-1]][cycle[-2]]))

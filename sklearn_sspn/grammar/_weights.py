@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 
-from sklearn_sspn.grammar._errors import did_you_mean, listing
+from sklearn_sspn.grammar._errors import did_you_mean, name_list
 from sklearn_sspn.grammar._grammar import Grammar
 from sklearn_sspn.grammar._production import MAX_WEIGHT, reweigh
 
@@ -87,7 +87,8 @@ def scale_boundaries(grammar: Grammar, factor: float | Mapping[str, float]) -> G
     if capped:
         warnings.warn(
             "boundary_factor would make a boundary greater than one above it, so it was capped: "
-            f"{listing(list(capped.values()))}. Scale the heads above and below alike to avoid it.",
+            f"{name_list(list(capped.values()))}. Scale the heads above and below alike to "
+            "avoid it.",
             UserWarning,
             stacklevel=2,
         )
@@ -112,7 +113,7 @@ def _factor_per_head(grammar: Grammar, factor: float | Mapping[str, float]) -> d
         if key not in grammar._structure.alternatives:
             raise ValueError(
                 f"boundary_factor has the key {key!r}, which is not a head of the grammar."
-                f"{did_you_mean(str(key), heads)} The heads are {listing(heads)}."
+                f"{did_you_mean(str(key), heads)} The heads are {name_list(heads)}."
             )
     return {key: _as_factor(value, f"boundary_factor[{key!r}]") for key, value in factor.items()}
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn_sspn._memory import warm_allocator
 from sklearn_sspn._typing import Shape
 from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.grammar._grammar import as_grammar
 from sklearn_sspn.inference._graph import FORBIDDEN
 from sklearn_sspn.inference._input import check_classes, check_image, check_spacing, make_grid
 from sklearn_sspn.inference._labelling import Labelling, Leaves
@@ -117,18 +118,6 @@ def check_method(method: str) -> None:
     """Refuse an unknown method."""
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f"method={method!r} is unknown. Use one of {METHODS}.")
-
-
-def as_grammar(grammar: Grammar | str) -> Grammar:
-    """Return a grammar, reading it first if it is text."""
-    if isinstance(grammar, str):
-        return Grammar.from_text(grammar)
-    if not isinstance(grammar, Grammar):
-        raise TypeError(
-            f"grammar must be a Grammar or its text; got {type(grammar).__name__}. "
-            "For a file, use Grammar.from_file."
-        )
-    return grammar
 
 
 def _translated(init: Parse, rules: Rules, shape: Shape) -> Labelling:

@@ -8,11 +8,12 @@ from typing import Any
 from sklearn.utils import Bunch
 
 from sklearn_sspn._imagefile import Header, StrPath, read_header
+from sklearn_sspn._messages import listing
 from sklearn_sspn._typing import Shape
 from sklearn_sspn.io._format import MaskFormat, scan
 from sklearn_sspn.io._lazy import Entry, LazyFiles
 from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, File, find_files, pair, split
-from sklearn_sspn.io._report import listing, map_files, warn
+from sklearn_sspn.io._report import map_files, warn
 
 
 def load_folder(

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_sspn._imagefile import StrPath, naming_errors
+from sklearn_sspn._messages import listing
 from sklearn_sspn._typing import Array, Shape
 from sklearn_sspn.io import _maskfile as files
 from sklearn_sspn.io._atomic import atomic_write
@@ -19,7 +20,7 @@ from sklearn_sspn.io._colors import from_text, to_text
 from sklearn_sspn.io._labelme import IGNORE, labelme_text
 from sklearn_sspn.io._legend import Legend, choose_legend
 from sklearn_sspn.io._pairing import names_masks
-from sklearn_sspn.io._report import listing, map_files, warn
+from sklearn_sspn.io._report import map_files, warn
 from sklearn_sspn.io._snap import survey
 from sklearn_sspn.io._text import SEPARATORS, read_text
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from sklearn_sspn.io._report import listing
+from sklearn_sspn._messages import listing
 
 # Of two files with the same name in one folder, the one further along is the mask.
 IMAGE_SUFFIXES = (

@@ -5,16 +5,10 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from sklearn_sspn._messages import listing
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_SHOWN = 10
-
-
-def listing(items: Iterable[object], separator: str = ", ") -> str:
-    """Join the first few items, and count the rest."""
-    texts = [str(item) for item in items]
-    rest = [f"and {len(texts) - _SHOWN} more"] if len(texts) > _SHOWN else []
-    return separator.join(texts[:_SHOWN] + rest)
 
 
 def map_files(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:

@@ -17,7 +17,7 @@ from sklearn_sspn._masks import Labels, encode, read_mask
 from sklearn_sspn._parallel import Workers
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._classes import check_producible, resolve_terminals
-from sklearn_sspn.inference._infer import as_grammar
+from sklearn_sspn.grammar._grammar import as_grammar
 from sklearn_sspn.inference._input import check_classes, make_grid
 from sklearn_sspn.learning._evidence import Evidence, check_objective
 from sklearn_sspn.learning._pieces import affordable, by_image, make_pieces

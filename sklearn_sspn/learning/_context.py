@@ -3,7 +3,7 @@
 import numpy as np
 
 from sklearn_sspn._typing import Array, Shape
-from sklearn_sspn.features._maps import Coarse
+from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._smoothing import blur
 
 _SIGMAS = (0.0, 1.5, 4.0, 10.0)

@@ -9,7 +9,8 @@ from scipy import ndimage
 from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn._tiles import tiles
 from sklearn_sspn.features import FilterFeatures, _maps
-from sklearn_sspn.features._maps import Coarse, Dense, Maps
+from sklearn_sspn.features._coarse import Coarse
+from sklearn_sspn.features._maps import Dense, Maps
 from sklearn_sspn.learning import _classifiers
 from tests.features.painting import FARM, agreement, scenes
 

@@ -4,7 +4,8 @@ from scipy.special import softmax
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_sspn import SSPNSegmenter, _fitting
-from sklearn_sspn.features._maps import Coarse, Dense, Maps
+from sklearn_sspn.features._coarse import Coarse
+from sklearn_sspn.features._maps import Dense, Maps
 from sklearn_sspn.learning._context import context_layer, height_matters
 from sklearn_sspn.learning._costs import Stage
 from sklearn_sspn.learning._network import Network
