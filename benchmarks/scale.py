@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from PIL import Image
 from scipy import ndimage
 
@@ -123,16 +124,18 @@ def objects(data: Path) -> None:
 def workers(data: Path) -> None:
     model = street_model(data)
     images = list(load_folder(data / "stanford" / "test").images[:100])
-    times, results = {1: [], 2: []}, {}
-    for n_jobs in (1, 2) * 3:
-        start = time.perf_counter()
-        results[n_jobs] = model.set_params(n_jobs=n_jobs).predict(images)
-        times[n_jobs].append(time.perf_counter() - start)
-    one, two = np.median(times[1]), np.median(times[2])
-    same = all(map(np.array_equal, results[1], results[2]))
+    times, results = {"alone": [], "starting": [], "running": []}, {}
+    for _ in range(5):
+        get_reusable_executor(reuse=True).shutdown()
+        for name, spent in times.items():
+            start = time.perf_counter()
+            results[name] = model.set_params(n_jobs=1 if name == "alone" else 2).predict(images)
+            spent.append(time.perf_counter() - start)
+    one, cold, warm = map(np.median, times.values())
+    same = all(map(np.array_equal, results["alone"], results["running"]))
     print(
-        f"predict on 100 images: {one:.1f} s with n_jobs=1, {two:.1f} s with 2 running workers, "
-        f"{one / two:.2f} times faster; identical: {same}"
+        f"predict on 100 images: {one:.1f} s with n_jobs=1; {one / warm:.2f} times faster with 2 "
+        f"running workers, and {one / cold:.2f} times if they must start; identical: {same}"
     )
 
 
@@ -145,6 +148,7 @@ def _fit_stanford(data: Path, n_jobs: int) -> float:
 def fit(data: Path) -> None:
     spent, peak = in_new_process(_fit_stanford, data, 1)
     print(f"fit on stanford/train in one process: {spent:.0f} s, peak {peak:.2f} GB")
+    print(f"with n_jobs=2: {_fit_stanford(data, 2):.0f} s")
 
 
 PARTS = {part.__name__: part for part in (pixels, large, classes, objects, workers, fit)}
