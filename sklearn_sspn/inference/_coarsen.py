@@ -60,24 +60,26 @@ def merge_cells(graph: Graph, boundary: float, apart: Array | None = None) -> tu
 
     Nodes that differ in `apart` are never joined.
     """
-    nodes = np.arange(len(graph))
+    return _trees(_targets(graph, boundary, apart))
+
+
+def _targets(graph: Graph, boundary: float, apart: Array | None) -> Array:
+    """Return the neighbour that each node would join, or the node itself."""
     best = graph.costs.argmin(axis=1)
-    small = graph.sizes <= _OVERSIZE * graph.sizes.mean()
-    disputed = (best[graph.u] != best[graph.v]).nonzero()[0]
-    strongest, pulls = np.where(small, 0.0, np.inf), []
-    for u, v in ((graph.u, graph.v), (graph.v, graph.u)):
-        pull = graph.contrast.copy()
-        regret = _regret(graph.costs, best, u[disputed], v[disputed])
-        pull[disputed] -= regret / boundary if boundary > 1e-100 else np.inf
-        if apart is not None:
-            pull[apart[u] != apart[v]] = -1
-        np.maximum.at(strongest, u, pull)
-        pulls.append((u, v, pull))
-    target = nodes.copy()
-    for u, v, pull in pulls:
-        winners = (pull == strongest[u]).nonzero()[0]
-        target[u[winners]] = v[winners]
-    return _trees(target)
+    strongest = np.where(graph.sizes <= _OVERSIZE * graph.sizes.mean(), 0.0, np.inf)
+    target = np.arange(len(graph))
+    for ends in ((graph.u, graph.v), (graph.v, graph.u)):
+        for batch in graph.edge_batches():
+            u, v, pull = ends[0][batch], ends[1][batch], graph.contrast[batch].copy()
+            disputed = (best[u] != best[v]).nonzero()[0]
+            regret = _regret(graph.costs, best, u[disputed], v[disputed])
+            pull[disputed] -= regret / boundary if boundary > 1e-100 else np.inf
+            if apart is not None:
+                pull[apart[u] != apart[v]] = -1
+            np.maximum.at(strongest, u, pull)
+            winners = (pull == strongest[u]).nonzero()[0]
+            target[u[winners]] = v[winners]
+    return target
 
 
 def _regret(costs: Array, best: Array, nodes: Array, others: Array) -> Array:

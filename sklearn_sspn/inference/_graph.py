@@ -1,6 +1,7 @@
 """The weighted graph on which all inference runs: pixels, superpixels and cells alike."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -8,8 +9,12 @@ from scipy.sparse.csgraph import connected_components
 
 from sklearn_sspn._typing import Array
 
+# The two ends and the weight of each edge.
+Edges: TypeAlias = tuple[Array, Array, Array]
+
 # Stands in for an infinite class cost, which would hang the solver.
 FORBIDDEN = 1e30
+_BATCH = 2**18
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,17 @@ class Graph:
 
     def contract(self, groups: Array, n_groups: int) -> "Graph":
         """Merge the nodes of each group. Any labelling of the groups keeps its energy."""
-        return Graph(
-            sum_rows(self.costs, groups, n_groups),
-            np.bincount(groups, self.sizes, n_groups),
-            *sum_edges(groups[self.u], groups[self.v], self.contrast, n_groups),
-        )
+        parts = [
+            sum_edges(groups[self.u[batch]], groups[self.v[batch]], self.contrast[batch])
+            for batch in self.edge_batches()
+        ]
+        edges = parts[0] if len(parts) == 1 else sum_edges(*joined(parts))
+        sizes = np.bincount(groups, self.sizes, n_groups)
+        return Graph(sum_rows(self.costs, groups, n_groups), sizes, *edges)
+
+    def edge_batches(self) -> list[slice]:
+        """Split the edges into one or more runs, so that temporaries stay small."""
+        return [slice(i, i + _BATCH) for i in range(0, max(len(self.u), 1), _BATCH)]
 
     def components(self, values: Array) -> tuple[Array, int]:
         """Find the connected sets of nodes with equal values: each node's, and their count."""
@@ -76,15 +87,28 @@ def sum_rows(rows: Array, groups: Array, n_groups: int) -> Array:
     return sums
 
 
-def sum_edges(u: Array, v: Array, weights: Array, n_nodes: int) -> tuple[Array, Array, Array]:
-    """Drop loops, and sum the weights of edges that join the same two nodes."""
+def sum_edges(u: Array, v: Array, weights: Array) -> Edges:
+    """Drop loops, and sum the weights of edges that join the same two nodes.
+
+    The time depends on the range of the nodes that are joined, not on the size of their graph.
+    """
     keep = (u != v).nonzero()[0]
     u, v = u[keep], v[keep]
-    pairs = np.minimum(u, v), np.maximum(u, v)
+    first, second = np.minimum(u, v), np.maximum(u, v)
+    low, high = (int(first.min()), int(second.max()) + 1) if len(keep) else (0, 1)
+    first -= low
     # Explicit zeros stay: instances are connected also across edges of no weight.
-    matrix = sparse.csr_array((weights[keep], pairs), shape=(n_nodes, n_nodes), dtype=float)
-    rows = np.repeat(np.arange(n_nodes), np.diff(matrix.indptr))
+    matrix = sparse.csr_array((weights[keep], (first, second)), (high - low, high), float)
+    rows = np.repeat(np.arange(low, high), np.diff(matrix.indptr))
     return rows, matrix.indices.astype(np.intp), matrix.data
+
+
+def joined(parts: list[Edges]) -> Edges:
+    """Join lists of edges end to end. `parts` is emptied on the way, to release its memory."""
+    columns = list(zip(*parts, strict=True))
+    parts.clear()
+    u, v, weights = (np.concatenate(columns.pop(0)) for _ in range(3))
+    return u, v, weights
 
 
 def spread(values: Array, groups: Array, n_groups: int) -> Array:

@@ -10,7 +10,7 @@ from skimage.measure import label
 from sklearn_sspn._memory import require_memory
 from sklearn_sspn._tiles import Window, neighbours, padded, tiles
 from sklearn_sspn._typing import Array, Shape
-from sklearn_sspn.inference._graph import Graph, sum_edges, sum_rows
+from sklearn_sspn.inference._graph import Edges, Graph, joined, sum_edges, sum_rows
 from sklearn_sspn.inference._labelling import Labelling
 
 _TILE = 2**17
@@ -127,13 +127,10 @@ class Grid:
             local -= low
             costs[low:high] += sum_rows(self.costs[tile].reshape(-1, n_classes), local, high - low)
             sizes[low:high] += np.bincount(local)
-            edges.append(_summed(*self._outlines(groups, tile)))
-        u, v, contrast = (np.concatenate(column) for column in zip(*edges, strict=True))
-        if shared:
-            u, v, contrast = sum_edges(u, v, contrast, n_groups)
-        return Graph(costs, sizes, u, v, contrast)
+            edges.append(sum_edges(*self._outlines(groups, tile)))
+        return Graph(costs, sizes, *(sum_edges(*joined(edges)) if shared else joined(edges)))
 
-    def _outlines(self, groups: Array, tile: Window) -> tuple[Array, Array, Array]:
+    def _outlines(self, groups: Array, tile: Window) -> Edges:
         """List the groups and the contrast of the unlike neighbours that end in `tile`."""
         found = []
         for axis, weights in enumerate(self.contrast):
@@ -143,16 +140,8 @@ class Grid:
             u, v = groups[window][first].ravel(), groups[window][second].ravel()
             cut = (u != v).nonzero()[0]
             found.append((u[cut], v[cut], weights[window][first].ravel()[cut]))
-        u, v, contrast = (np.concatenate(column) for column in zip(*found, strict=True))
+        u, v, contrast = joined(found)
         return u, v, contrast.astype(float)
-
-
-def _summed(u: Array, v: Array, contrast: Array) -> tuple[Array, Array, Array]:
-    """Sum parallel edges, in time that depends only on the range of groups that they join."""
-    low = int(min(u.min(), v.min())) if len(u) else 0
-    high = int(max(u.max(), v.max())) if len(u) else 0
-    u, v, contrast = sum_edges(u - low, v - low, contrast, high - low + 1)
-    return u + low, v + low, contrast
 
 
 def connected_regions(values: Array) -> tuple[Array, int]:

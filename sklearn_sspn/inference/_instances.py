@@ -84,7 +84,7 @@ class _Parts:
         self.of_node, self.count = graph.components(self.kinds[self.index])
         self.leaf = spread(self.index, self.of_node, self.count)
         self.at_u, self.at_v = self.of_node[graph.u], self.of_node[graph.v]
-        a, b, _ = sum_edges(self.at_u, self.at_v, graph.contrast, self.count)
+        a, b, _ = sum_edges(self.at_u, self.at_v, graph.contrast)
         # Parts a[i] and b[i] touch; each pair is listed both ways.
         self.a, self.b = np.concatenate([a, b]), np.concatenate([b, a])
 

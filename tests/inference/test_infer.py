@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sklearn_sspn import Grammar, GrammarError, infer_sspn
-from sklearn_sspn.inference import _grid
+from sklearn_sspn.inference import _graph, _grid
 from tests.oracle import best_energy, random_grammar, random_problem, tree_energy
 
 METHODS = ["pixel", "superpixel", "multiscale"]
@@ -89,6 +89,18 @@ def test_multiscale_is_close_to_pixel_also_across_tiles(monkeypatch):
     )
     coarse = infer_sspn(costs, parse.grammar, image=image, method="superpixel")
     assert coarse.energy == pytest.approx(tree_energy(coarse, costs, image))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_taking_edges_in_batches_changes_nothing(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    grammar = random_grammar(rng, 4, height=2, repeat=0.5 * (seed % 2))
+    costs, image = random_problem(rng, (70, 83), 4, smooth=4)
+    whole = infer_sspn(costs, grammar, image=image)
+    monkeypatch.setattr(_graph, "_BATCH", 97)
+    batched = infer_sspn(costs, grammar, image=image)
+    np.testing.assert_array_equal(batched.labels, whole.labels)
+    assert batched.energy_history == pytest.approx(whole.energy_history)
 
 
 def test_a_node_uses_one_production_but_two_nodes_may_differ():
