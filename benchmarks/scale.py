@@ -22,13 +22,18 @@ from sklearn_sspn.io import load_folder
 from sklearn_sspn.metrics import mean_iou
 
 
-def seconds(function, *arguments, repeats: int = 1, **options) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function(*arguments, **options)
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
+def seconds(function, *arguments) -> float:
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def mean_times(job, inputs: list) -> np.ndarray:
+    """Return the mean seconds that `job` takes on an input: in all, and outside the kernel."""
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_stime
+    spent = sum(seconds(job, *arguments) for arguments in inputs)
+    in_kernel = resource.getrusage(resource.RUSAGE_SELF).ru_stime - before
+    return np.array([spent, spent - in_kernel]) / len(inputs)
 
 
 def in_new_process(function, *arguments):
@@ -64,17 +69,17 @@ def pixels(data: Path) -> None:
 
     jobs = {name: parse(name) for name in ("flat_10", "height_2")}
     jobs["predict"] = lambda _, image: model.predict([image])
+    medium, large = ((collage(costs, *n), collage(images, *n)) for n in ((2, 5), (10, 10)))
+    sizes = list(zip(costs, images, strict=True)) * 3, [medium] * 3, [large]
     for name, job in jobs.items():
-        times = [
-            np.mean([seconds(job, *pair, repeats=3) for pair in zip(costs, images, strict=True)])
-        ]
-        for layout, repeats in (((2, 5), 3), ((10, 10), 1)):
-            times.append(
-                seconds(job, collage(costs, *layout), collage(images, *layout), repeats=repeats)
-            )
+        # The sizes take turns, so that a change in the machine's speed meets them all.
+        rounds = np.array([[mean_times(job, inputs) for inputs in sizes] for _ in range(5)])
+        times = np.median(rounds[..., 0], axis=0)
+        first, second = np.median(rounds[:, 1:] / rounds[:, :-1], axis=0)
         print(
             f"{name}: 0.08, 0.8 and 7.7 megapixels take {times[0]:.3f}, {times[1]:.2f} and "
-            f"{times[2]:.1f} s; ratios {times[1] / times[0]:.1f} and {times[2] / times[1]:.1f}"
+            f"{times[2]:.1f} s; ratios {first[0]:.1f} and {second[0]:.1f}, or {first[1]:.1f} and "
+            f"{second[1]:.1f} outside the kernel"
         )
 
 

@@ -111,7 +111,7 @@ def lead_at_full_size(runs: list[Run]) -> Iterator[str]:
         if whole := [run for run in tried if run.n_rounds >= 1]:
             lead, seconds = ratio(whole, ours, "seconds"), mean(whole, "seconds")
             each = [ratio([run], ours, "seconds") for run in whole]
-            times = f"{seconds:.1f}", f"{seconds / lead:.3f}", f"{lead:.0f}"
+            times = f"{seconds:.1f}", f"{seconds / lead:.3f}", f"{lead:.1f}"
             spread = f"{min(each):.0f} to {max(each):.0f}"
             count = f"{len(whole)}/{len(tried)}"
             rows.append([method, count, *times, spread, _verdict(lead >= _MIN_LEAD)])

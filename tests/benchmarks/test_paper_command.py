@@ -120,8 +120,8 @@ def test_the_full_size_ratio_uses_whole_sweeps_on_shared_cases():
         replace(ours, method="expansion", case="b", seconds=270.0),
     ]
     assert {
-        "plain_expansion 1/2 150.0 1.000 150 150 to 150 met",
-        "expansion 2/2 160.0 2.000 80 50 to 90 MISSED",
+        "plain_expansion 1/2 150.0 1.000 150.0 150 to 150 met",
+        "expansion 2/2 160.0 2.000 80.0 50 to 90 MISSED",
     } <= set(rows(runs))
 
 
