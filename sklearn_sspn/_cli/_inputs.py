@@ -4,34 +4,23 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from sklearn_sspn._messages import listing
-from sklearn_sspn.io._folder import images_in
-from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, _fold
+from sklearn_sspn.io import load_images
+from sklearn_sspn.io._pairing import _fold
 
 
 def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:
     """Return each image's path by its stem: its path within the inputs, without the extension."""
     sources = [Path(os.path.abspath(source)) for source in given]
-    paths = []
-    for source in sources:
-        if not source.exists():
-            raise FileNotFoundError(f"There is no file or folder {source}.")
-        if source.is_dir() and output.exists() and source.samefile(output):
-            raise ValueError(
-                f"{output} is a folder of inputs, where results would pass for true masks. "
-                f"Choose another --output, such as {output / 'predictions'}."
-            )
-        paths += images_in(source, mask_suffix) if source.is_dir() else [source]
-    if not paths:
+    if output.exists() and any(source.is_dir() and source.samefile(output) for source in sources):
         raise ValueError(
-            f"Found no images in {listing(given)}. Their names must end in one of "
-            f"{', '.join(IMAGE_SUFFIXES)}."
+            f"{output} is a folder of inputs, where results would pass for true masks. "
+            f"Choose another --output, such as {output / 'predictions'}."
         )
-    root = os.path.commonpath([s if s.is_dir() else s.parent for s in sources])
+    files = load_images(sources, mask_suffix=mask_suffix)
     images: dict[str, str] = {}
     taken: dict[str, str] = {}
-    for path in paths:
-        stem = path.relative_to(root).with_suffix("").as_posix()
+    for path, name in zip(files.paths, files.names, strict=True):
+        stem = Path(name).with_suffix("").as_posix()
         # Folded, since many file systems do not tell a.png from A.png.
         if (other := taken.setdefault(_fold(stem), str(path))) != str(path):
             raise ValueError(

@@ -124,7 +124,7 @@ def load_images(
     for source in sources:
         if not source.exists():
             raise FileNotFoundError(f"There is no file or folder {source}.")
-        paths += images_in(source, mask_suffix) if source.is_dir() else [source]
+        paths += _images_in(source, mask_suffix) if source.is_dir() else [source]
     if not paths:
         raise ValueError(
             f"Found no images in {listing(sources) or 'an empty list'}. Their names must end in "
@@ -134,7 +134,7 @@ def load_images(
     return LazyFiles(Entry(str(path), path.relative_to(root).as_posix()) for path in paths)
 
 
-def images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
+def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
     """List a folder's images, warning of the masks that are left out."""
     images, masks = split(find_files(folder), mask_suffix)
     if masks := [f for f in masks if f.suffix in IMAGE_SUFFIXES]:
