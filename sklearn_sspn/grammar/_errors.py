@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -111,9 +111,9 @@ def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
-def name_list(items: Sequence[str], separator: str = ", ", limit: int = 30) -> str:
+def name_list(items: Iterable[str], separator: str = ", ") -> str:
     """List symbols or classes, whose names may be of any length."""
-    return listing(map(shorten, items), separator, limit)
+    return listing(map(shorten, items), separator, limit=30)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

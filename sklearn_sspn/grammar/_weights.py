@@ -87,8 +87,7 @@ def scale_boundaries(grammar: Grammar, factor: float | Mapping[str, float]) -> G
     if capped:
         warnings.warn(
             "boundary_factor would make a boundary greater than one above it, so it was capped: "
-            f"{name_list(list(capped.values()))}. Scale the heads above and below alike to "
-            "avoid it.",
+            f"{name_list(capped.values())}. Scale the heads above and below alike to avoid it.",
             UserWarning,
             stacklevel=2,
         )

@@ -146,13 +146,13 @@ def fuse_parts(
     apart = np.outer(boundaries, graph.contrast).ravel()
     ranks = np.argsort([[part.energy for part in body] for body in bodies], kind="stable").T
 
-    def joined(picks: Array) -> tuple[Array, Array, Array]:
+    def picked(picks: Array) -> tuple[Array, Array, Array]:
         parts = [body[pick] for body, pick in zip(bodies, picks, strict=True)]
         unary = np.concatenate([part.unary for part in parts])
         return unary, np.concatenate([part.pairwise for part in parts]), picks.repeat(len(graph))
 
-    unary, pairwise, part = joined(ranks[0])
-    for new_unary, new_pairwise, new_part in map(joined, ranks[1:]):
+    unary, pairwise, part = picked(ranks[0])
+    for new_unary, new_pairwise, new_part in map(picked, ranks[1:]):
         extra = new_unary - unary
         # Skip the cut if no node is cheaper and there is no outline to remove.
         if extra.min() >= 0 and not pairwise.any():

@@ -58,7 +58,7 @@ class Graph:
             sum_edges(groups[self.u[batch]], groups[self.v[batch]], self.contrast[batch])
             for batch in self.edge_batches()
         ]
-        edges = parts[0] if len(parts) == 1 else sum_edges(*joined(parts))
+        edges = parts[0] if len(parts) == 1 else sum_edges(*join_edges(parts))
         sizes = np.bincount(groups, self.sizes, n_groups)
         return Graph(sum_rows(self.costs, groups, n_groups), sizes, *edges)
 
@@ -103,7 +103,7 @@ def sum_edges(u: Array, v: Array, weights: Array) -> Edges:
     return rows, matrix.indices.astype(np.intp), matrix.data
 
 
-def joined(parts: list[Edges]) -> Edges:
+def join_edges(parts: list[Edges]) -> Edges:
     """Join lists of edges end to end. `parts` is emptied on the way, to release its memory."""
     columns = list(zip(*parts, strict=True))
     parts.clear()

@@ -10,7 +10,7 @@ from skimage.measure import label
 from sklearn_sspn._memory import require_memory
 from sklearn_sspn._tiles import Window, neighbours, padded, tiles
 from sklearn_sspn._typing import Array, Shape
-from sklearn_sspn.inference._graph import Edges, Graph, joined, sum_edges, sum_rows
+from sklearn_sspn.inference._graph import Edges, Graph, join_edges, sum_edges, sum_rows
 from sklearn_sspn.inference._labelling import Labelling
 
 _TILE = 2**17
@@ -128,7 +128,8 @@ class Grid:
             costs[low:high] += sum_rows(self.costs[tile].reshape(-1, n_classes), local, high - low)
             sizes[low:high] += np.bincount(local)
             edges.append(sum_edges(*self._outlines(groups, tile)))
-        return Graph(costs, sizes, *(sum_edges(*joined(edges)) if shared else joined(edges)))
+        joined = join_edges(edges)
+        return Graph(costs, sizes, *(sum_edges(*joined) if shared else joined))
 
     def _outlines(self, groups: Array, tile: Window) -> Edges:
         """List the groups and the contrast of the unlike neighbours that end in `tile`."""
@@ -140,7 +141,7 @@ class Grid:
             u, v = groups[window][first].ravel(), groups[window][second].ravel()
             cut = (u != v).nonzero()[0]
             found.append((u[cut], v[cut], weights[window][first].ravel()[cut]))
-        u, v, contrast = joined(found)
+        u, v, contrast = join_edges(found)
         return u, v, contrast.astype(float)
 
 
