@@ -38,7 +38,8 @@ def mean_times(job, inputs: list) -> np.ndarray:
 
 def in_new_process(function, *arguments):
     """Run a function on its own, so that its peak memory can be told from this process's."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # A spawned process would start from this one's peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_with_peak, function, *arguments).result()
 
 
