@@ -14,11 +14,11 @@ from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 
 from benchmarks.tasks import TASKS, Split
-from sklearn_sspn import SSPNSegmenter, _confusion
-from sklearn_sspn._masks import encode
+from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._data import class_numbers, confusion_scores
 
 METHODS = ("scikit-image", "classifier", "flat", "learned")
-METRICS = (_confusion.accuracy, _confusion.mean_iou)
+METRICS = (confusion_scores.accuracy, confusion_scores.mean_iou)
 
 
 @dataclass
@@ -37,7 +37,10 @@ class Record:
         labels = sorted({int(v) for y in split.y_train + split.y_test for v in np.unique(y)} - {-1})
         n, matrices = len(labels), []
         for mask, result in zip(split.y_test, results, strict=True):
-            truth, guess = encode(mask, labels), encode(getattr(result, "labels", result), labels)
+            truth, guess = (
+                class_numbers(mask, labels),
+                class_numbers(getattr(result, "labels", result), labels),
+            )
             matrices.append(np.bincount((truth * n + guess)[truth >= 0], None, n * n).reshape(n, n))
         self.confusions.append(np.array(matrices))
         return results

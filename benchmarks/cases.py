@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sklearn_sspn import Grammar
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Semantic image segmentation with submodular sum-product networks."""
 
-from sklearn_sspn._segmenter import SSPNSegmenter
+from sklearn_sspn._estimator import SSPNSegmenter
 from sklearn_sspn.grammar import Grammar, GrammarError, Production
 from sklearn_sspn.inference import Node, Parse, infer_sspn
 

@@ -10,10 +10,8 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_sspn import _confusion
-from sklearn_sspn._collections import as_collection, check_pairs
-from sklearn_sspn._masks import read_mask
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import as_collection, check_pairs, confusion_scores, load_labels
+from sklearn_sspn._utils import Array
 
 __all__ = [
     "mean_class_accuracy",
@@ -55,8 +53,8 @@ def pixel_confusion_matrix(
     """
     y_true, y_pred = as_collection(y_true, "y_true"), as_collection(y_pred, "y_pred")
     check_pairs(y_true, y_pred, ("y_true", "y_pred"))
-    predictions = (read_mask(y_pred, i) for i in range(len(y_pred)))
-    return _confusion.pooled_confusion(y_true, predictions, ignore_label, sample_weight)
+    predictions = (load_labels(y_pred, i) for i in range(len(y_pred)))
+    return confusion_scores.pooled_confusion(y_true, predictions, ignore_label, sample_weight)
 
 
 def pixel_accuracy(
@@ -74,7 +72,7 @@ def pixel_accuracy(
     float
         From 0 to 1.
     """
-    return _score(_confusion.accuracy, y_true, y_pred, ignore_label, sample_weight)
+    return _score(confusion_scores.accuracy, y_true, y_pred, ignore_label, sample_weight)
 
 
 def mean_class_accuracy(
@@ -92,7 +90,7 @@ def mean_class_accuracy(
     float
         From 0 to 1.
     """
-    return _score(_confusion.mean_recall, y_true, y_pred, ignore_label, sample_weight)
+    return _score(confusion_scores.mean_recall, y_true, y_pred, ignore_label, sample_weight)
 
 
 def mean_iou(
@@ -110,7 +108,7 @@ def mean_iou(
     float
         From 0 to 1.
     """
-    return _score(_confusion.mean_iou, y_true, y_pred, ignore_label, sample_weight)
+    return _score(confusion_scores.mean_iou, y_true, y_pred, ignore_label, sample_weight)
 
 
 def _score(

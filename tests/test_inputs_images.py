@@ -9,7 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
 
-from sklearn_sspn import GrammarError, SSPNSegmenter, _layout, _memory, infer_sspn
+from sklearn_sspn import GrammarError, SSPNSegmenter, infer_sspn
+from sklearn_sspn._data import _spec
+from sklearn_sspn._utils import _memory
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
 from sklearn_sspn.inference import _cut
 from sklearn_sspn.metrics import pixel_accuracy
@@ -266,7 +268,7 @@ def test_nan_in_costs_stops_before_any_cut(monkeypatch):
     model = quick().fit(X, Y)
     monkeypatch.setattr(GaussianNB, "predict_proba", lambda _, rows: rows * np.nan)
     monkeypatch.setattr(_cut, "maxflow", None)
-    with pytest.raises(ValueError, match="Image 0: costs hold nan"):
+    with pytest.raises(ValueError, match="Image 0: The classifier gave NaN"):
         model.predict(X)
 
 
@@ -308,7 +310,7 @@ def test_any_number_of_jobs(default):
 def test_an_absurd_image_is_refused_before_any_pass(default, dtype, monkeypatch):
     image = np.broadcast_to(dtype(1), (10**6, 10**6, 3))
     mask = np.broadcast_to(np.uint8(1), image.shape[:2])
-    monkeypatch.setattr(_layout, "_channels_last", None)  # the first to look at the values
+    monkeypatch.setattr(_spec, "_channels_last", None)  # the first to look at the values
     for call in (
         lambda: SSPNSegmenter().fit([image], [mask]),
         lambda: default.predict([image]),

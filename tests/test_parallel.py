@@ -11,8 +11,9 @@ from joblib import parallel_config
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from sklearn_sspn import SSPNSegmenter, _parallel
-from sklearn_sspn._parallel import Workers
+from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._utils import _parallel
+from sklearn_sspn._utils._parallel import Workers
 from sklearn_sspn.datasets import make_scenes
 
 X, y = make_scenes(24, grammar="Scene -> sky grass cow", shape=(24, 32), random_state=0)

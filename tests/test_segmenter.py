@@ -13,7 +13,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from sklearn_sspn import Grammar, SSPNSegmenter, _fitting, infer_sspn
+from sklearn_sspn import Grammar, SSPNSegmenter, infer_sspn
+from sklearn_sspn._estimator import _contrast, _grammar_stage
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
 from tests.features.painting import (
     FARM,
@@ -142,7 +143,9 @@ def test_class_weight_multiplies_the_probabilities(make, images, class_weight, o
 
 def test_the_objective_and_the_weights_reach_grammar_fitting(monkeypatch):
     seen = []
-    monkeypatch.setattr(_fitting, "fit_unwritten", lambda g, found, *_: seen.append(found) or g)
+    monkeypatch.setattr(
+        _grammar_stage, "fit_unwritten", lambda g, found, *_: seen.append(found) or g
+    )
     model = given(fit_weights=True, objective="mean_iou", class_weight={1: 4})
     [evidence] = model.fit(P, Y, sample_weight=[3, 0, 0, 0]) and seen
     assert (evidence.objective, evidence.class_weights.tolist()) == ("mean_iou", [1, 4, 1])
@@ -257,7 +260,7 @@ def test_each_form_of_features_equals_computing_them_first(name):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_of_boundary_features_sets_the_contrast(name, monkeypatch):
-    monkeypatch.setattr(_fitting, "_UNLIKE_UNITS", 1e12)
+    monkeypatch.setattr(_contrast, "_UNLIKE_UNITS", 1e12)
     form, compute = FORMS[name]
     model = quick(FARM, boundary_features=form).fit(X, Y)
     costs = -np.log(np.maximum(model.predict_proba(X[:1])[0], 1e-6))

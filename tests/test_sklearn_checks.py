@@ -184,6 +184,6 @@ def test_importing_leaves_out_what_prediction_does_not_need():
     code = "import sys, sklearn_sspn; print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     loaded = set(run.stdout.split())
-    assert "sklearn_sspn._segmenter" in loaded
+    assert "sklearn_sspn._estimator._segmenter" in loaded
     heavy = {"sklearn.cluster", "sklearn.ensemble", "matplotlib", "skops", "torch", "distributed"}
     assert not loaded & heavy

@@ -22,7 +22,8 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
-from sklearn_sspn import Grammar, _segmenter, metrics
+from sklearn_sspn import Grammar, metrics
+from sklearn_sspn._estimator import _segmenter
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
 from sklearn_sspn.io import load_folder
 from tests.features.painting import (

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.paper.problem import Answer, Level, contrast, split_levels
 from sklearn_sspn import Grammar
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 # Around a loop of hard constraints messages grow without bound, so infinity has to be finite.
 INFINITY = 1e4

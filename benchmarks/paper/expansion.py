@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.paper.flat import FlatMRF, State
 from benchmarks.paper.problem import Answer
 from sklearn_sspn import Grammar
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 _TOLERANCE = 1e-9
 

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from benchmarks.paper.problem import contrast, split_levels
 from sklearn_sspn import Grammar
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._cut import min_cut
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.paper.problem import contrast
 from sklearn_sspn import Grammar, Node, Parse
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 
 @dataclass(frozen=True)

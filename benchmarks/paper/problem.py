@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.cases import Case
 from sklearn_sspn import Grammar
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Level:
 
 
 def split_levels(grammar: Grammar) -> list[Level]:
-    """Sort the productions by depth, refusing a grammar that the baselines cannot encode."""
+    """Sort the productions by depth, refusing a grammar that the baselines cannot class_numbers."""
     levels, heads = [], [grammar.start]
     while True:
         numbers = [i for i, p in enumerate(grammar.productions) if p.head in heads]

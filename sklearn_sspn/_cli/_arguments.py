@@ -11,8 +11,8 @@ from sklearn_sspn._cli._demo import demo
 from sklearn_sspn._cli._fit import fit
 from sklearn_sspn._cli._predict import predict
 from sklearn_sspn._cli._score import score
-from sklearn_sspn.inference._infer import METHODS
-from sklearn_sspn.learning._evidence import OBJECTIVES
+from sklearn_sspn.inference._internal import METHODS
+from sklearn_sspn.learning._internal import OBJECTIVES
 
 
 class _Parser(argparse.ArgumentParser):

@@ -11,9 +11,8 @@ from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._model import Model
 from sklearn_sspn._cli._score import compare, tabulate
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, atomic_write
 from sklearn_sspn.datasets import make_scenes
-from sklearn_sspn.io._atomic import atomic_write
 
 _N_TRAIN, _N_TEST, _N_SHOWN = 30, 16, 3
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")

@@ -8,11 +8,10 @@ from typing import Any
 from sklearn_sspn import Grammar, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._model import parsing_parameters
-from sklearn_sspn._masks import Labels
+from sklearn_sspn._data import Labels
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, load_folder, save_model
-from sklearn_sspn.io._colors import from_text, to_text
-from sklearn_sspn.io._model import is_model_file
+from sklearn_sspn.io._internal import from_text, is_model_file, to_text
 
 
 def fit(options: Namespace) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sklearn_sspn.io import load_images
-from sklearn_sspn.io._pairing import _fold
+from sklearn_sspn.io._internal import fold_name
 
 
 def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:
@@ -22,7 +22,7 @@ def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dic
     for path, name in zip(files.paths, files.names, strict=True):
         stem = Path(name).with_suffix("").as_posix()
         # Folded, since many file systems do not tell a.png from A.png.
-        if (other := taken.setdefault(_fold(stem), str(path))) != str(path):
+        if (other := taken.setdefault(fold_name(stem), str(path))) != str(path):
             raise ValueError(
                 f"{other} and {path} would have the same result files. Rename one, or predict "
                 "them into separate folders."

@@ -11,11 +11,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._predicting import Output, Predictor
-from sklearn_sspn._typing import Array
+from sklearn_sspn._estimator import Output, Predictor
+from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.io import MaskFormat, load_model
-from sklearn_sspn.io._model import final_segmenter
+from sklearn_sspn.io._internal import final_segmenter
 
 
 def parsing_parameters(options: Namespace) -> dict[str, Any]:

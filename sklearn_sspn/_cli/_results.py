@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from sklearn_sspn._imagefile import StrPath
-from sklearn_sspn.io._atomic import atomic_write
-from sklearn_sspn.io._pairing import KINDS, RECORDS
+from sklearn_sspn._utils import StrPath, atomic_write
+from sklearn_sspn.io._internal import KINDS, RECORDS
 
 
 def digest(path: StrPath) -> str:

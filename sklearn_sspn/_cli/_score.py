@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn import _confusion
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._model import Model, each_file
-from sklearn_sspn._masks import count_labels
+from sklearn_sspn._data import confusion_scores, count_labels
 from sklearn_sspn.io import load_folder
 
 # Pixels by true and predicted label.
 _Counts = Counter[tuple[int, int]]
 _COLUMNS = {"classifier": "classifier alone", "grammar": "with the grammar"}
 _METRICS = {
-    "pixel_accuracy": ("pixel accuracy", _confusion.accuracy),
-    "mean_class_accuracy": ("mean class accuracy", _confusion.mean_recall),
-    "mean_iou": ("mean IoU", _confusion.mean_iou),
+    "pixel_accuracy": ("pixel accuracy", confusion_scores.accuracy),
+    "mean_class_accuracy": ("mean class accuracy", confusion_scores.mean_recall),
+    "mean_iou": ("mean IoU", confusion_scores.mean_iou),
 }
 
 
@@ -93,7 +92,7 @@ def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
         return [Counter(), Counter()]
     result = []
     for labels in map(model.numbers, predictions):
-        matrix, known = _confusion.pooled_confusion([mask], [labels], ignored, None)
+        matrix, known = confusion_scores.pooled_confusion([mask], [labels], ignored, None)
         cells = np.argwhere(matrix)
         result.append(Counter({(known[i], known[j]): int(matrix[i, j]) for i, j in cells}))
     return result
@@ -102,7 +101,7 @@ def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
 def _summarise(counts: _Counts) -> dict[str, Any]:
     labels = sorted({label for pair in counts for label in pair})
     matrix = np.array([[counts[true, guess] for guess in labels] for true in labels], float)
-    ious = np.diag(matrix) / _confusion.unions(matrix)
+    ious = np.diag(matrix) / confusion_scores.unions(matrix)
     scores = {key: float(metric(matrix)) for key, (_, metric) in _METRICS.items()}
     present = np.flatnonzero(matrix.sum(axis=1))
     return {**scores, "iou": {labels[i]: float(ious[i]) for i in present}}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape
 
 
 def smooth_field(shape: Shape, scale: float, rng: np.random.Generator) -> Array:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.datasets._scene_fields import smooth_field
 from sklearn_sspn.grammar import Grammar, Production, Repeated
-from sklearn_sspn.grammar._symbols import Symbol, symbol_of
+from sklearn_sspn.grammar._internal import Symbol, symbol_of
 
 _INSTANCES = (3, 6)  # the least and the most that are tried for each repeated constituent
 _SMALLEST_SHARE = 0.002  # smaller regions stay whole, or a tall grammar would shred the scene

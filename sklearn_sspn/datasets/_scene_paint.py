@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.datasets._scene_fields import smooth_field
 
 # These three come in scikit-image's wheel, so they need no download.

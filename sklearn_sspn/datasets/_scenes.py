@@ -8,13 +8,11 @@ from typing import Literal, TypeAlias, overload
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.datasets._scene_layout import LayoutSampler
 from sklearn_sspn.datasets._scene_paint import choose_looks, paint
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._errors import did_you_mean, name_list
-from sklearn_sspn.grammar._grammar import as_grammar
-from sklearn_sspn.grammar._symbols import name_or_label
+from sklearn_sspn.grammar._internal import as_grammar, did_you_mean, name_list, name_or_label
 
 _FARM = """
 Scene  -> sky Ground

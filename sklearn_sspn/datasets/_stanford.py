@@ -15,11 +15,9 @@ from pathlib import Path, PurePosixPath
 from sklearn.datasets import get_data_home
 from sklearn.utils import Bunch
 
-from sklearn_sspn._imagefile import StrPath
-from sklearn_sspn._messages import listing
-from sklearn_sspn.io._folder import load_pairs
-from sklearn_sspn.io._format import MaskFormat
-from sklearn_sspn.io._pairing import File
+from sklearn_sspn._utils import StrPath, listing
+from sklearn_sspn.io import MaskFormat
+from sklearn_sspn.io._internal import File, load_pairs
 
 _URL = "http://dags.stanford.edu/data/iccv09Data.tar.gz"
 _CLASSES = ("sky", "tree", "road", "grass", "water", "building", "mountain", "foreground")

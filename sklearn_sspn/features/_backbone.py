@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape, require_memory
 
 # ImageNet's channel statistics, with which DINOv2 and most other backbones were trained.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)

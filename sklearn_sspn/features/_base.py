@@ -9,10 +9,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._collections import as_collection, gather
-from sklearn_sspn._layout import Layout
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import ImageSpec, as_collection, gather
+from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._maps import Maps
 
 
@@ -49,7 +47,7 @@ class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_ke
         """
         X = as_collection(X, "X")
         masks = None if y is None else as_collection(y, "y")
-        return self._fit_layout(X, Layout.survey(X, masks, self.channel_axis))
+        return self._fit_spec(X, ImageSpec.survey(X, masks, self.channel_axis))
 
     def transform(self, X: Any) -> Array:
         """Compute the features of every pixel.
@@ -66,16 +64,16 @@ class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_ke
             numeric array, else in an object array.
         """
         check_is_fitted(self)
-        X = self.layout_.collection(X)
-        return gather((_stack(self._maps(self.layout_.read(X, i))) for i in range(len(X))), X)
+        X = self.spec_.collection(X)
+        return gather((_stack(self._maps(self.spec_.read(X, i))) for i in range(len(X))), X)
 
-    def _fit_layout(self, X: Any, layout: Layout) -> Self:
-        self._learn(X, layout)
-        self.layout_ = layout
+    def _fit_spec(self, X: Any, spec: ImageSpec) -> Self:
+        self._learn(X, spec)
+        self.spec_ = spec
         return self
 
     @abstractmethod
-    def _learn(self, X: Any, layout: Layout) -> None:
+    def _learn(self, X: Any, spec: ImageSpec) -> None:
         """Set the fitted attributes, from images that have been checked."""
 
     @abstractmethod
@@ -98,10 +96,10 @@ def spread_over(n_items: int, count: int) -> list[int]:
     return sorted({round(position) for position in np.linspace(0, n_items - 1, count)})
 
 
-def sample_pixels(X: Any, layout: Layout, n_images: int = 64, per_image: int = 2000) -> Array:
+def sample_pixels(X: Any, spec: ImageSpec, n_images: int = 64, per_image: int = 2000) -> Array:
     """Return the channels of some pixels, spread evenly over some of the images."""
     rng, rows = np.random.default_rng(0), []
     for i in spread_over(len(X), n_images):
-        pixels = layout.read(X, i).reshape(-1, layout.n_channels)
+        pixels = spec.read(X, i).reshape(-1, spec.n_channels)
         rows.append(pixels[rng.choice(len(pixels), min(len(pixels), per_image), replace=False)])
     return np.concatenate(rows, dtype=float)

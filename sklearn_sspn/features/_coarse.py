@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._tiles import Window
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, Window
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._layout import Layout
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import ImageSpec
+from sklearn_sspn._utils import Array
 from sklearn_sspn.features._backbone import load_backbone
 from sklearn_sspn.features._base import MapsTransformer, sample_pixels
 from sklearn_sspn.features._coarse import Coarse
@@ -72,21 +72,21 @@ class DeepFeatures(MapsTransformer):
         self.channel_axis = channel_axis
         self.spacing = spacing
 
-    def _learn(self, X: Any, layout: Layout) -> None:
+    def _learn(self, X: Any, spec: ImageSpec) -> None:
         if not (isinstance(self.zoom, int | float | np.number) and 0 < self.zoom <= 16):
             raise ValueError(f"zoom must be a number above 0 and up to 16; got {self.zoom!r}.")
         if not (isinstance(self.tile_size, int | np.integer) and self.tile_size >= 128):
             raise ValueError(f"tile_size must be a whole number from 128; got {self.tile_size!r}.")
         load_backbone(os.fspath(self.model), self.device)
         filters = FilterFeatures(channel_axis=self.channel_axis, spacing=self.spacing)
-        filters._fit_layout(X, layout)
+        filters._fit_spec(X, spec)
         self.filters_ = filters if self.filters else None
 
-        if layout.n_channels in (1, 3):
-            to_rgb = np.eye(3) if layout.n_channels == 3 else np.ones((1, 3))
+        if spec.n_channels in (1, 3):
+            to_rgb = np.eye(3) if spec.n_channels == 3 else np.ones((1, 3))
         else:
-            to_rgb = filters.components_[np.arange(3) % layout.n_channels].T
-        low, high = np.quantile(sample_pixels(X, layout) @ to_rgb, [0.001, 0.999])
+            to_rgb = filters.components_[np.arange(3) % spec.n_channels].T
+        low, high = np.quantile(sample_pixels(X, spec) @ to_rgb, [0.001, 0.999])
         span = (high - low) or 1.0
         self.to_rgb_, self.black_ = to_rgb / span, float(low / span)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from sklearn_sspn._layout import Layout
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import ImageSpec
+from sklearn_sspn._utils import Array
 from sklearn_sspn.features._base import MapsTransformer
 from sklearn_sspn.features._filters import FilterFeatures
 from sklearn_sspn.features._maps import Dense, Maps
@@ -24,27 +24,27 @@ class Extractor:
 
     @classmethod
     def fit(
-        cls, form: Any, name: str, X: Any, y: Any, layout: Layout, spacing: Sequence[float] | None
+        cls, form: Any, name: str, X: Any, y: Any, spec: ImageSpec, spacing: Sequence[float] | None
     ) -> "Extractor":
         """Check `form`, and fit a copy of it if it is a transformer."""
         if isinstance(form, str) and form in ("filters", "raw"):
             form = FilterFeatures() if form == "filters" else slice(None)
         if isinstance(form, slice):
-            if not range(layout.n_channels)[form]:
+            if not range(spec.n_channels)[form]:
                 raise ValueError(
-                    f"{name}={form} selects none of the {layout.n_channels} channels. Correct the "
+                    f"{name}={form} selects none of the {spec.n_channels} channels. Correct the "
                     "slice, or channel_axis."
                 )
             return cls(form, name)
         if isinstance(form, MapsTransformer):
-            own = clone(form).set_params(channel_axis=layout.channel_axis)
+            own = clone(form).set_params(channel_axis=spec.channel_axis)
             if own.get_params().get("spacing", ()) is None:
                 own.set_params(spacing=spacing)
-            return cls(own._fit_layout(X, layout), name)
+            return cls(own._fit_spec(X, spec), name)
         if isinstance(form, type):
             raise ValueError(f"{name} is a class. Give an instance: {form.__name__}().")
         if hasattr(form, "fit") and hasattr(form, "transform"):
-            return cls(clone(form, safe=False).fit(_Prepared(X, layout), y), name)
+            return cls(clone(form, safe=False).fit(_Prepared(X, spec), y), name)
         if callable(form):
             return cls(PerImageTransformer(form), name)
         raise ValueError(
@@ -88,12 +88,12 @@ class _Prepared(Sequence[Any]):
     """The images as a user's transformer sees them, read one at a time."""
 
     images: Any
-    layout: Layout
+    spec: ImageSpec
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, i: Any) -> Any:
         if isinstance(i, slice):
-            return _Prepared(self.images[i], self.layout)
-        return _squeezed(self.layout.read(self.images, range(len(self))[i])).copy()
+            return _Prepared(self.images[i], self.spec)
+        return _squeezed(self.spec.read(self.images, range(len(self))[i])).copy()

@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sklearn_sspn._layout import Layout
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._tiles import padded
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._data import ImageSpec, axis_scales
+from sklearn_sspn._utils import Array, Shape, padded, require_memory
 from sklearn_sspn.features._base import MapsTransformer, sample_pixels, spread_over
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._maps import Maps, Tiled, cell_counts, large_tiles
 from sklearn_sspn.features._responses import SIGMAS, respond
-from sklearn_sspn.features._smoothing import TRUNCATE, blur, pool, pool_strides, reach
+from sklearn_sspn.features._smoothing import TRUNCATE, blur, pool, pool_strides
 
 # Saved models hold weights for exactly these features, so a change needs a new format version.
 # Sides and sigmas are in pixels.
@@ -69,15 +67,15 @@ class FilterFeatures(MapsTransformer):
         self.channel_axis = channel_axis
         self.spacing = spacing
 
-    def _learn(self, X: Any, layout: Layout) -> None:
+    def _learn(self, X: Any, spec: ImageSpec) -> None:
         if not (isinstance(self.scale, int | float | np.number) and 0.1 <= self.scale <= 100):
             raise ValueError(f"scale must be a number from 0.1 to 100; got {self.scale!r}.")
-        self.reach_ = float(self.scale) * reach(self.spacing, layout.n_spatial)
-        pixels = sample_pixels(X, layout)
+        self.reach_ = float(self.scale) * axis_scales(self.spacing, spec.n_spatial)
+        pixels = sample_pixels(X, spec)
         self.mean_ = pixels.mean(axis=0)
         spread = np.ptp(pixels, axis=0)
         # A channel that looked constant may still hold rare bright pixels.
-        spread[spread == 0] = layout.peaks[1] or 1.0
+        spread[spread == 0] = spec.peaks[1] or 1.0
         scaled = (pixels - self.mean_) / spread
         deviation = np.where(scaled.any(axis=0), scaled.std(axis=0), 1.0)
         deviation[deviation < 1e-6] = 1.0
@@ -85,18 +83,18 @@ class FilterFeatures(MapsTransformer):
         variances, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
         axes *= np.where(axes.sum(axis=0) < 0, -1, 1)
         # The floor keeps noise in a nearly redundant channel from being magnified.
-        floor = 3.0 if layout.is_multiband else 0.02
+        floor = 3.0 if spec.is_multiband else 0.02
         whitening = axes / np.sqrt(np.abs(variances) + floor)
         self.components_ = (whitening / (spread * deviation)[:, None]).T[::-1].copy()
-        self._learn_textons(X, layout)
+        self._learn_textons(X, spec)
 
-    def _learn_textons(self, X: Any, layout: Layout) -> None:
+    def _learn_textons(self, X: Any, spec: ImageSpec) -> None:
         """Cluster the pooled responses of some tiles into typical textures."""
         from sklearn.cluster import KMeans  # slow to import, and prediction does not need it
 
         rng, rows = np.random.default_rng(0), []
         for i in spread_over(len(X), 24):
-            image = layout.read(X, i)
+            image = spec.read(X, i)
             tile = rng.choice(np.array(large_tiles(image.shape[:-1]), object))
             pooled = self._logged(self._pooled(image[tuple(tile)])[1])
             rows.append(rng.permutation(pooled.reshape(-1, pooled.shape[-1]))[:400])

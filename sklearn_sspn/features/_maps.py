@@ -13,8 +13,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from sklearn_sspn._tiles import Window, padded, tiles
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape, Window, padded, tiles
 from sklearn_sspn.features._coarse import Coarse
 
 # Pixels per tile of narrow filters, and per call of a classifier.

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
-from sklearn_sspn._collections import as_collection, gather, load_image
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import as_collection, gather, load_image
+from sklearn_sspn._utils import Array
 from sklearn_sspn.features._base import ImageEstimator
 
 

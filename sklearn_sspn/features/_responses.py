@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.features._smoothing import blur
 
 SIGMAS = (0.7, 1.6, 3.2)

@@ -1,22 +1,12 @@
 """Blurs and block averages that are round in physical space."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import ndimage
 
-from sklearn_sspn._typing import Array, Shape
-from sklearn_sspn.inference._input import check_spacing
+from sklearn_sspn._utils import Array, Shape
 
 # Blurs reach this many standard deviations.
 TRUNCATE = 3.0
-
-
-def reach(spacing: Sequence[float] | None, n_axes: int) -> Array:
-    """Return how many pixels along each axis are as long as one pixel along the finest."""
-    sizes = np.array(check_spacing(spacing, n_axes))
-    ratios: Array = sizes.min() / sizes
-    return ratios
 
 
 def pool_strides(reach: Array, side: float) -> Shape:

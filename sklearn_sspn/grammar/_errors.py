@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
-from sklearn_sspn._messages import listing
+from sklearn_sspn._utils import listing
 
 # A part of a production: "head", the name of a weight, or a position in the body.
 Part: TypeAlias = str | int

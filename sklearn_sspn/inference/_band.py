@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from sklearn_sspn._tiles import neighbours, padded
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, neighbours, padded
 from sklearn_sspn.inference._fusion import fuse
 from sklearn_sspn.inference._grid import Grid
 from sklearn_sspn.inference._labelling import Labelling, Leaves

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.inference._fusion import choose
 from sklearn_sspn.inference._graph import Graph
 from sklearn_sspn.inference._labelling import Labelling, Leaves

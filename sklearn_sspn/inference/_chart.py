@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._graph import Graph
 from sklearn_sspn.inference._labelling import Labelling, Leaves
 from sklearn_sspn.inference._rules import Path, Rules

@@ -7,8 +7,7 @@ the class. So thin structures with strong evidence keep cells of their own at ev
 import numpy as np
 from scipy import ndimage
 
-from sklearn_sspn._tiles import neighbours
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, neighbours
 from sklearn_sspn.inference._graph import Graph
 from sklearn_sspn.inference._grid import Grid
 

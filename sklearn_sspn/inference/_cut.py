@@ -3,8 +3,7 @@
 import maxflow
 import numpy as np
 
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, require_memory
 
 _BYTES_PER_NODE = 64
 _BYTES_PER_EDGE = 80

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._cut import min_cut
 from sklearn_sspn.inference._graph import Graph
 from sklearn_sspn.inference._labelling import Leaves

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 # The two ends and the weight of each edge.
 Edges: TypeAlias = tuple[Array, Array, Array]

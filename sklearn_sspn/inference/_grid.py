@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from skimage.measure import label
 
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._tiles import Window, neighbours, padded, tiles
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape, Window, neighbours, padded, require_memory, tiles
 from sklearn_sspn.inference._graph import Edges, Graph, join_edges, sum_edges, sum_rows
 from sklearn_sspn.inference._labelling import Labelling
 

@@ -5,7 +5,7 @@ Each leaf is a group, as far as they go. Spare groups let parts of leaves break 
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._chart import MAX_REGIONS
 from sklearn_sspn.inference._graph import Graph, spread
 from sklearn_sspn.inference._labelling import Labelling

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._memory import warm_allocator
-from sklearn_sspn._typing import Shape
+from sklearn_sspn._data import check_spacing
+from sklearn_sspn._utils import Array, Shape, warm_allocator
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._grammar import as_grammar
+from sklearn_sspn.grammar._internal import as_grammar
 from sklearn_sspn.inference._graph import FORBIDDEN
-from sklearn_sspn.inference._input import check_classes, check_image, check_spacing, make_grid
+from sklearn_sspn.inference._grid import Grid
+from sklearn_sspn.inference._input import check_classes, check_image, make_grid
 from sklearn_sspn.inference._labelling import Labelling, Leaves
 from sklearn_sspn.inference._methods import parse_multiscale, parse_pixels, parse_superpixels
 from sklearn_sspn.inference._parse import Parse
@@ -91,15 +92,34 @@ def infer_sspn(
     warm_allocator()
     grid = make_grid(costs, image, spacing)
     labels = check_classes(classes, grid.costs.shape[-1])
-    grammar = as_grammar(grammar)
-    rules = rules_for(grammar, labels.tolist(), class_names)
-    start = None if init is None else _translated(init, rules, grid.shape)
-
+    segments = None
     if method == "superpixel":
         if image is None:
             image = np.exp(grid.costs.min(axis=-1, keepdims=True) - grid.costs)
         sizes = check_spacing(spacing, len(grid.shape))
         segments = make_superpixels(superpixels, check_image(image, grid.shape), sizes)
+    options = {"method": method, "segments": segments, "init": init}
+    return parse_image(
+        grid.costs, grid.contrast, as_grammar(grammar), labels, class_names, **options
+    )
+
+
+def parse_image(
+    costs: Array,
+    contrast: Array,
+    grammar: Grammar,
+    labels: Array,
+    class_names: Mapping[Any, str] | None,
+    *,
+    method: str = "multiscale",
+    segments: Array | None = None,
+    init: Parse | None = None,
+) -> Parse:
+    """Parse checked costs under any contrast. ``method="superpixel"`` needs the `segments`."""
+    grid = Grid(costs, contrast)
+    rules = rules_for(grammar, labels.tolist(), class_names)
+    start = None if init is None else _translated(init, rules, grid.shape)
+    if segments is not None:
         result = parse_superpixels(grid, rules, start, segments)
     else:
         result = (parse_pixels if method == "pixel" else parse_multiscale)(grid, rules, start)

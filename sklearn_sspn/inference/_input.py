@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._data import check_spacing
+from sklearn_sspn._utils import Array, Shape, require_memory
 from sklearn_sspn.inference._graph import FORBIDDEN
 from sklearn_sspn.inference._grid import Grid
 
@@ -18,6 +18,11 @@ def make_grid(costs: ArrayLike, image: ArrayLike | None, spacing: Sequence[float
     shape = array.shape[:-1]
     channels = None if image is None else check_image(image, shape)
     return Grid.measure(array, channels, check_spacing(spacing, len(shape)))
+
+
+def measure_contrast(image: Array | None, shape: Shape, spacing: Sequence[float] | None) -> Array:
+    """Return the float32 contrast to the next pixel along each axis: (n_axes, *shape)."""
+    return make_grid(np.zeros((*shape, 1), np.float32), image, spacing).contrast
 
 
 def _check_costs(costs: ArrayLike) -> Array:
@@ -64,22 +69,6 @@ def check_image(image: ArrayLike, shape: Shape) -> Array:
     if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
         raise ValueError("The image holds NaN or infinity. Replace them, as np.nan_to_num does.")
     return array
-
-
-def check_spacing(spacing: Sequence[float] | None, n_axes: int) -> tuple[float, ...]:
-    """Return one positive pixel size per spatial axis."""
-    if spacing is None:
-        return (1.0,) * n_axes
-    sizes = np.asarray(spacing)
-    if (
-        sizes.shape != (n_axes,)
-        or sizes.dtype.kind not in "fiu"
-        or not np.all(np.isfinite(sizes) & (sizes > 0))
-    ):
-        raise ValueError(
-            f"spacing must be {n_axes} positive numbers, one per spatial axis; got {spacing!r}."
-        )
-    return tuple(sizes.astype(float).tolist())
 
 
 def check_classes(classes: ArrayLike | None, n_classes: int) -> Array:

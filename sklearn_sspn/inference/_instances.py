@@ -7,7 +7,7 @@ instances, at the exact change in energy.
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._bottom_up import parse_bottom_up
 from sklearn_sspn.inference._fusion import ROUNDING
 from sklearn_sspn.inference._graph import Graph, spread, sum_edges

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._band import refine_outlines
 from sklearn_sspn.inference._coarsen import merge_cells, pixel_cells
 from sklearn_sspn.inference._expansion import expand

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import ClassName, Grammar, Production, Repeated
 from sklearn_sspn.inference._graph import Graph
 from sklearn_sspn.inference._grid import Grid, connected_regions

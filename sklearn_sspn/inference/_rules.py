@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sklearn_sspn.grammar import Grammar, Repeated
-from sklearn_sspn.grammar._classes import resolve_terminals
-from sklearn_sspn.grammar._weights import fill_weights
+from sklearn_sspn.grammar._internal import fill_weights, resolve_terminals
 
 Path: TypeAlias = tuple[int, ...]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._bottom_up import parse_bottom_up
 from sklearn_sspn.inference._chart import MAX_REGIONS, parse_exactly
 from sklearn_sspn.inference._expansion import expand

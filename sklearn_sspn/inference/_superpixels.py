@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape
 
 Superpixels: TypeAlias = str | ArrayLike | Callable[[Array], ArrayLike]
 

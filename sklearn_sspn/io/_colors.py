@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ImageColor
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 TRANSPARENT = -1
 GREY = 0x010101  # times a grey level gives its colour

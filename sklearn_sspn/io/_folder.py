@@ -7,9 +7,8 @@ from typing import Any
 
 from sklearn.utils import Bunch
 
-from sklearn_sspn._imagefile import Header, StrPath, read_header
-from sklearn_sspn._messages import listing
-from sklearn_sspn._typing import Shape
+from sklearn_sspn._data import Header, read_header
+from sklearn_sspn._utils import Shape, StrPath, listing
 from sklearn_sspn.io._format import MaskFormat, scan
 from sklearn_sspn.io._lazy import Entry, LazyFiles
 from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, File, find_files, pair, split

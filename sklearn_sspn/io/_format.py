@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._imagefile import StrPath, naming_errors
-from sklearn_sspn._messages import listing
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._data import naming_errors
+from sklearn_sspn._utils import Array, Shape, StrPath, atomic_write, listing
 from sklearn_sspn.io import _maskfile as files
-from sklearn_sspn.io._atomic import atomic_write
 from sklearn_sspn.io._colors import from_text, to_text
 from sklearn_sspn.io._labelme import IGNORE, labelme_text
 from sklearn_sspn.io._legend import Legend, choose_legend

@@ -7,8 +7,8 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from sklearn_sspn._imagefile import orient, read_image
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import orient, read_image
+from sklearn_sspn._utils import Array
 from sklearn_sspn.io._format import MaskFormat
 from sklearn_sspn.io._maskfile import read_mask
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.io._colors import GREY, from_text, pack, to_text
 from sklearn_sspn.io._labelme import BACKGROUND, IGNORE
 from sklearn_sspn.io._maskfile import VOID, RawMask, whole_numbers

@@ -7,9 +7,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from sklearn_sspn._imagefile import Pixels, naming_errors, read_pixels
-from sklearn_sspn._typing import Array
-from sklearn_sspn.io._atomic import atomic_write
+from sklearn_sspn._data import Pixels, naming_errors, read_pixels
+from sklearn_sspn._utils import Array, atomic_write
 from sklearn_sspn.io._colors import GREY, TRANSPARENT, pack, unpack
 from sklearn_sspn.io._labelme import read_labelme
 from sklearn_sspn.io._text import SEPARATORS, read_matrix

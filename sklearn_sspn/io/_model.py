@@ -16,12 +16,10 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._imagefile import StrPath
-from sklearn_sspn._segmenter import SSPNSegmenter
-from sklearn_sspn.io._atomic import atomic_write
+from sklearn_sspn._estimator import SSPNSegmenter
+from sklearn_sspn._persist import check_nameable, check_trees, decode, encode, trusted_names
+from sklearn_sspn._utils import StrPath, atomic_write
 from sklearn_sspn.io._format import MaskFormat
-from sklearn_sspn.io._model_tags import check_nameable, decode, encode
-from sklearn_sspn.io._model_trust import check_trees, trusted_names
 
 _HEADER = "sspn.json"
 _FORMAT = "sklearn_sspn.model"

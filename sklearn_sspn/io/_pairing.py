@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from sklearn_sspn._messages import listing
+from sklearn_sspn._utils import listing
 
 # Of two files with the same name in one folder, the one further along is the mask.
 IMAGE_SUFFIXES = (
@@ -46,10 +46,10 @@ def _without(mark: re.Pattern[str], name: str) -> str | None:
 
 def names_masks(folder: Path) -> bool:
     """Tell whether a folder's name says that it holds masks."""
-    return _without(_MASK_MARK, _fold(folder.name)) is not None
+    return _without(_MASK_MARK, fold_name(folder.name)) is not None
 
 
-def _fold(name: str) -> str:
+def fold_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -63,7 +63,7 @@ class File:
     @cached_property
     def stem(self) -> str:
         """The name to pair by."""
-        return _fold(self.path.stem)
+        return fold_name(self.path.stem)
 
     @cached_property
     def suffix(self) -> str:
@@ -74,7 +74,7 @@ class File:
     def place(self) -> tuple[tuple[str, ...], str | None]:
         """The subfolders without words such as "masks", and the role that the last word gives."""
         parts, role = [], None
-        for part in map(_fold, PurePosixPath(self.name).parts[:-1]):
+        for part in map(fold_name, PurePosixPath(self.name).parts[:-1]):
             if (rest := _without(_MASK_MARK, part)) is not None:
                 part, role = rest, "mask"
             elif (rest := _without(_IMAGE_MARK, part)) is not None:
@@ -84,7 +84,7 @@ class File:
 
     def ends_with(self, ending: str) -> bool:
         """Whether the name ends so, in any case."""
-        return _fold(self.name).endswith(_fold(ending))
+        return fold_name(self.name).endswith(fold_name(ending))
 
 
 def find_files(root: Path, skip: Path | None = None) -> list[File]:
@@ -180,7 +180,7 @@ def _candidates(
     for mask in masks:
         stems = [mask.stem, _without(_MASK_MARK, mask.stem)]
         if mask_suffix is not None:
-            stems.insert(0, _fold(mask.path.name).removesuffix(_fold(mask_suffix)))
+            stems.insert(0, fold_name(mask.path.name).removesuffix(fold_name(mask_suffix)))
         keys = [(mask.place[0], stem) for stem in stems]
         fits = (table[key] for table in (literal, bare) for key in keys if key in table)
         result[mask] = next(fits, [])

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from sklearn_sspn._messages import listing
+from sklearn_sspn._utils import listing
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

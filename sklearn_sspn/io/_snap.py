@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from sklearn_sspn._typing import Array, Shape
+from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.io._colors import GREY, distance, unpack
 from sklearn_sspn.io._maskfile import RawMask
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 SEPARATORS = {".txt": " ", ".csv": ",", ".tsv": "\t"}
 # Blank, Excel's hint, or a comment, which a spreadsheet's #N/A or #DIV/0! is not.

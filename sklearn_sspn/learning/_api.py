@@ -6,21 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._collections import (
+from sklearn_sspn._classify import affordable, by_image, make_pieces
+from sklearn_sspn._data import (
+    Labels,
     as_collection,
     check_pairs,
     check_sample_weight,
+    class_numbers,
     load,
     load_image,
+    load_labels,
 )
-from sklearn_sspn._masks import Labels, encode, read_mask
-from sklearn_sspn._parallel import Workers
+from sklearn_sspn._utils import Workers
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._classes import check_producible, resolve_terminals
-from sklearn_sspn.grammar._grammar import as_grammar
-from sklearn_sspn.inference._input import check_classes, make_grid
+from sklearn_sspn.grammar._internal import as_grammar, check_producible, resolve_terminals
+from sklearn_sspn.inference._internal import check_classes, make_grid
 from sklearn_sspn.learning._evidence import Evidence, check_objective
-from sklearn_sspn.learning._pieces import affordable, by_image, make_pieces
 from sklearn_sspn.learning._samples import Sample
 from sklearn_sspn.learning._structure import learn_structure
 from sklearn_sspn.learning._weights import fit_unwritten
@@ -155,7 +156,7 @@ def _gather(
 
     rng, known, samples = np.random.default_rng(0), found.among(labels), []
     for i, pieces in by_image(affordable(make_pieces(masks, known, counts, rng), rng)).items():
-        own, truth = load(costs, i), encode(read_mask(masks, i), known)
+        own, truth = load(costs, i), class_numbers(load_labels(masks, i), known)
         if own.shape != (*truth.shape, len(labels)):
             raise ValueError(
                 f"The costs of image {i} have shape {own.shape}, but its mask has shape "

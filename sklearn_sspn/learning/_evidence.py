@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn import _confusion
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import confusion_scores
+from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.inference._rules import Rules, rules_for
+from sklearn_sspn.inference._internal import Rules, rules_for
 from sklearn_sspn.learning._samples import Outcome, Sample, parse_samples
 
-OBJECTIVES = {"accuracy": _confusion.accuracy, "mean_iou": _confusion.mean_iou}
+OBJECTIVES = {"accuracy": confusion_scores.accuracy, "mean_iou": confusion_scores.mean_iou}
 _N_RESAMPLES = 200
 # The loss, in nats per wrong pixel, by which costs are moved to see how parses respond.
 _NUDGE = 0.3
@@ -97,7 +97,7 @@ class Evidence:
         confusion = confusions.sum(axis=0) * self.class_weights[:, None]
         wrong = 1 - np.eye(len(confusion))
         if self.objective == "mean_iou":
-            union = np.maximum(_confusion.unions(confusion), 1e-100)
+            union = np.maximum(confusion_scores.unions(confusion), 1e-100)
             present = confusion.sum(axis=1) > 0
             # A miss takes a pixel from one class's intersection, and adds one to another's union.
             miss, extra = present / union, present * np.diag(confusion) / union / union

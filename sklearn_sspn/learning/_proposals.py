@@ -10,9 +10,9 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse.csgraph import connected_components
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar, Production, Repeated
-from sklearn_sspn.grammar._build import Namer
+from sklearn_sspn.grammar._internal import Namer
 from sklearn_sspn.learning._shapes import MaskSummary
 
 Tree: TypeAlias = Union["Part", int]

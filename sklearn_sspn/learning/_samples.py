@@ -4,14 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_sspn._masks import IGNORED
-from sklearn_sspn._typing import Array
-from sklearn_sspn.inference._coarsen import merge_cells, pixel_cells
-from sklearn_sspn.inference._graph import Graph, spread, sum_rows
-from sklearn_sspn.inference._grid import Grid
-from sklearn_sspn.inference._labelling import Labelling
-from sklearn_sspn.inference._methods import parse_cells
-from sklearn_sspn.inference._rules import Rules
+from sklearn_sspn._data import IGNORED
+from sklearn_sspn._utils import Array
+from sklearn_sspn.inference._internal import (
+    Graph,
+    Grid,
+    Labelling,
+    Rules,
+    merge_cells,
+    parse_cells,
+    pixel_cells,
+    spread,
+    sum_rows,
+)
 from sklearn_sspn.learning._shapes import MaskSummary
 
 # Coarser cells cannot follow the image's edges, and so understate what smoothing gains.

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._tiles import neighbours
-from sklearn_sspn._typing import Array
-from sklearn_sspn.inference._grid import connected_regions
+from sklearn_sspn._utils import Array, neighbours
+from sklearn_sspn.inference._internal import connected_regions
 
 # Regions smaller than this share of a typical one are slips of the pen, not objects.
 _SPECK = 0.05

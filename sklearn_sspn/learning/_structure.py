@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.grammar import Grammar, Repeated
-from sklearn_sspn.grammar._build import flat_grammar
+from sklearn_sspn.grammar._internal import flat_grammar
 from sklearn_sspn.learning._evidence import Evidence, agreement
 from sklearn_sspn.learning._proposals import (
     Tree,

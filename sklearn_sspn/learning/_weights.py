@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._weights import (
+from sklearn_sspn.grammar._internal import (
     boundary_ranges,
     fill_weights,
     order_boundaries,

@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._classes import ClassTable
-from sklearn_sspn.grammar._grammar import as_grammar
-from sklearn_sspn.grammar._symbols import Symbol, name_or_label
+from sklearn_sspn.grammar._internal import ClassTable, Symbol, as_grammar, name_or_label
 from sklearn_sspn.plot._input import Fitted, as_names, check_limit, with_named
 from sklearn_sspn.plot._palette import class_colors
 from sklearn_sspn.plot._rules import HEADER, PAD, Boxes

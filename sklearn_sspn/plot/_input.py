@@ -7,10 +7,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._collections import load_image
-from sklearn_sspn._masks import MAX_CLASSES, count_labels
-from sklearn_sspn._typing import Array, Shape
-from sklearn_sspn.inference._input import check_spacing
+from sklearn_sspn._data import MAX_CLASSES, check_spacing, count_labels, load_image
+from sklearn_sspn._utils import Array, Shape
 
 _BLOCK_PIXELS = 2**18
 

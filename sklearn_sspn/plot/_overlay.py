@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._masks import encode
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import class_numbers
+from sklearn_sspn._utils import Array
 from sklearn_sspn.plot._input import as_classes, as_image, as_labels, row_blocks
 from sklearn_sspn.plot._palette import class_colors
 
@@ -64,7 +64,7 @@ def overlay(
     kept, added = 1 - opacity, 255 * opacity * table[:, :3]
     picture = to_rgb(as_image(image, labels.shape))
     for rows in row_blocks(labels.shape):
-        codes = encode(labels[rows], known)
+        codes = class_numbers(labels[rows], known)
         picture[rows] = np.rint(picture[rows] * kept.take(codes, 0) + added.take(codes, 0))
     return picture
 

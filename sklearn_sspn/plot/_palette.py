@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 _N_COLORS = 256
 _ALIKE = 24  # colours that differ by less in every channel are hard to tell apart

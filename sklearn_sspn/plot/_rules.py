@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sklearn_sspn.grammar import Grammar, Production, Repeated
-from sklearn_sspn.grammar._production import WEIGHTS
-from sklearn_sspn.grammar._symbols import Symbol, symbol_of
+from sklearn_sspn.grammar._internal import WEIGHTS, Symbol, symbol_of
 from sklearn_sspn.plot._layers import Layers
 from sklearn_sspn.plot._text import LINE, plain, text_width, wrap
 

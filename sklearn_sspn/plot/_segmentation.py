@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._masks import IGNORED, count_labels, encode
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import IGNORED, class_numbers, count_labels
+from sklearn_sspn._utils import Array
 from sklearn_sspn.plot._input import (
     Fitted,
     as_classes,
@@ -140,7 +140,7 @@ class SegmentationDisplay:
         image = as_image(self.image, labels.shape)[where][:: steps[0], :: steps[1]]
         labels = labels[where][:: steps[0], :: steps[1]]
         counts = count_labels(labels, self.ignore_label, "labels")
-        codes = encode(labels, [label if label in counts else None for label in classes])
+        codes = class_numbers(labels, [label if label in counts else None for label in classes])
         table = class_colors(classes, self.colors)
         picture = overlay(
             image, codes, classes=range(len(classes)), colors=dict(enumerate(table)), alpha=alpha

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sklearn_sspn._masks import encode
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import class_numbers
+from sklearn_sspn._utils import Array
 from sklearn_sspn.inference import Node, Parse
 from sklearn_sspn.plot._overlay import overlay, to_rgb
 
@@ -42,7 +42,7 @@ class Thumbnails:
         window, zoom = _window(mask)
         if zoom > 1:
             remarks.append(f"\N{MULTIPLICATION SIGN}{zoom}")
-        mask, codes = mask[window], encode(labels[window], self._classes)
+        mask, codes = mask[window], class_numbers(labels[window], self._classes)
         picture = self._picture(where, labels.shape)[window]
         painted = overlay(
             picture, codes, classes=list(self._colors), colors=self._colors, alpha=self._alpha

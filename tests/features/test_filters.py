@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from sklearn_sspn import _memory
+from sklearn_sspn._utils import _memory
 from sklearn_sspn.features import FilterFeatures
 from sklearn_sspn.features._responses import _derivatives
 from sklearn_sspn.features._smoothing import pool

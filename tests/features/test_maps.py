@@ -7,11 +7,11 @@ import pytest
 from scipy import ndimage
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._tiles import tiles
+from sklearn_sspn._classify import _classifiers
+from sklearn_sspn._utils._tiles import tiles
 from sklearn_sspn.features import FilterFeatures, _maps
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._maps import Dense, Maps
-from sklearn_sspn.learning import _classifiers
 from tests.features.painting import FARM, agreement, scenes
 
 

@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from sklearn_sspn import Grammar, _memory
+from sklearn_sspn import Grammar
+from sklearn_sspn._utils import _memory
 from sklearn_sspn.inference._bottom_up import Candidate, fuse_parts, parse_bottom_up
 from sklearn_sspn.inference._cut import min_cut
 from sklearn_sspn.inference._fusion import fuse

@@ -3,13 +3,14 @@ import pytest
 from scipy.special import softmax
 from sklearn.neighbors import KNeighborsClassifier
 
-from sklearn_sspn import SSPNSegmenter, _fitting
+from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._classify._context import context_layer, height_matters
+from sklearn_sspn._classify._costs import Stage
+from sklearn_sspn._classify._network import Network
+from sklearn_sspn._classify._pieces import make_pieces
+from sklearn_sspn._estimator import _grammar_stage
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._maps import Dense, Maps
-from sklearn_sspn.learning._context import context_layer, height_matters
-from sklearn_sspn.learning._costs import Stage
-from sklearn_sspn.learning._network import Network
-from sklearn_sspn.learning._pieces import make_pieces
 
 
 @pytest.mark.parametrize("n_images", [1, 2, 6])
@@ -18,7 +19,7 @@ def test_grammars_are_fitted_on_costs_that_the_classifier_has_not_seen(n_images,
     rng, seen = np.random.default_rng(0), []
     X, y = rng.random((n_images, 32, 32, 3)), rng.integers(2, size=(n_images, 32, 32))
     monkeypatch.setattr(
-        _fitting, "fit_unwritten", lambda g, evidence, _: seen.append(evidence) or g
+        _grammar_stage, "fit_unwritten", lambda g, evidence, _: seen.append(evidence) or g
     )
     model = SSPNSegmenter("flat", features="raw", classifier=KNeighborsClassifier(1)).fit(X, y)
     assert (model.predict_proba(X).argmax(axis=-1) == y).all()

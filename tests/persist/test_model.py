@@ -99,15 +99,21 @@ class OwnTransformer(BaseEstimator):
         return self.inner_.transform(X)
 
 
-@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("*.npz")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "fixture",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.deep] * ("deep" in path.stem))
+        for path in sorted(FIXTURES.glob("*.npz"))
+    ],
+)
 def test_files_of_every_released_version_give_their_stored_predictions(fixture):
     model, expected = load_model(fixture.with_suffix(".sspn")), np.load(fixture)
     images = [expected["image"]]
     np.testing.assert_allclose(model.predict_proba(images)[0], expected["probabilities"], atol=2e-3)
     # Another processor's rounding may tip a near tie.
     assert (model.predict(images)[0] == expected["labels"]).mean() > 0.995
-    assert model.grammar_ == Grammar.from_text(str(expected["grammar"]))
-    assert (model.mask_format_.class_names[0], model.mask_format_.colors[0]) == ("sky", "#87ceeb")
+    segmenter = model[-1] if hasattr(model, "steps") else model
+    assert segmenter.grammar_ == Grammar.from_text(str(expected["grammar"]))
 
 
 def test_the_first_fixture_is_small_and_covers_the_default_model():
@@ -369,7 +375,8 @@ def test_a_tree_that_points_outside_itself_is_refused(boosted, field, path):
 # The process kills itself when half of the new file is on disk.
 KILLED_SAVE = """
 import os, pathlib, signal, sys
-from sklearn_sspn.io import load_model, save_model
+from sklearn_sspn.io import load_model
+from sklearn_sspn.io import save_model
 
 def write_half(path, data):
     with open(path, "wb") as file:

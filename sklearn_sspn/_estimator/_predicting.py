@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sklearn_sspn._collections import describe, naming
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._perception import Perception
-from sklearn_sspn._typing import Array
+from sklearn_sspn._classify import Passthrough, to_costs
+from sklearn_sspn._data import describe, naming
+from sklearn_sspn._estimator._perception import Perception
+from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.inference import Parse, infer_sspn
-from sklearn_sspn.learning._costs import Passthrough, to_costs
+from sklearn_sspn.inference import Parse
+from sklearn_sspn.inference._internal import make_superpixels, parse_image
 
 # "comparison" is a pair: the labels of the classifier alone, and those of the parse.
 Output = Literal["probabilities", "parse", "labels", "comparison"]
@@ -41,12 +41,12 @@ class Predictor:
 
     def run(self, images: Any, name: str, output: Output) -> tuple[Any, str | None]:
         """Process the only image of a collection. Return the result, and any warning to give."""
-        layout = self.perception.layout
-        image = layout.read(images, 0, name)
+        spec = self.perception.spec
+        image = spec.read(images, 0, name)
         is_given = isinstance(self.perception.class_model.last, Passthrough)
         # Probabilities are checked themselves, and contrast does not depend on the scale.
         is_given &= isinstance(self.perception.features.source, slice)
-        warning = None if is_given else layout.range_warning(image, name)
+        warning = None if is_given else spec.range_warning(image, name)
         with naming(name):
             probabilities = self.perception.probabilities(image)
             if output == "probabilities":
@@ -58,13 +58,9 @@ class Predictor:
         return parse if output == "parse" else parse.labels, warning
 
     def _parse(self, costs: Array, image: Array) -> Parse:
-        return infer_sspn(
-            costs,
-            self.grammar,
-            image=self.perception.edges(image),
-            classes=self.classes,
-            class_names=self.class_names,
-            method=self.method,
-            superpixels=self.superpixels,
-            spacing=self.perception.spacing,
-        )
+        contrast, segments = self.perception.contrast, None
+        channels = contrast.channels(image)
+        if self.method == "superpixel":
+            segments = make_superpixels(self.superpixels, channels, tuple(contrast.spacing))
+        problem = (costs, contrast.measure(channels), self.grammar, self.classes, self.class_names)
+        return parse_image(*problem, method=self.method, segments=segments)

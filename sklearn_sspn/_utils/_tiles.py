@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from sklearn_sspn._typing import Shape
+from sklearn_sspn._utils._typing import Shape
 
 Window: TypeAlias = tuple[slice, ...]
 

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._typing import Array
-from sklearn_sspn.features._base import MapsTransformer
-from sklearn_sspn.learning._context import height_matters
-from sklearn_sspn.learning._costs import ClassModel, Stage
-from sklearn_sspn.learning._data import TrainingSet
-from sklearn_sspn.learning._network import Network
-from sklearn_sspn.learning._pieces import N_FOLDS, by_image
-from sklearn_sspn.learning._sampling import Pixels, Sampler
+from sklearn_sspn._classify._context import height_matters
+from sklearn_sspn._classify._costs import ClassModel, Stage
+from sklearn_sspn._classify._data import TrainingSet
+from sklearn_sspn._classify._network import Network
+from sklearn_sspn._classify._pieces import N_FOLDS, by_image
+from sklearn_sspn._classify._sampling import Pixels, Sampler
+from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn.features._internal import MapsTransformer
 
 _ALL = -1
 # With fewer images, the first classifier's held-out predictions are too poor to learn from.
@@ -34,7 +33,7 @@ def fit_class_models(
     """
     floor = 0.0
     if isinstance(sampler.extractor.source, MapsTransformer):
-        floor = 1.0 if data.layout.is_multiband else _LEAST_SCALE
+        floor = 1.0 if data.spec.is_multiband else _LEAST_SCALE
     trainer = _Trainer(classifier, odds / sampler.rates, floor, sampler.seed, data.workers)
     pixels = sampler.draw(data, "Sampling pixels")
     n_features = pixels.rows.shape[1] - 2

@@ -2,37 +2,36 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._collections import naming
-from sklearn_sspn._layout import Layout
-from sklearn_sspn._masks import Labels
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._perception import Perception
-from sklearn_sspn._typing import Array
-from sklearn_sspn.features._base import spread_over
-from sklearn_sspn.features._extractor import Extractor
-from sklearn_sspn.features._smoothing import reach
+from sklearn_sspn._classify import (
+    N_FOLDS,
+    ClassModel,
+    HeldOut,
+    Passthrough,
+    Sampler,
+    TrainingSet,
+    fit_class_models,
+    make_pieces,
+)
+from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing
+from sklearn_sspn._estimator._contrast import ContrastModel
+from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
+from sklearn_sspn._estimator._perception import Perception
+from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn.features._internal import Extractor
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._build import flat_grammar
-from sklearn_sspn.grammar._classes import check_producible, resolve_terminals, terminal_labels
-from sklearn_sspn.grammar._weights import clear_weights, fill_weights
-from sklearn_sspn.inference._input import check_spacing, make_grid
-from sklearn_sspn.learning._classifiers import fit_class_models
-from sklearn_sspn.learning._costs import ClassModel, Passthrough, to_costs
-from sklearn_sspn.learning._data import Example, TrainingSet
-from sklearn_sspn.learning._evidence import Evidence
-from sklearn_sspn.learning._pieces import N_FOLDS, affordable, make_pieces
-from sklearn_sspn.learning._samples import Sample
-from sklearn_sspn.learning._sampling import Sampler
-from sklearn_sspn.learning._structure import learn_structure
-from sklearn_sspn.learning._weights import fit_unwritten
-
-# Boundary features are scaled only if one channel varies this many times more than another.
-_UNLIKE_UNITS = 10
+from sklearn_sspn.grammar._internal import (
+    check_producible,
+    clear_weights,
+    fill_weights,
+    flat_grammar,
+    resolve_terminals,
+    terminal_labels,
+)
 
 
 @dataclass(frozen=True)
@@ -64,64 +63,42 @@ def fit_segmenter(
 ) -> tuple[Array, Perception, Grammar]:
     """Return the classes, the model of the images, and the grammar."""
     rng = np.random.default_rng(seed)
-    layout = Layout.survey(X, y, settings.channel_axis)
-    spacing = check_spacing(settings.spacing, layout.n_spatial)
+    spec = ImageSpec.survey(X, y, settings.channel_axis)
+    spacing = check_spacing(settings.spacing, spec.n_spatial)
     labels = Labels(y, settings.ignore_label)
     form = settings.features
     if settings.is_passthrough and isinstance(form, str) and form == "filters":
         form = "raw"
-    features = Extractor.fit(form, "features", X, y, layout, spacing)
-    edges = Extractor.fit(settings.boundary_features, "boundary_features", X, y, layout, spacing)
-    n_columns = features.stack(layout.read(X, 0)).shape[-1] if settings.is_passthrough else None
+    features = Extractor.fit(form, "features", X, y, spec, spacing)
+    edges = Extractor.fit(settings.boundary_features, "boundary_features", X, y, spec, spacing)
+    n_columns = features.stack(spec.read(X, 0)).shape[-1] if settings.is_passthrough else None
     classes = _choose_classes(settings, labels, n_columns)
     counts, known = labels.counts(classes, weights), labels.among(classes)
     grammar = _check_grammar(settings, labels, classes)
     pieces = make_pieces(y, known, counts, rng)
-    data = TrainingSet(X, y, layout, known, counts, weights, pieces, workers)
+    data = TrainingSet(X, y, spec, known, counts, weights, pieces, workers)
 
     class_weights = _class_weights(settings.class_weight, classes, weights @ counts)
     is_open = grammar is None or (bool(settings.fit_weights) and fill_weights(grammar) != grammar)
-    ratios = reach(spacing, layout.n_spatial)
+    ratios = axis_scales(spacing, spec.n_spatial)
     if settings.is_passthrough:
         model = ClassModel(Passthrough(class_weights), ratios)
-        model.probabilities(features.maps(layout.read(X, 0)))  # fails early on other values
+        model.probabilities(features.maps(spec.read(X, 0)))  # fails early on other values
         fold_models = [model] * N_FOLDS
     else:
         sampler = Sampler.plan(data, features, settings.max_pixels, seed)
         model, fold_models = fit_class_models(
             data, sampler, settings.classifier, class_weights, ratios, folds=is_open
         )
-    perception = Perception(layout, features, edges, _scale(edges, X, layout), model, spacing)
-    if grammar is not None and not is_open:
-        return classes, perception, grammar
-
-    shared, chosen = (perception, fold_models, settings.objective), affordable(pieces, rng)
-    samples = [s for own in data.map(_samples, shared, "Held-out costs", chosen) for s in own]
-    evidence = Evidence(
-        samples, classes.tolist(), settings.class_names, settings.objective, class_weights
-    )
-    if grammar is not None:
-        return classes, perception, fit_unwritten(grammar, evidence, workers)
-    grammar = learn_structure(evidence, workers)
-    return classes, perception, grammar if settings.fit_weights else clear_weights(grammar)
-
-
-def _samples(shared: tuple[Perception, list[ClassModel], str], example: Example) -> list[Sample]:
-    perception, fold_models, objective = shared
-    image, truth = example.image(), example.truth()
-    maps = perception.features.maps(image)
-    no_costs = np.zeros((*truth.shape, 1), np.float32)
-    contrast = make_grid(no_costs, perception.edges(image), perception.spacing)
-    inputs = {fold: fold_models[fold].inputs(maps) for fold in {p.fold for p in example.pieces}}
-    samples = []
-    for piece in example.pieces:
-        with naming(f"Image {piece.image}"):
-            costs = to_costs(
-                fold_models[piece.fold].last.classify(inputs[piece.fold], piece.window)
-            )
-        grid = replace(contrast.window(piece.window), costs=costs)
-        samples.append(Sample.of(grid, truth[piece.window], example.weight, objective))
-    return samples
+    contrast = ContrastModel.fit(edges, X, spec, spacing)
+    if grammar is None or is_open:
+        names = settings.class_names
+        task = GrammarTask(
+            grammar, classes.tolist(), names, settings.objective, class_weights, seed
+        )
+        grammar, contrast = fit_grammar(task, data, HeldOut(features, fold_models), contrast)
+        grammar = grammar if settings.fit_weights else clear_weights(grammar)
+    return classes, Perception(spec, features, contrast, model), grammar
 
 
 def _choose_classes(settings: Settings, labels: Labels, n_columns: int | None) -> Array:
@@ -196,16 +173,3 @@ def _class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
         f"class_weight must be None, 'balanced', or a dict from the labels {known} to weights of "
         f"at least 0; got {class_weight!r}."
     )
-
-
-def _scale(edges: Extractor, X: Any, layout: Layout) -> Array | None:
-    """Return each boundary feature's spread, if they are too unlike to be compared as they are."""
-    stacks = (edges.stack(layout.read(X, i)) for i in spread_over(len(X), 8))
-    rows = [s.reshape(-1, s.shape[-1])[:: 1 + s[..., 0].size // 5000].astype(float) for s in stacks]
-    pixels = np.concatenate(rows)
-    varies = np.ptp(pixels, axis=0) > 0
-    spreads = pixels.std(axis=0)
-    if not varies.any() or spreads.max() <= _UNLIKE_UNITS * spreads[varies].min():
-        return None
-    scale: Array = np.where(varies, spreads, spreads.max())
-    return scale

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from sklearn_sspn._typing import Array, Shape
-from sklearn_sspn.features._coarse import Coarse
-from sklearn_sspn.features._smoothing import blur
+from sklearn_sspn._utils import Array, Shape
+from sklearn_sspn.features._internal import Coarse, blur
 
 _SIGMAS = (0.0, 1.5, 4.0, 10.0)
 # Context is computed on blocks of about this side.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 _HIDDEN = 128
 _BATCH = 512

@@ -19,15 +19,13 @@ import numpy as np
 from joblib import Memory
 from joblib.memory import FileSystemStoreBackend
 
-from sklearn_sspn._layout import Layout
-from sklearn_sspn._perception import Perception
-from sklearn_sspn._segmenter import SSPNSegmenter
+from sklearn_sspn._classify import ClassModel, Network, Passthrough, Stage
+from sklearn_sspn._data import ImageSpec
+from sklearn_sspn._estimator import ContrastModel, Perception, SSPNSegmenter
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
-from sklearn_sspn.features._extractor import Extractor
+from sklearn_sspn.features._internal import Extractor
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.io._format import MaskFormat
-from sklearn_sspn.learning._costs import ClassModel, Passthrough, Stage
-from sklearn_sspn.learning._network import Network
+from sklearn_sspn.io import MaskFormat
 
 _TAG = "__sspn__"
 _CODE = (type, FunctionType, ModuleType)
@@ -56,7 +54,7 @@ def _estimator(kind: type) -> _Entry:
 
     def build(parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
         estimator = kind(**parameters)
-        vars(estimator).update(fitted)
+        vars(estimator).update({k.replace("layout_", "spec_"): v for k, v in fitted.items()})
         return estimator
 
     return _Entry(kind, fields, build)
@@ -80,13 +78,21 @@ def _build_memory(location: Any, folder: str | None, compress: Any, mmap_mode: A
     return memory
 
 
+def _build_perception(**f: Any) -> Perception:
+    if "layout" in f:
+        contrast = ContrastModel(f["boundary_features"], f["boundary_scale"], f["spacing"])
+        return Perception(f["layout"], f["features"], contrast, f["class_model"])
+    return Perception(**f)
+
+
 _REGISTRY = {
     "segmenter": _estimator(SSPNSegmenter),
     "filter_features": _estimator(FilterFeatures),
     "deep_features": _estimator(DeepFeatures),
     "per_image_transformer": _estimator(PerImageTransformer),
-    "perception": _record(Perception),
-    "layout": _record(Layout),
+    "perception": _Entry(Perception, _record(Perception).fields, _build_perception),
+    "contrast": _record(ContrastModel),
+    "layout": _record(ImageSpec),
     "extractor": _record(Extractor),
     "class_model": _record(ClassModel),
     "stage": _record(Stage),

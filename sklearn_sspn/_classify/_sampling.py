@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._typing import Array
-from sklearn_sspn.features._extractor import Extractor
-from sklearn_sspn.learning._context import position_layer
-from sklearn_sspn.learning._costs import ClassModel
-from sklearn_sspn.learning._data import Example, TrainingSet
+from sklearn_sspn._classify._context import position_layer
+from sklearn_sspn._classify._costs import ClassModel
+from sklearn_sspn._classify._data import Example, TrainingSet
+from sklearn_sspn._utils import Array
+from sklearn_sspn.features._internal import Extractor
 
 # Neighbouring pixels are so alike that more than this many per piece add little.
 _PER_PIECE = 4000

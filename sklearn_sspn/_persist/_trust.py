@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn.io._model_tags import walk
+from sklearn_sspn._persist._tags import walk
 
 _TREE = "sklearn.tree._tree.Tree"
 _BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"

@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._collections import check_sample_weight, describe
-from sklearn_sspn._masks import IGNORED, check_label_count, count_labels, encode, read_mask
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data._collections import check_sample_weight, describe
+from sklearn_sspn._data._masks import (
+    IGNORED,
+    check_label_count,
+    class_numbers,
+    count_labels,
+    load_labels,
+)
+from sklearn_sspn._utils import Array
 
 
 def accuracy(confusion: Array) -> Any:
@@ -48,7 +54,7 @@ def pooled_confusion(
     labels: list[Any] = []
     confusion = np.zeros((0, 0))
     for i, prediction in enumerate(predictions):
-        mask, name = read_mask(masks, i), describe(masks, i, "Mask")
+        mask, name = load_labels(masks, i), describe(masks, i, "Mask")
         if mask.shape != prediction.shape:
             raise ValueError(
                 f"{name} has shape {mask.shape}, but its prediction has shape {prediction.shape}. "
@@ -63,13 +69,13 @@ def pooled_confusion(
             raise ValueError(f"{name} is {mask.dtype}, unlike earlier ones. Use one kind of label.")
         true_labels = list(count_labels(mask, ignore_label, name))
         check_label_count(len(true_labels))
-        truth = encode(mask, true_labels)
+        truth = class_numbers(mask, true_labels)
         guess = prediction[truth != IGNORED]
         guessed = list(count_labels(guess, None, f"Prediction {i}"))
         labels = list(dict.fromkeys(labels + true_labels + guessed))
         check_label_count(len(labels))
         rows = np.array([labels.index(label) for label in true_labels], np.intp)
-        pairs = rows[truth[truth != IGNORED]] * len(labels) + encode(guess, labels)
+        pairs = rows[truth[truth != IGNORED]] * len(labels) + class_numbers(guess, labels)
         counts = np.bincount(pairs, minlength=len(labels) ** 2).reshape(len(labels), len(labels))
         confusion = np.pad(confusion, (0, len(labels) - len(confusion))) + weights[i] * counts
     if not confusion.any():

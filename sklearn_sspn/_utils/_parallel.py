@@ -23,7 +23,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from sklearn_sspn._memory import warm_allocator
+from sklearn_sspn._utils._memory import warm_allocator
 
 Result = TypeVar("Result")
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._masks import IGNORED, encode, read_mask
-from sklearn_sspn._tiles import Window, tiles
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data import IGNORED, class_numbers, load_labels
+from sklearn_sspn._utils import Array, Window, tiles
 
 N_FOLDS = 3
 # With fewer images than this, each is cut up, so that there are enough pieces to compare on.
@@ -41,12 +40,12 @@ def make_pieces(
     n_parts = 1 if len(images) >= _ENOUGH_IMAGES else _WANTED_PIECES / len(images)
     found, present = [], []
     for image in images:
-        mask = read_mask(masks, image)
+        mask = load_labels(masks, image)
         windows = list(tiles(mask.shape, int(np.clip(mask.size / n_parts, *_PIECE_PIXELS))))
         for window in windows:
             has = counts[image] > 0
             if len(windows) > 1:
-                truth = encode(mask[window], classes)
+                truth = class_numbers(mask[window], classes)
                 has = np.bincount(truth[truth != IGNORED], minlength=len(classes)) > 0
             if has.any():
                 found.append((image, window))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._collections import (
+from sklearn_sspn._data._collections import (
     as_collection,
     check_pairs,
     describe,
@@ -14,14 +14,14 @@ from sklearn_sspn._collections import (
     load_image,
     load_mask,
 )
-from sklearn_sspn._typing import Array
+from sklearn_sspn._utils import Array
 
 _OPAQUE = (1, 255, 65535)
 _WRAP = "If this is a single image, wrap it in a list: [image]."
 
 
 @dataclass(frozen=True)
-class Layout:
+class ImageSpec:
     """What the training images have in common.
 
     Attributes
@@ -46,7 +46,7 @@ class Layout:
     peaks: tuple[float, float]
 
     @classmethod
-    def survey(cls, images: Any, masks: Any, channel_axis: int | None) -> "Layout":
+    def survey(cls, images: Any, masks: Any, channel_axis: int | None) -> "ImageSpec":
         """Check every image, against its mask if `masks` is not None."""
         if channel_axis is not None and not isinstance(channel_axis, int | np.integer):
             raise ValueError(f"channel_axis must be an integer or None; got {channel_axis!r}.")

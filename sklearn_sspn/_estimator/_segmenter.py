@@ -10,26 +10,25 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, check_memory
 
-from sklearn_sspn._collections import (
+from sklearn_sspn._data import (
+    accuracy,
     as_collection,
     check_pairs,
     check_sample_weight,
     file_stamps,
     gather,
+    pooled_confusion,
 )
-from sklearn_sspn._confusion import accuracy, pooled_confusion
-from sklearn_sspn._fitting import Settings, fit_segmenter
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._perception import Perception
-from sklearn_sspn._predicting import Output, Predictor
-from sklearn_sspn._typing import Array
-from sklearn_sspn.features._base import ImageEstimator
+from sklearn_sspn._estimator._fitting import Settings, fit_segmenter
+from sklearn_sspn._estimator._perception import Perception
+from sklearn_sspn._estimator._predicting import Output, Predictor
+from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn.features._internal import ImageEstimator
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._grammar import as_grammar
-from sklearn_sspn.grammar._weights import check_boundary_factor, scale_boundaries
+from sklearn_sspn.grammar._internal import as_grammar, check_boundary_factor, scale_boundaries
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inference._infer import check_method
-from sklearn_sspn.learning._evidence import check_objective
+from sklearn_sspn.inference._internal import check_method
+from sklearn_sspn.learning._internal import check_objective
 
 
 class SSPNSegmenter(ImageEstimator):
@@ -308,7 +307,7 @@ class SSPNSegmenter(ImageEstimator):
 
     def _check_images(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self._perception.layout.collection(X)
+        return self._perception.spec.collection(X)
 
     def _predictor(self) -> Predictor:
         check_method(self.method)

@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._tiles import Window
-from sklearn_sspn._typing import Array, Shape
-from sklearn_sspn.features._maps import Maps
-from sklearn_sspn.features._smoothing import pool_strides
-from sklearn_sspn.learning._context import BLOCK, context_layer, position_layer
-from sklearn_sspn.learning._network import Network
+from sklearn_sspn._classify._context import BLOCK, context_layer, position_layer
+from sklearn_sspn._classify._network import Network
+from sklearn_sspn._utils import Array, Shape, Window, require_memory
+from sklearn_sspn.features._internal import Maps, pool_strides
 
 # No class is ruled out altogether, so that every grammar has a finite parse.
 _LEAST_PROBABILITY = 1e-6
@@ -54,6 +51,8 @@ class Stage:
         else:
             standardised = (rows - self.mean) / self.scale
             probabilities[:, classifier.classes_] = classifier.predict_proba(standardised)
+            if not np.isfinite(probabilities).all():
+                raise ValueError("The classifier gave NaN as a probability. Use another one.")
         return reweighted(probabilities, self.odds)
 
 

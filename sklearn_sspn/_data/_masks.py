@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._collections import describe, load_mask
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data._collections import describe, load_mask
+from sklearn_sspn._utils import Array, require_memory
 
 IGNORED = -1
 MAX_CLASSES = 1000
 
 
-def read_mask(masks: Any, i: int) -> Array:
+def load_labels(masks: Any, i: int) -> Array:
     """Return one mask as an array of numbers, booleans or strings."""
     mask = load_mask(masks, i)
     if mask.dtype.kind not in "fiubUS" or mask.ndim not in (2, 3):
@@ -60,7 +59,7 @@ def check_label_count(n_labels: int) -> None:
         )
 
 
-def encode(mask: Array, classes: Sequence[Any]) -> Array:
+def class_numbers(mask: Array, classes: Sequence[Any]) -> Array:
     """Return each pixel's position in `classes`, and IGNORED for any other label."""
     position = {label: i for i, label in enumerate(classes)}
     values = np.unique(mask)
@@ -81,7 +80,7 @@ class Labels:
     def __init__(self, masks: Any, ignore_label: Any) -> None:
         self._counts, dtypes = [], set()
         for i in range(len(masks)):
-            mask = read_mask(masks, i)
+            mask = load_labels(masks, i)
             self._counts.append(count_labels(mask, ignore_label, describe(masks, i, "Mask")))
             dtypes |= {mask.dtype} if self._counts[-1] else set()
         labels = set().union(*self._counts)
@@ -96,7 +95,7 @@ class Labels:
         self.found = np.array(sorted(labels), np.result_type(*dtypes))
 
     def among(self, classes: Array) -> list[Any]:
-        """Return `classes` for `encode`, with None in place of any that is ignored or absent."""
+        """Return `classes`, with None in place of any that is ignored or absent."""
         found = set(self.found.tolist())
         return [label if label in found else None for label in classes.tolist()]
 

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 
-from sklearn_sspn._typing import Array, Shape
-
-StrPath: TypeAlias = str | os.PathLike[str]
+from sklearn_sspn._utils import Array, Shape, StrPath
 
 # Pillow knows many more, some of which start other programs.
 _PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM", "TIFF")

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._imagefile import read_image
-from sklearn_sspn._memory import require_memory
-from sklearn_sspn._typing import Array
+from sklearn_sspn._data._imagefile import read_image
+from sklearn_sspn._utils import Array, require_memory
 
 
 def as_collection(items: Any, name: str) -> Any:

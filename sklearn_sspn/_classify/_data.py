@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sklearn_sspn._layout import Layout
-from sklearn_sspn._masks import encode, read_mask
-from sklearn_sspn._parallel import Workers
-from sklearn_sspn._typing import Array
-from sklearn_sspn.learning._pieces import Piece, by_image
+from sklearn_sspn._classify._pieces import Piece, by_image
+from sklearn_sspn._data import ImageSpec, class_numbers, load_labels
+from sklearn_sspn._utils import Array, Workers
 
 Result = TypeVar("Result")
 
@@ -19,18 +17,18 @@ class Example:
 
     images: Any
     masks: Any
-    layout: Layout
+    spec: ImageSpec
     classes: list[Any]
     weight: float
     pieces: list[Piece]
 
     def image(self) -> Array:
         """Return the image, with its channels last."""
-        return self.layout.read(self.images, 0)
+        return self.spec.read(self.images, 0)
 
     def truth(self) -> Array:
         """Return each pixel's class number, or IGNORED."""
-        return encode(read_mask(self.masks, 0), self.classes)
+        return class_numbers(load_labels(self.masks, 0), self.classes)
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class TrainingSet:
 
     images: Any
     masks: Any
-    layout: Layout
+    spec: ImageSpec
     classes: list[Any]
     counts: Array
     weights: Array
@@ -68,4 +66,4 @@ class TrainingSet:
 
     def _example(self, i: int, pieces: list[Piece]) -> Example:
         images, masks = self.images[i : i + 1], self.masks[i : i + 1]
-        return Example(images, masks, self.layout, self.classes, float(self.weights[i]), pieces)
+        return Example(images, masks, self.spec, self.classes, float(self.weights[i]), pieces)

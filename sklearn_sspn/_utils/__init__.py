@@ -1,0 +1,28 @@
+"""Memory, tiles, parallel work, compiling, atomic writes, messages and types."""
+
+from sklearn_sspn._utils._atomic import atomic_write
+from sklearn_sspn._utils._compile import kernel
+from sklearn_sspn._utils._memory import require_memory, warm_allocator
+from sklearn_sspn._utils._messages import listing
+from sklearn_sspn._utils._parallel import Workers
+from sklearn_sspn._utils._threads import image_threads, threaded
+from sklearn_sspn._utils._tiles import Window, neighbours, padded, tiles
+from sklearn_sspn._utils._typing import Array, Shape, StrPath
+
+__all__ = [
+    "Array",
+    "Shape",
+    "StrPath",
+    "Window",
+    "Workers",
+    "atomic_write",
+    "image_threads",
+    "kernel",
+    "listing",
+    "neighbours",
+    "padded",
+    "require_memory",
+    "threaded",
+    "tiles",
+    "warm_allocator",
+]

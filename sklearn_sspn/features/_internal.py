@@ -1,0 +1,20 @@
+"""What ``features`` offers the rest of the package, beside its public names."""
+
+from sklearn_sspn.features._base import ImageEstimator, MapsTransformer, spread_over
+from sklearn_sspn.features._coarse import Coarse
+from sklearn_sspn.features._extractor import Extractor
+from sklearn_sspn.features._maps import Maps
+from sklearn_sspn.features._perceptron import Perceptron
+from sklearn_sspn.features._smoothing import blur, pool_strides
+
+__all__ = [
+    "Coarse",
+    "Extractor",
+    "ImageEstimator",
+    "Maps",
+    "MapsTransformer",
+    "Perceptron",
+    "blur",
+    "pool_strides",
+    "spread_over",
+]

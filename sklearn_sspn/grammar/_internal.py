@@ -1,0 +1,45 @@
+"""What ``grammar`` offers the rest of the package, beside its public names."""
+
+from sklearn_sspn.grammar._build import Namer, flat_grammar
+from sklearn_sspn.grammar._classes import (
+    ClassTable,
+    check_producible,
+    resolve_terminals,
+    terminal_labels,
+)
+from sklearn_sspn.grammar._errors import did_you_mean, name_list
+from sklearn_sspn.grammar._grammar import as_grammar
+from sklearn_sspn.grammar._production import WEIGHTS
+from sklearn_sspn.grammar._symbols import Symbol, name_or_label, symbol_of
+from sklearn_sspn.grammar._weights import (
+    boundary_ranges,
+    check_boundary_factor,
+    clear_weights,
+    fill_weights,
+    order_boundaries,
+    scale_boundaries,
+    with_weights,
+)
+
+__all__ = [
+    "WEIGHTS",
+    "ClassTable",
+    "Namer",
+    "Symbol",
+    "as_grammar",
+    "boundary_ranges",
+    "check_boundary_factor",
+    "check_producible",
+    "clear_weights",
+    "did_you_mean",
+    "fill_weights",
+    "flat_grammar",
+    "name_list",
+    "name_or_label",
+    "order_boundaries",
+    "resolve_terminals",
+    "scale_boundaries",
+    "symbol_of",
+    "terminal_labels",
+    "with_weights",
+]
