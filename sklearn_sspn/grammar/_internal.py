@@ -9,7 +9,7 @@ from sklearn_sspn.grammar._classes import (
 )
 from sklearn_sspn.grammar._errors import did_you_mean, name_list
 from sklearn_sspn.grammar._grammar import as_grammar
-from sklearn_sspn.grammar._production import WEIGHTS
+from sklearn_sspn.grammar._production import HARD_RULES, WEIGHTS
 from sklearn_sspn.grammar._symbols import Symbol, name_or_label, symbol_of
 from sklearn_sspn.grammar._weights import (
     boundary_ranges,
@@ -22,6 +22,7 @@ from sklearn_sspn.grammar._weights import (
 )
 
 __all__ = [
+    "HARD_RULES",
     "WEIGHTS",
     "ClassTable",
     "Namer",

@@ -1,13 +1,17 @@
 """One production, and the checks that need no other."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral, Real
 
-from sklearn_sspn.grammar._errors import PartError, shorten
+from sklearn_sspn.grammar._errors import PartError, did_you_mean, shorten
 from sklearn_sspn.grammar._symbols import Constituent, Repeated, as_symbol, is_bare_name, spell
 
 WEIGHTS = ("boundary", "cost", "each")
+HARD_RULES = ("layout", "axis", "most")
+KEYS = WEIGHTS + HARD_RULES
+LAYOUTS = ("nested", "stacked")
+MAX_INSTANCES = 10**9
 MAX_WEIGHT = 1e12
 MAX_CONSTITUENTS = 1000
 TOO_MANY_CONSTITUENTS = (
@@ -21,7 +25,8 @@ class Production:
     """One way to divide a region: ``head -> body [weights]``.
 
     A weight of None is unwritten: it is left to be fitted, or to take its default. Written weights
-    are finite and at most 1e12 in magnitude.
+    are finite and at most 1e12 in magnitude. `layout` and `most` are hard rules, which no parse
+    breaks.
 
     Parameters
     ----------
@@ -38,12 +43,23 @@ class Production:
         The price of each pixel in the region. It may be negative.
     each : float, optional
         The price of each instance, at least 0. Only for a body with a :class:`Repeated`.
+    layout : {"nested", "stacked"}, optional
+        ``"nested"``: each constituent lies inside the one before it. ``"stacked"``: going down a
+        column, the constituents come in the order written. Only for several constituents.
+    axis : int, optional
+        The spatial axis along which ``layout="stacked"`` runs. None means -2, down the columns.
+    most : int, optional
+        The greatest number of instances of each :class:`Repeated`, at least 1.
+    comment : str, optional
+        A remark that a :class:`Grammar` prints above the production. Comparisons ignore it.
 
     Examples
     --------
     >>> from sklearn_sspn.grammar import Production
     >>> print(Production("Ground", ("wet road", "Vehicle"), boundary=4))
     Ground -> "wet road" Vehicle [boundary=4]
+    >>> print(Production("Cell", ("cytoplasm", "nucleus"), layout="nested"))
+    Cell -> cytoplasm nucleus [layout=nested]
     """
 
     head: str
@@ -51,11 +67,20 @@ class Production:
     boundary: float | None = None
     cost: float | None = None
     each: float | None = None
+    _: KW_ONLY
+    layout: str | None = None
+    axis: int | None = None
+    most: int | None = None
+    comment: str | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "head", _as_head(self.head))
         object.__setattr__(self, "body", _as_body(self.body))
         _set_weights(self, self.boundary, self.cost, self.each)
+        _check_layout(self)
+        object.__setattr__(self, "axis", _as_axis(self))
+        object.__setattr__(self, "most", _as_most(self))
+        object.__setattr__(self, "comment", _as_comment(self.comment))
 
     @property
     def has_boundary(self) -> bool:
@@ -63,7 +88,7 @@ class Production:
         return len(self.body) > 1 or isinstance(self.body[0], Repeated)
 
     def __str__(self) -> str:
-        return f"{self.head} -> {spell_body(self)} {spell_weights(self)}".rstrip()
+        return f"{self.head} -> {spell_body(self)} {spell_bracket(self)}".rstrip()
 
 
 def has_instances(production: Production) -> bool:
@@ -83,6 +108,9 @@ def reweigh(
         cost,
         each if has_instances(production) else None,
     )
+    if production.each not in (None, result.each):
+        # The comment may say what the old charge erases.
+        object.__setattr__(result, "comment", None)
     return result
 
 
@@ -91,10 +119,14 @@ def spell_body(production: Production) -> str:
     return " ".join(map(spell, production.body))
 
 
-def spell_weights(production: Production) -> str:
-    """Write a production's bracket, which is empty if no weight is written."""
-    values = {name: getattr(production, name) for name in WEIGHTS}
-    written = [f"{name}={spell_number(v)}" for name, v in values.items() if v is not None]
+def spell_bracket(production: Production) -> str:
+    """Write a production's weights and hard rules, or nothing if it has none."""
+    values = {name: getattr(production, name) for name in KEYS}
+    written = [
+        f"{name}={spell_number(value) if name in WEIGHTS else value}"
+        for name, value in values.items()
+        if value is not None
+    ]
     return f"[{', '.join(written)}]" if written else ""
 
 
@@ -136,6 +168,68 @@ def _as_body(body: object) -> tuple[Constituent, ...]:
     if not items:
         raise PartError("A body needs at least one symbol.")
     return tuple(items)
+
+
+def _check_layout(production: Production) -> None:
+    layout = production.layout
+    if layout is None:
+        return
+    if not isinstance(layout, str) or layout not in LAYOUTS:
+        hint = did_you_mean(str(layout), LAYOUTS)
+        raise PartError(
+            f"'layout' must be nested or stacked, got {shorten(repr(layout))}.{hint}", "layout"
+        )
+    if len(production.body) < 2:
+        raise PartError(
+            "A layout arranges several constituents, but this production has one. Put it on the "
+            "production that lists the parts, as in 'Cell -> cytoplasm nucleus [layout=nested]'.",
+            "layout",
+        )
+    object.__setattr__(production, "layout", str(layout))
+
+
+def _as_axis(production: Production) -> int | None:
+    if production.axis is None:
+        return None
+    if production.layout != "stacked":
+        raise PartError(
+            "'axis' is the direction of a stack. Add layout=stacked, or remove it.", "axis"
+        )
+    return _as_integer("axis", production.axis, -3, 2, "Images have two or three spatial axes.")
+
+
+def _as_most(production: Production) -> int | None:
+    if production.most is None:
+        return None
+    if not has_instances(production):
+        raise PartError(
+            "'most' limits the number of instances, but no constituent is repeated. Put '+' after "
+            "the symbol that is to be counted, as in 'Scene -> background Heart+ [most=1]'.",
+            "most",
+        )
+    return _as_integer("most", production.most, 1, MAX_INSTANCES, "Leave it out for no limit.")
+
+
+def _as_integer(name: str, value: object, least: int, greatest: int, hint: str) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        if least <= int(value) <= greatest:
+            return int(value)
+        # repr refuses thousands of digits.
+        value = int(value) if abs(int(value)) < 10**40 else "a far larger one"
+    raise PartError(
+        f"'{name}' must be a whole number from {least} to {greatest:,}, got "
+        f"{shorten(repr(value))}. {hint}",
+        name,
+    )
+
+
+def _as_comment(comment: object) -> str | None:
+    if comment is None:
+        return None
+    if not isinstance(comment, str):
+        raise PartError(f"A comment must be a string or None, got {shorten(repr(comment))}.")
+    # A line break would let the rest be read as a rule.
+    return " ".join("".join(c if c.isprintable() else " " for c in comment).split()) or None
 
 
 def _set_weights(production: Production, boundary: object, cost: object, each: object) -> None:

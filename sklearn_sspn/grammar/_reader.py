@@ -1,4 +1,4 @@
-"""Read the text form, version 1, which docs/grammar_format.rst defines."""
+"""Read the text form, versions 1 and 2, which docs/grammar_format.rst defines."""
 
 import codecs
 import os
@@ -6,10 +6,12 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from sklearn_sspn.grammar._errors import Fault, GrammarError, Part, PartError, did_you_mean, shorten
 from sklearn_sspn.grammar._production import (
+    KEYS,
+    LAYOUTS,
     MAX_CONSTITUENTS,
     TOO_MANY_CONSTITUENTS,
     WEIGHTS,
@@ -26,6 +28,7 @@ from sklearn_sspn.grammar._symbols import (
     Symbol,
     is_bare_name,
 )
+from sklearn_sspn.grammar._writer import KEPT_COMMENT
 
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -38,6 +41,7 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))")
 # Not "#", or the class name C# would silently become C and a comment.
 _AFTER_SYMBOL = re.compile(r"[\s\ufeff|\[]|$|->|\u2192")
 _INTEGER = re.compile(r"-?[0-9]++")
+_WHOLE = re.compile(r"[-+]?[0-9]{1,39}")
 _VALUE = re.compile(r"[^\s\ufeff#|,\]]++")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 
@@ -71,18 +75,22 @@ class Source:
         """Read every production, checking each by itself."""
         result: list[Written] = []
         head = None
+        comments: list[str] = []
         for number, text in enumerate(self._lines(), start=1):
             line = _Line(text, number, self.filename)
             if line.at_end():
+                if (remark := text.lstrip()).startswith(KEPT_COMMENT):
+                    comments.append(remark.removeprefix(KEPT_COMMENT))
                 continue
             if not line.skip("|"):
                 head = line.head()
             elif head is None:
                 raise line.error("A line that starts with '|' needs a rule above it.", 0)
-            for written in line.alternatives(*head):
+            for written in line.alternatives(*head, " ".join(comments) or None):
                 if len(result) == MAX_PRODUCTIONS:
                     raise line.error(TOO_MANY_PRODUCTIONS, written.places[0][1] - 1)
                 result.append(written)
+            comments.clear()
         if not result:
             raise GrammarError(
                 "The grammar has no productions. Write at least one, such as 'Scene -> sky land'.",
@@ -193,15 +201,18 @@ class _Line:
             raise self.error(error.message, start) from None
         return name, place
 
-    def alternatives(self, head: str, head_place: tuple[int, int]) -> Iterator[Written]:
+    def alternatives(
+        self, head: str, head_place: tuple[int, int], comment: str | None
+    ) -> Iterator[Written]:
         while True:
             places: Places = {"head": head_place}
             body = self.body(places)
-            weights = self.weights(places) if self.at("[") else {}
+            keys = self.bracket(places) if self.at("[") else {}
             try:
-                yield Written(Production(head, body, **weights), places)
+                yield Written(Production(head, body, **keys, comment=comment), places)
             except PartError as error:
                 raise self.error(error.message, places[error.part][1] - 1) from None
+            comment = None
             if self.at_end():
                 return
             if not self.skip("|"):
@@ -273,24 +284,24 @@ class _Line:
         hint = _HINTS.get(character, "Put a space between symbols, or quote the whole class name.")
         return self.error(f"Unexpected {character!r}. {hint}", index)
 
-    def weights(self, places: Places) -> dict[str, float]:
+    def bracket(self, places: Places) -> dict[str, Any]:
         opening = self.index
         self.skip("[")
-        weights: dict[str, float] = {}
+        keys: dict[str, Any] = {}
         while not self.skip("]"):
             if self.at_end() or self.at("|"):
                 raise self.error("This bracket is never closed.", opening)
-            if weights and not self.skip(","):
-                raise self.error("Expected ',' or ']' after a weight.")
+            if keys and not self.skip(","):
+                raise self.error("Expected ',' or ']' after a value.")
             if self.at_end() or self.at("]"):
                 continue
             place = self.place()
-            name = self.weight_name(weights)
+            name = self.key(keys)
             places[name] = place
-            weights[name] = self.weight_value(name)
-        return weights
+            keys[name] = self.value(name)
+        return keys
 
-    def weight_name(self, earlier: dict[str, float]) -> str:
+    def key(self, earlier: dict[str, Any]) -> str:
         start = self.index
         name = self.take(_WORD)
         if not is_bare_name(name):
@@ -299,8 +310,12 @@ class _Line:
                 "decimal point and no commas.",
                 start,
             )
-        if name not in WEIGHTS:
-            hint = did_you_mean(name, WEIGHTS) or " The weights are boundary, cost and each."
+        if name.casefold() in LAYOUTS:
+            raise self.error(f"Write this as 'layout={name.casefold()}'.", start)
+        if name not in KEYS:
+            hint = did_you_mean(name, KEYS) or (
+                " The weights are boundary, cost and each; the rules are layout, axis and most."
+            )
             raise self.error(f"Unknown weight {shorten(name)!r}.{hint}", start)
         if name in earlier:
             raise self.error(f"'{name}' is given twice. Remove one of the two.", start)
@@ -308,9 +323,14 @@ class _Line:
             raise self.error(f"Expected '=' after '{name}'.")
         return name
 
-    def weight_value(self, name: str) -> float:
+    def value(self, name: str) -> float | str:
+        """Read a value. Production refuses what a hard rule cannot take."""
         start = self.index
         value = self.take(_VALUE)
+        if name == "layout":
+            return value[1:-1] if _QUOTED.fullmatch(value) else value
+        if name not in WEIGHTS:
+            return int(value) if _WHOLE.fullmatch(value) else value
         if not _NUMBER.fullmatch(value):
             raise self.error(
                 f"'{name}' must be a finite number such as 2, 0.5 or 1e-3, got {shorten(value)!r}.",

@@ -83,7 +83,7 @@ class GrammarDisplay:
         ax : matplotlib.axes.Axes, optional
             Where to draw; larger axes show more. By default, in a new figure of the graph's size.
         weights : bool, default=True
-            Show the written weights, rounded.
+            Show the written weights, rounded. Hard rules are always shown.
         max_alternatives : int, default=10
             The most productions to list for one head.
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sklearn_sspn.grammar import Grammar, Production, Repeated
-from sklearn_sspn.grammar._internal import WEIGHTS, Symbol, symbol_of
+from sklearn_sspn.grammar._internal import HARD_RULES, WEIGHTS, Symbol, symbol_of
 from sklearn_sspn.plot._layers import Layers
 from sklearn_sspn.plot._text import LINE, plain, text_width, wrap
 
@@ -99,6 +99,8 @@ class Boxes:
             words.append(f"and {hidden:,} more")
         values = {name: getattr(production, name) for name in WEIGHTS if self._weights}
         written = [f"{name}={_number(v)}" for name, v in values.items() if v is not None]
+        rules = {name: getattr(production, name) for name in HARD_RULES}
+        written += [f"{name}={value}" for name, value in rules.items() if value is not None]
         targets = list(dict.fromkeys(map(symbol_of, body)))
         if is_narrow:
             return Row(top, wrap(words, _NARROW), "", written, targets)

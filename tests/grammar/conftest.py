@@ -11,7 +11,9 @@ def draw_terminal(rng, heads):
     return rng.choice(
         [
             rng.randint(-3, 300),
-            rng.choice(["sky", "b-2", "a-", "été", "3", "-1", "1e3", "", "boundary"]),
+            rng.choice(
+                ["sky", "b-2", "a-", "été", "3", "-1", "1e3", "", "boundary", "nested", "most"]
+            ),
             "".join(rng.choices(AWKWARD, k=rng.randint(1, 6))),
             ClassName(rng.choice([*heads, "sky"])),
         ]
@@ -42,6 +44,10 @@ def draw_grammar(seed):
             boundary=rng.choice([None, boundary]) if repeats or len(body) > 1 else None,
             cost=rng.choice([None, 0, -1e12, 5e-324, rng.gauss(0, 1)]),
             each=rng.choice([None, 10 ** rng.uniform(-20, 12)]) if repeats else None,
+            layout=(layout := rng.choice([None, "nested", "stacked"]) if len(body) > 1 else None),
+            axis=rng.choice([None, -3, 0, 2]) if layout == "stacked" else None,
+            most=rng.choice([None, 1, 10**9]) if repeats else None,
+            comment=rng.choice([None, None, "".join(rng.choices(AWKWARD, k=150))]),
         )
     return Grammar(productions.values())
 

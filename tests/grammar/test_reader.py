@@ -25,6 +25,14 @@ EXPECTED = Grammar(
         Production("Bird", (Repeated("#"),)),
     ]
 )
+RULES = """\
+#: One at most,
+#: if any.
+Scene -> layout Left+ Section [most=1, each=2]
+Left -> nested most [layout=nested]  #: not kept
+# nor is this
+Section -> axis stacked 0 [layout=stacked, axis=-1] | 0 1 [layout=stacked]
+"""
 
 # "^" marks where the error must point, and is removed before reading.
 MALFORMED = [
@@ -82,6 +90,21 @@ MALFORMED = [
     ("S -> a+ [^each=-1]", "at least 0"),
     ("S -> a [^boundary=1]", "no boundary"),
     ("S -> a b [^each=1]", "no constituent is repeated"),
+    ("S -> a b [^nested]", "'layout=nested'"),
+    ("S -> a b [^layout=nestd]", "Did you mean 'nested'"),
+    ("S -> a b [^layout=]", "nested or stacked"),
+    ("S -> a b [^layuot=nested]", "Did you mean 'layout'"),
+    ("S -> a b [layout=nested, ^layout=stacked]", "given twice"),
+    ("S -> a [^layout=nested]", "several constituents"),
+    ("S -> a+ [^layout=stacked]", "several constituents"),
+    ("S -> a b [^axis=0]", "Add layout=stacked"),
+    ("S -> a b [layout=nested, ^axis=0]", "Add layout=stacked"),
+    ("S -> a b [layout=stacked, ^axis=3]", "from -3 to 2"),
+    ("S -> a b [layout=stacked, ^axis=y]", "whole number"),
+    ("S -> a b [^most=1]", "no constituent is repeated"),
+    ("S -> a+ [^most=0]", "from 1 to"),
+    ("S -> a+ [^most=1.5]", "whole number"),
+    ("S -> a+ [^most=" + "9" * 5000 + "]", "whole number"),
     ("S -> a+ b ^a+", "occurs twice"),
     ('S -> a+ ^"a"+', "occurs twice"),
     ('S -> a b [cost=1]\nS -> ^"a" b', "already has"),
@@ -184,6 +207,43 @@ def test_other_encodings_are_refused(tmp_path, data, line, column):
     assert (caught.value.line, caught.value.column) == (line, column)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("", ""), ("=", " = "), ("=nested", '="nested"'), ("=1", "=+1"), ("\n", "\r\n  ")],
+)
+def test_hard_rules_are_read_also_among_classes_named_like_them(old, new):
+    assert Grammar.from_text(RULES.replace(old, new)).productions == (
+        Production("Scene", ("layout", Repeated("Left"), "Section"), each=2, most=1),
+        Production("Left", ("nested", "most"), layout="nested"),
+        Production("Section", ("axis", "stacked", 0), layout="stacked", axis=-1),
+        Production("Section", (0, 1), layout="stacked"),
+    )
+
+
+def test_only_marked_lines_of_comment_are_kept_and_they_change_no_meaning():
+    grammar = Grammar.from_text(RULES)
+    assert [p.comment for p in grammar.productions] == ["One at most, if any.", None, None, None]
+    assert str(grammar).startswith("#: One at most, if any.\nScene ")
+    plain = Grammar.from_text(RULES.replace("#:", "#"))
+    assert (plain, hash(plain)) == (grammar, hash(grammar))
+    assert "#" not in str(plain)
+
+
+def test_a_comment_stays_text():
+    grammar = Grammar([Production("S", (0, 1), layout="nested", comment="<b>\nS -> 2")])
+    assert Grammar.from_text(str(grammar)) == grammar
+    assert "&lt;b&gt; S -&gt; 2" in grammar._repr_html_()
+    assert "nested" in grammar._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "keys", [{"most": True}, {"most": 1.0}, {"most": 10**5000}, {"layout": 1}, {"comment": 1}]
+)
+def test_productions_refuse_values_of_the_wrong_kind(keys):
+    with pytest.raises(GrammarError, match="must be"):
+        Production("S", (0, Repeated(1)), **keys)
+
+
 def test_oversized_file_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(_reader, "MAX_FILE_BYTES", 5)
     (tmp_path / "big").write_text("S -> a")
@@ -193,18 +253,22 @@ def test_oversized_file_is_refused(tmp_path, monkeypatch):
 
 def test_printing_then_reading_is_exact(random_grammars, tmp_path):
     for grammar in random_grammars:
-        assert Grammar.from_text(str(grammar)) == grammar
+        again = Grammar.from_text(str(grammar))
+        assert again == grammar
+        assert [p.comment for p in again.productions] == [p.comment for p in grammar.productions]
         assert Grammar.from_text("\n".join(map(str, grammar.productions))) == grammar
         (tmp_path / "g").write_text(str(grammar), encoding="utf-8")
         assert Grammar.from_file(tmp_path / "g") == grammar
 
 
-def test_fuzzed_text_is_read_or_raises_grammar_error():
+@pytest.mark.parametrize("original", [TEXT, RULES], ids=["weights", "hard rules"])
+def test_fuzzed_text_is_read_or_raises_grammar_error(original):
     rng = random.Random(0)
     pieces = [*"\"'\\\n\r\t#|[]+=,->→ .e019\0\ud800\ufeff²", "Scene", "Bird", "each=", "\\u", "inf"]
+    pieces += ["most=", "layout=", "axis=", "nested", "stacked", "#:"]
     read = 0
-    for _ in range(5000):
-        text = TEXT
+    for _ in range(2500):
+        text = original
         for _ in range(rng.randint(1, 3)):
             start = rng.randrange(len(text))
             insert = rng.choice([rng.choice(pieces), "", text[rng.randrange(len(text)) :][:9]])
@@ -220,7 +284,7 @@ def test_fuzzed_text_is_read_or_raises_grammar_error():
         assert quoted == text.removeprefix("\ufeff").splitlines()[line - 1]
         assert 1 <= column <= len(quoted) + 1
         assert message.replace("\n", "").isprintable()
-    assert 200 < read < 4800
+    assert 100 < read < 2400
 
 
 def test_fuzzed_bytes_are_read_or_raise_grammar_error(tmp_path):

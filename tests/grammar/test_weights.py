@@ -129,3 +129,12 @@ def test_scaling_caps_with_a_warning():
 def test_bad_factor(factor):
     with pytest.raises(ValueError, match="boundary_factor"):
         scale_boundaries(CHAIN, factor)
+
+
+def test_changing_weights_keeps_hard_rules_and_drops_a_comment_on_the_old_each():
+    grammar = Grammar.from_text("#: drops specks\nS -> 0 1+ [each=9, most=2, layout=nested]")
+    assert str(scale_boundaries(grammar, 2)).splitlines() == [
+        "#: drops specks",
+        "S -> 0 1+ [boundary=2, cost=0, each=9, layout=nested, most=2]",
+    ]
+    assert str(clear_weights(grammar)) == "S -> 0 1+ [layout=nested, most=2]"

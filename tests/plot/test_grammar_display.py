@@ -110,3 +110,10 @@ def test_bad_input():
     with pytest.raises(ValueError, match="max_alternatives"):
         GrammarDisplay.from_grammar("S -> a", max_alternatives=0)
     assert not plt.get_fignums()
+
+
+def test_hard_rules_are_shown_even_without_weights():
+    text = "S -> 0 A+ [boundary=3, most=2]\nA -> 1 2 [layout=stacked, axis=-1]"
+    shown = " ".join(t.get_text() for t in GrammarDisplay.from_grammar(text, weights=False).texts_)
+    assert all(rule in shown for rule in ("most=2", "layout=stacked", "axis=-1"))
+    assert "boundary" not in shown
