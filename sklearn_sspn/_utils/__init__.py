@@ -3,14 +3,17 @@
 from sklearn_sspn._utils._atomic import atomic_write
 from sklearn_sspn._utils._compile import kernel
 from sklearn_sspn._utils._memory import require_memory, warm_allocator
-from sklearn_sspn._utils._messages import listing
+from sklearn_sspn._utils._messages import Message, Option, listing
 from sklearn_sspn._utils._parallel import Workers
+from sklearn_sspn._utils._pipeline import split_pipeline
 from sklearn_sspn._utils._threads import image_threads, threaded
 from sklearn_sspn._utils._tiles import Window, neighbours, padded, tiles
 from sklearn_sspn._utils._typing import Array, Shape, StrPath
 
 __all__ = [
     "Array",
+    "Message",
+    "Option",
     "Shape",
     "StrPath",
     "Window",
@@ -22,6 +25,7 @@ __all__ = [
     "neighbours",
     "padded",
     "require_memory",
+    "split_pipeline",
     "threaded",
     "tiles",
     "warm_allocator",
