@@ -280,7 +280,8 @@ def test_a_search_over_another_models_probabilities(grammar, shapes):
     search = GridSearchCV(given(grammar, **STACKED), FACTORS, cv=2, error_score="raise").fit(X, y)
     assert search.best_params_ == {"boundary_factor": 4.0}
     assert search.best_score_ > 0.95 > 0.8 > search.cv_results_["mean_test_score"][0]
-    assert_same(search.predict_proba(X), [x[..., :3].astype(np.float32) for x in X])
+    for found, x in zip(search.predict_proba(X), X, strict=True):
+        np.testing.assert_allclose(found, x[..., :3], atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from sklearn_sspn._classify._context import height_matters
-from sklearn_sspn._classify._costs import ClassModel, Stage
+from sklearn_sspn._classify._context import Context, height_matters, position_grid
 from sklearn_sspn._classify._data import TrainingSet
-from sklearn_sspn._classify._network import Network
+from sklearn_sspn._classify._model import Classifier, ClassModel, UserClassifier
+from sklearn_sspn._classify._network import train_network
 from sklearn_sspn._classify._pieces import N_FOLDS, by_image
 from sklearn_sspn._classify._sampling import Pixels, Sampler
 from sklearn_sspn._utils import Array, Workers
-from sklearn_sspn.features._internal import MapsTransformer
+from sklearn_sspn.features._internal import MapsTransformer, Perceptron
 
 _ALL = -1
 # With fewer images, the first classifier's held-out predictions are too poor to learn from.
@@ -46,14 +46,16 @@ def fit_class_models(
     )
     has_context = n_images >= _CONTEXT_IMAGES
     stages = trainer.fit(pixels, n_features + 2 * position, folds or has_context)
-    models = [ClassModel(stage, reach, None, position) for stage in stages]
+    models = [ClassModel(stage, position_grid() if position else None) for stage in stages]
     if has_context:
         del pixels
         # The second classifier learns from what the first makes of images that it has not seen.
-        models = [replace(model, first=stage) for model, stage in zip(models, stages, strict=True)]
+        models = [replace(m, context=Context.around(m.classifier, reach, position)) for m in models]
         pixels = sampler.draw(data, "Sampling context", models[1:])
         lasts = trainer.fit(pixels, pixels.rows.shape[1], folds)
-        models = [replace(model, last=last) for model, last in zip(models, lasts, strict=False)]
+        models = [
+            replace(model, classifier=last) for model, last in zip(models, lasts, strict=False)
+        ]
     return models[0], models[1:]
 
 
@@ -65,7 +67,7 @@ class _Trainer:
     seed: int
     workers: Workers
 
-    def fit(self, pixels: Pixels, width: int, folds: bool) -> list[Stage]:
+    def fit(self, pixels: Pixels, width: int, folds: bool) -> list[Classifier]:
         """Fit on the first `width` features: to all pixels, and then without each fold."""
         jobs = [(width, fold) for fold in range(_ALL, N_FOLDS if folds else 0)]
         title = "Fitting classifiers"
@@ -78,7 +80,7 @@ class _Trainer:
         return stages
 
 
-def _fit(shared: tuple[_Trainer, Pixels], width: int, fold: int) -> tuple[Stage, list[Any]]:
+def _fit(shared: tuple[_Trainer, Pixels], width: int, fold: int) -> tuple[Classifier, list[Any]]:
     """Fit without one fold. Also return the warnings, which a worker process would swallow."""
     trainer, pixels = shared
     keep = pixels.folds != fold
@@ -96,13 +98,38 @@ def _fit(shared: tuple[_Trainer, Pixels], width: int, fold: int) -> tuple[Stage,
     odds = np.where(seen, trainer.odds, 0.0)
     odds = odds / odds.max() if odds.any() else seen.astype(float)
     if seen.sum() == 1:
-        return Stage(None, mean, scale, odds), []
+        return UserClassifier(None, mean, scale, odds), []
     if trainer.classifier is None:
-        return Stage(Network.train(rows, targets, trainer.seed), mean, scale, odds), []
+        *layers, bias = train_network(rows, targets, len(odds), trainer.seed)
+        bias += np.log(np.maximum(odds, 1e-30))
+        low, high = rows.min(axis=0), rows.max(axis=0)
+        return Perceptron(mean, scale, low, high, layers[0], layers[1], layers[2], bias), []
     classifier = clone(trainer.classifier)
     parameters = classifier.get_params().items()
     unseeded = [k for k, v in parameters if k.split("__")[-1] == "random_state" and v is None]
     classifier.set_params(**dict.fromkeys(unseeded, trainer.seed))
     with warnings.catch_warnings(record=True) as caught:
         classifier.fit(rows, targets)
-    return Stage(classifier, mean, scale, odds), [w.message for w in caught if fold == _ALL]
+    return UserClassifier(classifier, mean, scale, odds), [
+        w.message for w in caught if fold == _ALL
+    ]
+
+
+def check_classifier(classifier: Any) -> None:
+    """Refuse what gives no probabilities, before any slow work."""
+    if classifier is None or (isinstance(classifier, str) and classifier == "passthrough"):
+        return
+    fitted = classifier
+    if hasattr(type(classifier), "predict_proba") and not hasattr(classifier, "predict_proba"):
+        # Some, such as stacks, know only once they are fitted whether they have the method.
+        rows = np.random.default_rng(0).random((60, 4))
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                fitted = clone(classifier).fit(rows, np.arange(len(rows)) % 2)
+            except ValueError:  # it needs other data, so the real fit will tell
+                return
+    if isinstance(classifier, type) or not hasattr(fitted, "predict_proba"):
+        raise ValueError(
+            "classifier must be None, 'passthrough' or a classifier with predict_proba; got "
+            f"{classifier!r}. CalibratedClassifierCV adds that method to any classifier."
+        )

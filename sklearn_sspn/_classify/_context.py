@@ -1,22 +1,29 @@
 """Features that describe a pixel's surroundings, rather than its looks."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from sklearn_sspn._utils import Array, Shape
-from sklearn_sspn.features._internal import Coarse, blur
+from sklearn_sspn.features._internal import Coarse, Maps, blur, pool_strides
 
 _SIGMAS = (0.0, 1.5, 4.0, 10.0)
 # Context is computed on blocks of about this side.
-BLOCK = 6
+_BLOCK = 6
 # Height must tell this much about a pixel's class to be used.
 _NATS = 0.1
 
 
-def position_layer(shape: Shape) -> Coarse:
+def position_grid() -> Array:
     """Return the height in the image and the distance from its middle column, from 0 to 1."""
-    height, side = np.meshgrid(np.linspace(0, 1, 15), np.abs(np.linspace(-1, 1, 15)), indexing="ij")
-    values = np.stack([height, side], axis=-1, dtype=np.float32)
-    values = values.reshape((1,) * (len(shape) - 2) + values.shape)
+    planes = np.meshgrid(np.linspace(0, 1, 15), np.abs(np.linspace(-1, 1, 15)), indexing="ij")
+    return np.stack(planes, axis=-1, dtype=np.float32)
+
+
+def position_layer(grid: Array, shape: Shape) -> Coarse:
+    """Stretch a grid of features over the last two axes of an image."""
+    values = grid.reshape((1,) * (len(shape) - 2) + grid.shape)
     return Coarse(values, (np.array(shape) / values.shape[:-1]).tolist())
 
 
@@ -37,20 +44,40 @@ def height_matters(heights: Array, targets: Array, images: Array, weights: Array
     return bool(gains.sum() > max(_NATS * counts.sum(), gains.std() * np.sqrt(len(gains))))
 
 
-def context_layer(probabilities: Array, strides: Shape, reach: Array, whole: bool) -> Coarse:
-    """Summarise a first classifier's coarse `probabilities` around each block.
+@dataclass(frozen=True)
+class Context:
+    """A first classifier, whose probabilities are summarised around each block of `strides`.
 
-    The nearby summaries come first. With `whole`, the means over the image, the row, and what
-    lies above and below follow.
+    Attributes
+    ----------
+    sigmas : ndarray of shape (n_blurs, n_axes)
+        The widths of the nearby summaries, in blocks.
+    whole : bool
+        Whether the means over the image, the row, and what lies above and below follow.
     """
-    parts = [blur(probabilities, sigma * reach * BLOCK / strides) for sigma in _SIGMAS]
-    if whole:
-        rows = probabilities.mean(axis=-2, keepdims=True)
-        counts = np.arange(1, rows.shape[-3] + 1, dtype=np.float32)[:, None, None]
-        above = np.cumsum(rows, axis=-3) / counts
-        below = np.flip(np.cumsum(np.flip(rows, -3), axis=-3) / counts, -3)
-        image = rows.mean(axis=-3, keepdims=True)
-        parts += [np.broadcast_to(part, parts[0].shape) for part in (image, rows, above, below)]
-    values = np.concatenate(parts, axis=-1)
-    # Roots spread out the small probabilities of rare classes.
-    return Coarse(np.sqrt(np.maximum(values, 0, out=values), out=values), strides)
+
+    classifier: Any
+    strides: Shape
+    sigmas: Array
+    whole: bool
+
+    @classmethod
+    def around(cls, classifier: Any, axis_scales: Array, whole: bool) -> "Context":
+        """Choose summaries that are round in physical space."""
+        strides = pool_strides(axis_scales, _BLOCK)
+        return cls(classifier, strides, np.outer(_SIGMAS, axis_scales * _BLOCK / strides), whole)
+
+    def layer(self, maps: Maps) -> Coarse:
+        """Return the summaries for an image."""
+        probabilities = np.exp(-np.minimum(self.classifier.costs(maps, None, self.strides), 50))
+        parts = [blur(probabilities, sigmas) for sigmas in self.sigmas]
+        if self.whole:
+            rows = probabilities.mean(axis=-2, keepdims=True)
+            counts = np.arange(1, rows.shape[-3] + 1, dtype=np.float32)[:, None, None]
+            above = np.cumsum(rows, axis=-3) / counts
+            below = np.flip(np.cumsum(np.flip(rows, -3), axis=-3) / counts, -3)
+            image = rows.mean(axis=-3, keepdims=True)
+            parts += [np.broadcast_to(p, parts[0].shape) for p in (image, rows, above, below)]
+        values = np.concatenate(parts, axis=-1)
+        # Roots spread out the small probabilities of rare classes.
+        return Coarse(np.sqrt(np.maximum(values, 0, out=values), out=values), self.strides)

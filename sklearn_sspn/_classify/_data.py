@@ -1,6 +1,6 @@
 """The training set, as the learners see it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -57,10 +57,11 @@ class TrainingSet:
         function: Callable[[Any, Example], Result],
         shared: Any,
         title: str,
-        pieces: list[Piece] | None = None,
+        images: Iterable[int] | None = None,
     ) -> Iterator[Result]:
-        """Yield ``function(shared, example)`` for each image that has some of `pieces`."""
-        groups = by_image(self.pieces if pieces is None else pieces)
+        """Yield ``function(shared, example)`` for `images`, or else for all labelled ones."""
+        groups = by_image(self.pieces)
+        groups = groups if images is None else {i: groups[i] for i in images}
         jobs = ((self._example(i, own),) for i, own in groups.items())
         return self.workers.map(function, shared, jobs, total=len(groups), title=title)
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._classify._costs import ClassModel, to_costs
 from sklearn_sspn._classify._data import Example
+from sklearn_sspn._classify._model import ClassModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Extractor
 
@@ -21,11 +21,9 @@ class HeldOut:
         """Return the float32 costs of a whole training image: (*spatial, n_classes)."""
         maps = self.features.maps(example.image())
         first = example.pieces[0].fold
-        costs = to_costs(self.models[first].probabilities(maps))
+        costs = self.models[first].costs(maps, len(example.classes))
         for piece in example.pieces:
             if piece.fold != first:
                 model = self.models[piece.fold]
-                costs[piece.window] = to_costs(
-                    model.last.classify(model.inputs(maps), piece.window)
-                )
+                costs[piece.window] = model.costs(maps, costs.shape[-1], piece.window)
         return np.ascontiguousarray(costs)

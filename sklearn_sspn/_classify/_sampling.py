@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._classify._context import position_layer
-from sklearn_sspn._classify._costs import ClassModel
+from sklearn_sspn._classify._context import position_grid, position_layer
 from sklearn_sspn._classify._data import Example, TrainingSet
+from sklearn_sspn._classify._model import ClassModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Extractor
 
@@ -60,7 +60,7 @@ def _draw(
     rng = np.random.default_rng([sampler.seed, example.pieces[0].image])
     truth, maps = example.truth(), sampler.extractor.maps(example.image())
     if models is None:
-        maps = maps.joined(position_layer(maps.shape))
+        maps = maps.joined(position_layer(position_grid(), maps.shape))
     else:
         maps = models[example.pieces[0].fold].inputs(maps)
     # Ignored pixels are -1, and so take the last rate.

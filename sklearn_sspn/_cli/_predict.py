@@ -48,7 +48,7 @@ _OUTCOMES = _NEW, _REDONE, _SKIPPED = "predicted", "predicted again", "already d
 
 def _suffixes(model: Model, options: Namespace) -> dict[str, str]:
     """Return the extension of each kind of result that is wanted."""
-    plain = ".png" if model.predictor.perception.spec.n_spatial == 2 else ".tif"
+    plain = ".png" if model.predictor.image_model.spec.n_spatial == 2 else ".tif"
     suffixes = {"masks": model.mask_format.suffix if model.mask_format else plain}
     if not options.no_overlays:
         suffixes["overlays"] = ".png"
@@ -128,7 +128,7 @@ class _Batch:
 
         # After a pipeline's steps, the segmenter's channel_axis need not be the file's.
         if image.ndim > labels.ndim:
-            axes = [self.model.predictor.perception.spec.channel_axis or 0, -1, 0]
+            axes = [self.model.predictor.image_model.spec.channel_axis or 0, -1, 0]
             moved = (np.moveaxis(image, axis, -1) for axis in axes)
             image = next((m for m in moved if m.shape[:-1] == labels.shape), image)
         if labels.ndim == 3:

@@ -1,8 +1,8 @@
 """The estimators, as sequences of named stages."""
 
 from sklearn_sspn._estimator._contrast import ContrastModel
-from sklearn_sspn._estimator._perception import Perception
+from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._predicting import Output, Predictor
 from sklearn_sspn._estimator._segmenter import SSPNSegmenter
 
-__all__ = ["ContrastModel", "Output", "Perception", "Predictor", "SSPNSegmenter"]
+__all__ = ["ContrastModel", "ImageModel", "Output", "Predictor", "SSPNSegmenter"]

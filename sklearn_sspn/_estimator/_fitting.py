@@ -20,7 +20,7 @@ from sklearn_sspn._classify import (
 from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing
 from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
-from sklearn_sspn._estimator._perception import Perception
+from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.features._internal import Extractor
 from sklearn_sspn.grammar import Grammar
@@ -60,7 +60,7 @@ class Settings:
 
 def fit_segmenter(
     settings: Settings, X: Any, y: Any, weights: Array, seed: int, workers: Workers
-) -> tuple[Array, Perception, Grammar]:
+) -> tuple[Array, ImageModel, Grammar]:
     """Return the classes, the model of the images, and the grammar."""
     rng = np.random.default_rng(seed)
     spec = ImageSpec.survey(X, y, settings.channel_axis)
@@ -82,8 +82,8 @@ def fit_segmenter(
     is_open = grammar is None or (bool(settings.fit_weights) and fill_weights(grammar) != grammar)
     ratios = axis_scales(spacing, spec.n_spatial)
     if settings.is_passthrough:
-        model = ClassModel(Passthrough(class_weights), ratios)
-        model.probabilities(features.maps(spec.read(X, 0)))  # fails early on other values
+        model = ClassModel(Passthrough(class_weights))
+        model.costs(features.maps(spec.read(X, 0)), len(classes))  # fails early on other values
         fold_models = [model] * N_FOLDS
     else:
         sampler = Sampler.plan(data, features, settings.max_pixels, seed)
@@ -98,7 +98,7 @@ def fit_segmenter(
         )
         grammar, contrast = fit_grammar(task, data, HeldOut(features, fold_models), contrast)
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
-    return classes, Perception(spec, features, contrast, model), grammar
+    return classes, ImageModel(spec, features, model, contrast), grammar
 
 
 def _choose_classes(settings: Settings, labels: Labels, n_columns: int | None) -> Array:

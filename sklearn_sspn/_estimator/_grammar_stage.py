@@ -31,7 +31,7 @@ def fit_grammar(
     task: GrammarTask, data: TrainingSet, held_out: HeldOut, contrast: ContrastModel
 ) -> tuple[Grammar, ContrastModel]:
     """Return the grammar with every weight written, and the contrast that goes with it."""
-    chosen = affordable(data.pieces, np.random.default_rng(task.seed))
+    chosen = sorted({p.image for p in affordable(data.pieces, np.random.default_rng(task.seed))})
     found = data.map(_samples, (held_out, contrast, task.objective), "Held-out costs", chosen)
     samples = [sample for own in found for sample in own]
     evidence = Evidence(samples, task.classes, task.class_names, task.objective, task.class_weights)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sklearn_sspn._classify import Passthrough, to_costs
+from sklearn_sspn._classify import Passthrough
 from sklearn_sspn._data import describe, naming
-from sklearn_sspn._estimator._perception import Perception
+from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
@@ -21,7 +21,7 @@ Output = Literal["probabilities", "parse", "labels", "comparison"]
 class Predictor:
     """A fitted segmenter, with the boundary factor applied to its grammar."""
 
-    perception: Perception
+    image_model: ImageModel
     grammar: Grammar
     classes: Array
     class_names: Mapping[Any, str] | None
@@ -41,24 +41,26 @@ class Predictor:
 
     def run(self, images: Any, name: str, output: Output) -> tuple[Any, str | None]:
         """Process the only image of a collection. Return the result, and any warning to give."""
-        spec = self.perception.spec
+        spec = self.image_model.spec
         image = spec.read(images, 0, name)
-        is_given = isinstance(self.perception.class_model.last, Passthrough)
+        is_given = isinstance(self.image_model.classifier.classifier, Passthrough)
         # Probabilities are checked themselves, and contrast does not depend on the scale.
-        is_given &= isinstance(self.perception.features.source, slice)
+        is_given &= isinstance(self.image_model.features.source, slice)
         warning = None if is_given else spec.range_warning(image, name)
         with naming(name):
-            probabilities = self.perception.probabilities(image)
+            maps = self.image_model.features.maps(image)
             if output == "probabilities":
-                return probabilities, warning
-            alone = self.classes[probabilities.argmax(axis=-1)] if output == "comparison" else None
-            parse = self._parse(to_costs(probabilities), image)
+                return self.image_model.classifier.probabilities(maps, len(self.classes)), warning
+            costs = self.image_model.classifier.costs(maps, len(self.classes))
+            del maps
+            alone = self.classes[costs.argmin(axis=-1)] if output == "comparison" else None
+            parse = self._parse(costs, image)
         if output == "comparison":
             return (alone, parse.labels), warning
         return parse if output == "parse" else parse.labels, warning
 
     def _parse(self, costs: Array, image: Array) -> Parse:
-        contrast, segments = self.perception.contrast, None
+        contrast, segments = self.image_model.contrast, None
         channels = contrast.channels(image)
         if self.method == "superpixel":
             segments = make_superpixels(self.superpixels, channels, tuple(contrast.spacing))

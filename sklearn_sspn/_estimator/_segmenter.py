@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, check_memory
 
+from sklearn_sspn._classify import Passthrough, UserClassifier, check_classifier
 from sklearn_sspn._data import (
     accuracy,
     as_collection,
@@ -20,7 +21,7 @@ from sklearn_sspn._data import (
     pooled_confusion,
 )
 from sklearn_sspn._estimator._fitting import Settings, fit_segmenter
-from sklearn_sspn._estimator._perception import Perception
+from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._predicting import Output, Predictor
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.features._internal import ImageEstimator
@@ -188,7 +189,7 @@ class SSPNSegmenter(ImageEstimator):
         state = None if state is None else check_random_state(state).randint(2**31 - 1)
         fitted = fit(settings, X, y, weights, state, stamps, self._workers())
         check_boundary_factor(self.boundary_factor, fitted[2])
-        self.classes_, self._perception, self.grammar_ = fitted
+        self.classes_, self._image_model, self.grammar_ = fitted
         # A loaded model's format describes the masks of its earlier fit.
         self.__dict__.pop("mask_format_", None)
         self._class_names = None if self.class_names is None else dict(self.class_names)
@@ -268,6 +269,19 @@ class SSPNSegmenter(ImageEstimator):
         confusion, _ = pooled_confusion(y, self._map(X, "labels"), self.ignore_label, sample_weight)
         return float(accuracy(confusion))
 
+    @property
+    def features_(self) -> Any:
+        """The fitted transformer, or the slice of channels, that gives the classifier's input."""
+        return self._image_model.features.source
+
+    @property
+    def classifier_(self) -> Any:
+        """The fitted copy of `classifier`, or the default network, or ``"passthrough"``."""
+        fitted = self._image_model.classifier.classifier
+        if isinstance(fitted, UserClassifier):
+            return fitted.estimator
+        return "passthrough" if isinstance(fitted, Passthrough) else fitted
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -288,12 +302,7 @@ class SSPNSegmenter(ImageEstimator):
             )
         if not (isinstance(self.max_pixels, int | np.integer) and self.max_pixels > 0):
             raise ValueError(f"max_pixels must be a positive integer; got {self.max_pixels!r}.")
-        is_named = self.classifier is None or self.classifier == "passthrough"
-        if not (is_named or hasattr(self.classifier, "predict_proba")):
-            raise ValueError(
-                "classifier must be None, 'passthrough' or a classifier with predict_proba; got "
-                f"{self.classifier!r}. CalibratedClassifierCV adds that method to any classifier."
-            )
+        check_classifier(self.classifier)
         is_given = not (isinstance(self.grammar, str) and self.grammar in ("auto", "flat"))
         grammar = as_grammar(self.grammar) if is_given else self.grammar
         check_boundary_factor(
@@ -307,13 +316,13 @@ class SSPNSegmenter(ImageEstimator):
 
     def _check_images(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self._perception.spec.collection(X)
+        return self._image_model.spec.collection(X)
 
     def _predictor(self) -> Predictor:
         check_method(self.method)
         grammar = scale_boundaries(self.grammar_, self.boundary_factor)
         options = (self.classes_, self._class_names, self.method, self.superpixels)
-        return Predictor(self._perception, grammar, *options)
+        return Predictor(self._image_model, grammar, *options)
 
     def _map(self, X: Any, output: Output) -> Iterator[Any]:
         return self._predictor().map(X, output, self._workers())
@@ -340,7 +349,7 @@ def _fit(
     seed: int | None,
     stamps: Any,
     workers: Workers,
-) -> tuple[Array, Perception, Grammar]:
+) -> tuple[Array, ImageModel, Grammar]:
     """Fit. `stamps` only makes the cache notice files that have changed."""
     seed = check_random_state(None).randint(2**31 - 1) if seed is None else seed
     return fit_segmenter(settings, X, y, weights, seed, workers)

@@ -1,6 +1,9 @@
-"""The format of saved models."""
+"""The format of saved models.
 
-from sklearn_sspn._persist._tags import check_nameable, decode, encode
-from sklearn_sspn._persist._trust import check_trees, trusted_names
+Each kind of object is a component, with a version and explicit functions that write and read its
+fields. Those fields, and no class's attributes or module's constants, are the format.
+"""
 
-__all__ = ["check_nameable", "check_trees", "decode", "encode", "trusted_names"]
+from sklearn_sspn._persist._archive import is_model_file, read_archive, write_archive
+
+__all__ = ["is_model_file", "read_archive", "write_archive"]

@@ -56,7 +56,7 @@ def test_probabilities_in_tiles_with_context(shrink_tiles, monkeypatch):
     monkeypatch.setattr(_classifiers, "_CONTEXT_IMAGES", 6)
     model = SSPNSegmenter(FARM, fit_weights=False, max_pixels=200, random_state=0)
     model.fit(*scenes(6, noise=40))
-    assert model._perception.class_model.first is not None
+    assert model._image_model.classifier.context is not None
     X, _ = scenes([(44, 61)], noise=40)
     [whole], labels = model.predict_proba(X), model.predict(X)
     shrink_tiles()

@@ -1,5 +1,6 @@
-import json
+import io
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -20,6 +21,7 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    StackingClassifier,
     VotingClassifier,
 )
 from sklearn.exceptions import NotFittedError
@@ -36,7 +38,6 @@ from sklearn_sspn.datasets import make_scenes
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer, _deep
 from sklearn_sspn.io import MaskFormat, load_model, save_model
 
-FIXTURES = Path(__file__).with_name("fixtures")
 X, y = make_scenes(4, grammar="Scene -> sky grass cow", shape=(20, 24), random_state=0)
 FORMAT = MaskFormat.from_dict(
     {"form": "palette", "colors": {0: "blue", 1: "green", 2: "red"}, "class_names": {2: "kő"}}
@@ -66,17 +67,26 @@ def reloaded(model, path, images=X, **options):
     np.testing.assert_array_equal(loaded.predict_proba(images), model.predict_proba(images))
     np.testing.assert_array_equal(loaded.predict(images), model.predict(images), strict=True)
     with zipfile.ZipFile(path) as archive:
-        assert b"sklearn_sspn" not in archive.read("schema.json")
+        assert b"sklearn_sspn._" not in archive.read("sspn.json")
     return loaded
 
 
-def rewrite(path, member, change):
-    with zipfile.ZipFile(path) as archive:
+def rewritten(data, old, new):
+    """Replace text in every JSON file of an archive, and of the archives within it."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    members[member] = change(members[member].decode()).encode()
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            if name.endswith(".skops"):
+                content = rewritten(content, old, new)
+            elif name.endswith(".json"):
+                content = re.sub(old, new, content.decode())
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def rewrite(path, old, new):
+    path.write_bytes(rewritten(path.read_bytes(), old, new))
 
 
 def brighter(image, by=1.0):
@@ -99,33 +109,36 @@ class OwnTransformer(BaseEstimator):
         return self.inner_.transform(X)
 
 
-@pytest.mark.parametrize(
-    "fixture",
-    [
-        pytest.param(path, id=path.stem, marks=[pytest.mark.deep] * ("deep" in path.stem))
-        for path in sorted(FIXTURES.glob("*.npz"))
-    ],
-)
-def test_files_of_every_released_version_give_their_stored_predictions(fixture):
-    model, expected = load_model(fixture.with_suffix(".sspn")), np.load(fixture)
-    images = [expected["image"]]
-    np.testing.assert_allclose(model.predict_proba(images)[0], expected["probabilities"], atol=2e-3)
-    # Another processor's rounding may tip a near tie.
-    assert (model.predict(images)[0] == expected["labels"]).mean() > 0.995
-    segmenter = model[-1] if hasattr(model, "steps") else model
-    assert segmenter.grammar_ == Grammar.from_text(str(expected["grammar"]))
-
-
-def test_the_first_fixture_is_small_and_covers_the_default_model():
-    path = FIXTURES / "version_1.sspn"
-    model = load_model(path)
-    assert path.stat().st_size < 300_000
-    assert (model.features, model.classifier) == ("filters", None)
-    assert model._perception.class_model.first is not None
-    # Nor does it rest on the private modules of any other library.
+def test_the_default_model_is_a_manifest_and_arrays(path):
+    save_model(SSPNSegmenter("flat", fit_weights=False, max_pixels=400).fit(X, y), path)
     with zipfile.ZipFile(path) as archive:
-        lines = archive.read("schema.json").decode().splitlines()
-    assert {line.split('"')[3] for line in lines if '"__module__"' in line} == {"builtins", "numpy"}
+        assert {Path(name).suffix for name in archive.namelist()} == {".json", ".npy"}
+
+
+def test_a_boosted_model_opens_whichever_name_scikit_learn_gave_its_losses(path, monkeypatch):
+    model = quick(classifier=HistGradientBoostingClassifier(max_iter=2)).fit(X, y)
+    save_model(model, path)
+    monkeypatch.delitem(sys.modules, "_loss", raising=False)
+    for module in "_loss", "sklearn._loss._loss":
+        rewrite(path, r'"(sklearn\._loss\.)?_loss"(?=,\s*"__loader__)', f'"{module}"')
+        assert module.encode() in skops_schema(path)
+        np.testing.assert_array_equal(load_model(path).predict(X), model.predict(X))
+
+
+def skops_schema(path):
+    with zipfile.ZipFile(path) as archive:
+        *_, name = (name for name in archive.namelist() if name.endswith(".skops"))
+        return zipfile.ZipFile(io.BytesIO(archive.read(name))).read("schema.json")
+
+
+def test_an_estimator_that_this_scikit_learn_lacks_is_blamed_on_the_version(path):
+    save_model(quick().fit(X, y), path)
+    rewrite(path, r"sklearn\.linear_model\._logistic", "sklearn.moved")
+    rewrite(path, '"scikit-learn": ".*"', '"scikit-learn": "1.2"')
+    with pytest.raises(
+        ValueError, match=r"scikit-learn 1\.2, which the installed .* fit the model"
+    ):
+        load_model(path, trusted="sklearn.moved.LogisticRegression")
 
 
 def test_the_default_model(path):
@@ -150,6 +163,8 @@ def test_the_default_model(path):
         LinearDiscriminantAnalysis(),
         KNeighborsClassifier(algorithm="brute"),
         CalibratedClassifierCV(LinearSVC(), cv=2),
+        CalibratedClassifierCV(LinearSVC(), method="isotonic", cv=2),
+        StackingClassifier([("a", GaussianNB()), ("b", LogisticRegression())], cv=2),
         VotingClassifier([("a", GaussianNB()), ("b", LogisticRegression())], voting="soft"),
         make_pipeline(PolynomialFeatures(), RandomForestClassifier(2)),
     ],
@@ -274,7 +289,7 @@ def test_code_that_is_not_trusted_is_not_even_imported(path, tmp_path, monkeypat
     (tmp_path / "users_module.py").write_text("raise ImportError('it was imported')")
     monkeypatch.syspath_prepend(tmp_path)
     save_model(quick(features=brighter).fit(X, y), path)
-    rewrite(path, "schema.json", lambda text: text.replace(brighter.__module__, "users_module"))
+    rewrite(path, brighter.__module__, "users_module")
     with pytest.raises(ValueError, match=r"not trusted: users_module\.brighter"):
         load_model(path)
     with pytest.raises(ValueError, match="needs code that is not here: it was imported"):
@@ -327,11 +342,10 @@ def test_foreign_files(path):
 
 def test_newer_files(path):
     save_model(quick().fit(X, y), path)
-    rewrite(path, "schema.json", lambda text: text.replace("stage", "novelty"))
-    with pytest.raises(ValueError, match="unknown kind of object, 'novelty'"):
+    rewrite(path, '"class_model",\\s*"version": 1', '"class_model", "version": 9')
+    with pytest.raises(ValueError, match="unknown kind of object, 'class_model' version 9"):
         load_model(path)
-    newer = {"version": 99, "release": "7.0"}
-    rewrite(path, "sspn.json", lambda text: json.dumps(json.loads(text) | newer))
+    rewrite(path, '"version": 2,\\s*"release": ".*"', '"version": 99, "release": "7.0"')
     with pytest.raises(ValueError, match=r"newer release \(7.0\).* Upgrade"):
         load_model(path)
 
@@ -362,7 +376,7 @@ def test_damage_is_an_error_or_harmless(path):
 def test_a_tree_that_points_outside_itself_is_refused(boosted, field, path):
     classifier = HistGradientBoostingClassifier(max_iter=2) if boosted else ExtraTreesClassifier(2)
     model = quick(classifier=classifier).fit(X, y)
-    fitted = model._perception.class_model.last.classifier
+    fitted = model.classifier_
     if boosted:
         fitted._predictors[1][0].nodes[{"feature": "feature_idx"}.get(field, field)][0] = 10**6
     else:

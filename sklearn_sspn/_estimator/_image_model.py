@@ -5,19 +5,14 @@ from dataclasses import dataclass
 from sklearn_sspn._classify import ClassModel
 from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._estimator._contrast import ContrastModel
-from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Extractor
 
 
 @dataclass(frozen=True)
-class Perception:
+class ImageModel:
     """Everything that `fit` learns about images."""
 
     spec: ImageSpec
     features: Extractor
+    classifier: ClassModel
     contrast: ContrastModel
-    class_model: ClassModel
-
-    def probabilities(self, image: Array) -> Array:
-        """Return the class probabilities of a checked image."""
-        return self.class_model.probabilities(self.features.maps(image))

@@ -1,0 +1,84 @@
+"""Components for the images' axes and for the feature transformers."""
+
+from typing import Any
+
+from sklearn_sspn._data import ImageSpec
+from sklearn_sspn._persist._schema import Component, Fields, named
+from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
+from sklearn_sspn.features._internal import Extractor
+
+
+def _write_spec(spec: ImageSpec) -> Fields:
+    return named(spec, "n_spatial n_channels channel_axis alpha narrowest peaks")
+
+
+def _write_filters(filters: FilterFeatures) -> Fields:
+    fitted = None
+    if hasattr(filters, "spec_"):
+        fitted = {
+            "spec": filters.spec_,
+            "axis_scales": filters.reach_,
+            "mean": filters.mean_,
+            "components": filters.components_,
+            "texture_mean": filters.texture_mean_,
+            "texture_scale": filters.texture_scale_,
+            "textons": filters.textons_,
+            "texton_width": filters.texton_width_,
+        }
+    return {"parameters": filters.get_params(deep=False), "fitted": fitted}
+
+
+def _read_filters(parameters: Fields, fitted: Fields | None) -> FilterFeatures:
+    filters = FilterFeatures(**parameters)
+    if fitted:
+        filters.spec_, filters.reach_ = fitted["spec"], fitted["axis_scales"]
+        filters.mean_, filters.components_ = fitted["mean"], fitted["components"]
+        filters.texture_mean_ = fitted["texture_mean"]
+        filters.texture_scale_ = fitted["texture_scale"]
+        filters.textons_, filters.texton_width_ = fitted["textons"], fitted["texton_width"]
+    return filters
+
+
+def _write_deep(deep: DeepFeatures) -> Fields:
+    fitted = None
+    if hasattr(deep, "spec_"):
+        colours = {"to_rgb": deep.to_rgb_, "black": deep.black_}
+        fitted = {"spec": deep.spec_, "filters": deep.filters_, **colours}
+    return {"parameters": deep.get_params(deep=False), "fitted": fitted}
+
+
+def _read_deep(parameters: Fields, fitted: Fields | None) -> DeepFeatures:
+    deep = DeepFeatures(**parameters)
+    if fitted:
+        deep.spec_, deep.filters_ = fitted["spec"], fitted["filters"]
+        deep.to_rgb_, deep.black_ = fitted["to_rgb"], fitted["black"]
+    return deep
+
+
+COMPONENTS = [
+    Component("image_spec", ImageSpec, _write_spec, {1: ImageSpec}),
+    Component("extractor", Extractor, lambda e: named(e, "source name"), {1: Extractor}),
+    Component("filter_features", FilterFeatures, _write_filters, {1: _read_filters}),
+    Component("deep_features", DeepFeatures, _write_deep, {1: _read_deep}),
+    Component(
+        "per_image_transformer",
+        PerImageTransformer,
+        lambda transformer: named(transformer, "func kw_args"),
+        {1: PerImageTransformer},
+    ),
+]
+
+
+def _renamed(fitted: Fields) -> Fields:
+    """Give format 1's attributes the names of the fields."""
+    names = {"layout_": "spec", "reach_": "axis_scales"}
+    return {names.get(name, name.rstrip("_")): value for name, value in fitted.items()}
+
+
+FORMAT_1: dict[str, Any] = {
+    "layout": ImageSpec,
+    "extractor": Extractor,
+    "filter_features": lambda parameters, fitted: _read_filters(parameters, _renamed(fitted)),
+    "deep_features": lambda parameters, fitted: _read_deep(parameters, _renamed(fitted)),
+    "per_image_transformer": lambda parameters, fitted: PerImageTransformer(**parameters),
+}
