@@ -58,7 +58,6 @@ def test_images_of_different_sizes(shapes):
         (X[:2], [Y[0], Y[1].T], r"Image 1 .*\(24, 32, 3\).*\(32, 24\).*Transpose"),
         (X[:2], [Y[0], Y[1, :20]], r"Image 1 .*\(24, 32, 3\).*\(20, 32\)"),
         (np.moveaxis(X, -1, 1), Y, r"\(3, 24, 32\).*\(24, 32\).*channel_axis"),
-        (X, Y[..., None], r"\(24, 32, 3\).*\(24, 32, 1\)"),
         (X[:, None], Y, r"\(1, 24, 32, 3\).*\(24, 32\)"),
         (X, Y[:3], "4 items.*3"),
         ([X[0], X[1, ..., 0]], Y[:2], "Image 0 has 3 channels, but image 1 has 1"),

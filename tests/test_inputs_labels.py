@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from sklearn_sspn import GrammarError, SSPNSegmenter
+from sklearn_sspn.metrics import mean_iou
 from tests.features.painting import FARM, NAMES, agreement, assert_same, paint, quick, scenes
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -185,3 +186,13 @@ def test_grammar_text_from_any_editor():
     model = quick(text, class_names={0: "空", 1: "long grass", 2: "étable"}).fit(X, Y)
     assert model.grammar_.nonterminals == ("Szene", "Gelände")
     assert_same(model.predict(X), quick(FARM).fit(X, Y).predict(X))
+
+
+@pytest.mark.parametrize("images", [X, X[..., :1], X[..., 0]], ids=["colour", "one", "none"])
+def test_masks_with_a_last_axis_of_length_one(images):
+    plain, model = quick().fit(images, Y), quick().fit(images, Y[..., None])
+    predicted = model.predict(images)
+    assert_same(predicted, plain.predict(images))
+    assert model.score(images, list(Y[..., None])) == plain.score(images, Y)
+    expected = mean_iou(Y, predicted)
+    assert mean_iou(Y[..., None], predicted) == mean_iou(Y, predicted[..., None]) == expected

@@ -3,7 +3,6 @@ import signal
 import sys
 import tempfile
 import threading
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._utils import _parallel
+from sklearn_sspn._utils import _parallel, threaded
 from sklearn_sspn._utils._parallel import Workers
 from sklearn_sspn.datasets import make_scenes
 
@@ -50,36 +49,38 @@ def events(log, kind):
     return [line.split()[1] for line in log.read_text().splitlines() if line.startswith(kind)]
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    distributed = pytest.importorskip("distributed")
-    cluster = distributed.LocalCluster(
-        n_workers=2,
+def local_cluster(distributed, folder, **options):
+    return distributed.LocalCluster(
         threads_per_worker=1,
-        processes=True,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        local_directory=tmp_path_factory.mktemp("dask"),
+        local_directory=folder,
+        **options,
     )
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    distributed = pytest.importorskip("distributed")
+    cluster = local_cluster(distributed, tmp_path_factory.mktemp("dask"), n_workers=2)
     with cluster, distributed.Client(cluster) as client:
         yield client
 
 
-@pytest.fixture(params=["loky", "dask"])
+@pytest.fixture(params=["loky", "multiprocessing", "dask"])
 def processes(request):
     """A context in which n_jobs=2 means two other processes."""
-    if request.param == "loky":
-        return nullcontext
-    request.getfixturevalue("client").wait_for_workers(2, timeout=120)
-    return lambda: parallel_config(backend="dask")
+    if request.param == "dask":
+        request.getfixturevalue("client").wait_for_workers(2, timeout=120)
+    return lambda: parallel_config(backend=request.param)
 
 
-@pytest.mark.parametrize("backend", ["sequential", "threading", "loky"])
+@pytest.mark.parametrize("backend", ["sequential", "threading", "loky", "multiprocessing"])
 def test_results_come_in_order(backend):
-    jobs = ((i, 2) for i in range(30))
+    jobs = ((i,) for i in range(30))
     with parallel_config(backend=backend):
-        results = Workers(2).map(lambda table, i, k: k * table[i], np.arange(30), jobs, total=30)
+        results = Workers(2).map(np.take, 2 * np.arange(30), jobs, total=30)
         assert list(results) == list(range(0, 60, 2))
 
 
@@ -194,3 +195,40 @@ def test_progress_bars(capsys):
         assert capsys.readouterr().err == ""
         list(Workers(verbose=verbose).map(divmod, 7, [(2,), (3,)], total=2, title=title))
     assert "Counting: 100%" in capsys.readouterr().err
+
+
+def n_threads_of_job(_):
+    """Count the threads that `threaded` runs at once, up to four."""
+    seen, full = set(), threading.Event()
+
+    def note(_):
+        seen.add(threading.get_ident())
+        if len(seen) == 4:
+            full.set()
+        full.wait(0.05)
+
+    threaded(note, range(4))
+    return len(seen), os.getpid()
+
+
+def test_cores_without_an_image_become_threads():
+    assert list(Workers(4).map(n_threads_of_job, None, [()], total=1)) == [(4, os.getpid())]
+    assert list(Workers().map(n_threads_of_job, None, [()], total=1)) == [(1, os.getpid())]
+    with parallel_config(backend="threading"):
+        for total, expected in (2, 2), (5, 1):
+            found = Workers(4).map(n_threads_of_job, None, [()] * total, total=total)
+            assert {n for n, _ in found} == {expected}
+
+
+def test_a_dask_cluster_is_used_while_it_starts_and_with_one_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    with (
+        local_cluster(distributed, tmp_path, n_workers=0, processes=False) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+        parallel_config(backend="dask", client=client, wait_for_workers_timeout=120),
+    ):
+        threading.Timer(0.2, cluster.scale, [1]).start()
+        for total in 3, 1:
+            jobs = [()] * total
+            found = Workers().map(lambda _: distributed.get_worker().name, None, jobs, total=total)
+            assert list(found) == [0] * total

@@ -6,35 +6,30 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._demo import demo
-from sklearn_sspn._cli._fit import fit
-from sklearn_sspn._cli._predict import predict
-from sklearn_sspn._cli._score import score
-from sklearn_sspn.inference._internal import METHODS
-from sklearn_sspn.learning._internal import OBJECTIVES
+# The library's own lists are slow to import.
+_METHODS = ("multiscale", "pixel", "superpixel")
+_OBJECTIVES = ("accuracy", "mean_iou")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        console.error(f"{message}. See `{self.prog} --help`.")
-        sys.exit(2)
+        self.exit(2, f"sspn: error: {' '.join(message.split())}. See `{self.prog} --help`.\n")
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """Build the parser. The options that it returns hold the command's function as ``run``."""
+    """Build the parser. The options that it returns hold the command's name as ``command``."""
     parser = _Parser(prog="sspn", description="Segment images with a classifier and a grammar.")
     parser.add_argument("--version", action="version", version=f"sspn {version('sklearn-sspn')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for run, add_options, summary in (
-        (demo, _demo_options, "fit and score a model on synthetic scenes, and draw the result"),
-        (fit, _fit_options, "fit a model to a folder of images and masks, and print its grammar"),
-        (predict, _predict_options, "write a mask and an overlay for each image"),
-        (score, _score_options, "compare a model's predictions with true masks"),
+    for name, add_options, summary in (
+        ("demo", _demo_options, "fit and score a model on synthetic scenes, and draw the result"),
+        ("fit", _fit_options, "fit a model to a folder of images and masks, and print its grammar"),
+        ("predict", _predict_options, "write a mask and an overlay for each image"),
+        ("score", _score_options, "compare a model's predictions with true masks"),
     ):
         description = f"{summary.capitalize()}."
-        command = commands.add_parser(run.__name__, help=summary, description=description)
-        command.set_defaults(run=run)
+        command = commands.add_parser(name, help=summary, description=description)
+        command.set_defaults(command=name)
         add_options(command)
         _running_options(command.add_argument_group("running"))
     return parser
@@ -67,7 +62,7 @@ def _fit_options(parser: Any) -> None:
     )
     add(
         "--objective",
-        choices=list(OBJECTIVES),
+        choices=_OBJECTIVES,
         default="accuracy",
         help="what to fit for; mean_iou favours small classes (default: accuracy)",
     )
@@ -175,7 +170,7 @@ def _parsing_options(parser: Any) -> None:
         metavar="FACTOR",
         help="above 1 for smoother outlines, below for finer; or per head: Land=2,Sea=0.5",
     )
-    add("--method", choices=METHODS, help="how to parse; a new model's default is multiscale")
+    add("--method", choices=_METHODS, help="how to parse; a new model's default is multiscale")
 
 
 def _running_options(group: Any) -> None:

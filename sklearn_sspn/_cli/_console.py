@@ -1,6 +1,5 @@
 """Messages, one line each. Results go to standard output, and all else to standard error."""
 
-import io
 import re
 import sys
 import warnings
@@ -9,31 +8,13 @@ from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from typing import Any
 
+from numba.core import event
 from tqdm import tqdm
 
+from sklearn_sspn._utils import Message
 from sklearn_sspn.grammar import GrammarError
 
-# The library's remedies name its parameters; here they are options.
-_OPTIONS = {
-    r"ignore_label=255 to leave it out, or list it in classes": "--ignore 255 to leave it out",
-    r"ignore=\['#9b9b9b', 'black'\]": "--ignore '#9b9b9b' black",
-    r"`ignore`": "--ignore",
-    r"`mask_suffix`": "--mask-suffix",
-    r"as `masks`": "after that of the images",
-    r"`mask_format`": "the model",
-    r"\bsnap=False": "--no-snap",
-    r"\bchannel_axis=": "--channel-axis ",
-    r"\bcorrect channel_axis": "correct --channel-axis",
-    r"\bboundary_factor\b(?=[ \[])": "--boundary-factor",
-    r"\btrusted=\[.*\]": "each name to --trust",
-}
-
-
-def guard_streams() -> None:
-    """Escape what the terminal's encoding lacks, in place of failing."""
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+_COMPILING = "Compiling for this machine, which makes the first run slow. Later ones start quickly."
 
 
 def note(text: str) -> None:
@@ -43,7 +24,7 @@ def note(text: str) -> None:
 
 def error(text: str) -> None:
     """Report an error."""
-    note(f"sspn: error: {_with_options(text)}")
+    note(f"sspn: error: {text}")
 
 
 @contextmanager
@@ -52,13 +33,38 @@ def one_line_warnings() -> Iterator[None]:
     shown = set()
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if (text := str(message)) not in shown:
+        if (text := Message(message).in_command) not in shown:
             shown.add(text)
-            note(f"sspn: warning: {_with_options(text)}")
+            note(text if isinstance(message, _Compiling) else f"sspn: warning: {text}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show
+        warnings.simplefilter("always", _Compiling)
         yield
+
+
+class _Compiling(UserWarning):
+    """Not a fault, but as a warning it reaches the console from workers too, and is shown once."""
+
+
+class _CompileListener(event.Listener):
+    def on_start(self, _: Any) -> None:
+        warnings.warn(_COMPILING, _Compiling, stacklevel=1)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@contextmanager
+def note_compiling() -> Iterator[None]:
+    """Say so if Numba compiles. Loading from its cache does not count."""
+    with event.install_listener("numba:compile", _CompileListener()):
+        yield
+
+
+def portable(warning: Warning | str) -> Warning:
+    """Return a warning that can be sent from a worker, whichever library gave it."""
+    return warning if isinstance(warning, _Compiling) else UserWarning(Message(warning))
 
 
 def explain(error: Exception) -> str:
@@ -70,7 +76,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, BrokenExecutor):
         return "A worker was killed, perhaps for lack of memory. Run again with fewer --jobs."
     if isinstance(error, ValueError | OSError | ImportError | MemoryError) and str(error):
-        return str(error)
+        return Message(error).in_command
     return f"{type(error).__name__}: {error} (--traceback shows where)"
 
 
@@ -80,12 +86,6 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)
     return "\n".join(line.rstrip() for line in lines)
-
-
-def _with_options(text: str) -> str:
-    for parameter, option in _OPTIONS.items():
-        text = re.sub(parameter, option, text)
-    return text
 
 
 def _printable(text: str) -> str:

@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._estimator import Output, Predictor
-from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn._utils import Array, Workers, split_pipeline
 from sklearn_sspn.io import MaskFormat, load_model
 from sklearn_sspn.io._internal import final_segmenter
 
@@ -43,10 +42,7 @@ class Model:
     @classmethod
     def of(cls, model: Any) -> "Model":
         """Take a fitted segmenter or pipeline apart."""
-        steps = []
-        while isinstance(model, Pipeline):
-            *before, model = (step for _, step in model.steps)
-            steps += [step for step in before if step not in (None, "passthrough")]
+        steps, model = split_pipeline(model)
         parsing = {"boundary_factor": model.boundary_factor, "method": model.method}
         form = getattr(model, "mask_format_", None)
         return cls(steps, model._predictor(), form, model.ignore_label, parsing)
@@ -96,8 +92,8 @@ def each_file(
     workers = Workers(options.jobs, int(options.progress))
     attempt = partial(_attempt, function, options.traceback)
     for result, problem, caught in workers.map(attempt, shared, jobs, total=total, title=title):
-        for text in caught:
-            warnings.warn(text, stacklevel=1)
+        for warning in caught:
+            warnings.warn(warning, stacklevel=1)
         if problem is not None:
             console.error(problem)
         yield result
@@ -105,10 +101,10 @@ def each_file(
 
 def _attempt(
     function: Callable[..., Any], raises: bool, shared: Any, name: str, *arguments: Any
-) -> tuple[Any, str | None, list[str]]:
+) -> tuple[Any, str | None, list[Warning]]:
     """Return the result, any error and the warnings, which a worker would print its own way."""
     result = problem = None
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, console.note_compiling():
         try:
             result = function(shared, name, *arguments)
         except Exception as error:
@@ -117,4 +113,4 @@ def _attempt(
                 raise
             problem = console.explain(error)
             problem = problem if name in problem else f"{name}: {problem}"
-    return result, problem, [str(warning.message) for warning in caught]
+    return result, problem, [console.portable(warning.message) for warning in caught]

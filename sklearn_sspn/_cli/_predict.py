@@ -15,8 +15,8 @@ from PIL import Image
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import check_apart, find_images
 from sklearn_sspn._cli._model import Model, each_file
-from sklearn_sspn._cli._results import Record, Results, digest
-from sklearn_sspn._utils import Array, atomic_write, listing
+from sklearn_sspn._cli._results import Record, Results, digest, file_name
+from sklearn_sspn._utils import Array, Message, listing
 from sklearn_sspn.io import MaskFormat, read_image
 
 
@@ -29,14 +29,13 @@ def predict(options: Namespace) -> int:
     batch = _Batch(model, results, _suffixes(model, options))
     outputs = (results.folder / name for stem in images for name in batch.files(stem))
     check_apart([options.model, *images.values()], outputs)
-    results.claim()
-    _check_earlier_runs(results, images)
-    if model.is_renumbered:
-        legend = ", ".join(f"{number} for {name}" for number, name in model.names.items())
-        console.note(f"The masks hold {legend}.")
-
-    jobs = ((path, stem) for stem, path in images.items())
-    tally = Counter(each_file(_Batch.finish, batch, jobs, len(images), "Predicting", options))
+    with results.claim():
+        _check_earlier_runs(results, images)
+        if model.is_renumbered:
+            legend = ", ".join(f"{number} for {name}" for number, name in model.names.items())
+            console.note(f"The masks hold {legend}.")
+        jobs = ((path, stem) for stem, path in images.items())
+        tally = Counter(each_file(_Batch.finish, batch, jobs, len(images), "Predicting", options))
     counts = [f"{tally[outcome]} {outcome}" for outcome in _OUTCOMES if tally[outcome]]
     counts += [f"{tally[None]} failed"] if tally[None] else []
     console.note(f"{len(images)} image(s): {', '.join(counts)}. Results are in {options.output}.")
@@ -82,23 +81,23 @@ class _Batch:
 
     def files(self, stem: str) -> list[str]:
         """Name an image's results, within their folder."""
-        return [f"{kind}/{stem}{suffix}" for kind, suffix in self.suffixes.items()]
+        return [file_name(kind, stem, suffix) for kind, suffix in self.suffixes.items()]
 
     def finish(self, path: str, stem: str) -> str:
         """Bring an image's results up to date, and say what that took."""
         # The digest is taken first, so that an image that changes meanwhile is done again.
-        new = Record(self.results.run, path, digest(path), dict.fromkeys(self.files(stem)))
+        new = Record(self.results.run, path, digest(path), dict.fromkeys(self.files(stem)), stem)
         old = self.results.read(stem)
         if self.results.check(old, new):
             return _SKIPPED
-        had_results = any(self.results.existing(old).values())
+        had_results = bool(self.results.existing(old))
         try:
             writers = self._writers(path)
         except (ValueError, MemoryError) as error:
             if not had_results:
                 raise
-            raise ValueError(f"{error} Its earlier results are out of date.") from error
-        self.results.write(stem, old, new, [writers[kind] for kind in self.suffixes])
+            raise ValueError(Message(error, " Its earlier results are out of date.")) from error
+        self.results.write(new, [writers[kind] for kind in self.suffixes])
         return _REDONE if had_results else _NEW
 
     def _writers(self, path: str) -> dict[str, Callable[[Path], None]]:
@@ -109,12 +108,10 @@ class _Batch:
 
         def write_overlay(target: Path) -> None:
             picture = Image.fromarray(self._overlay(image, labels, form))
-            with atomic_write(target) as temporary:
-                picture.save(temporary, "PNG", compress_level=1)
+            picture.save(target, "PNG", compress_level=1)
 
         def write_parse(target: Path) -> None:
-            with atomic_write(target) as temporary:
-                temporary.write_text(parse.to_json(), encoding="utf-8")
+            target.write_text(parse.to_json(), encoding="utf-8")
 
         return {
             "masks": lambda target: form.write(target, labels, image=path),

@@ -1,19 +1,37 @@
 """The folder that ``sspn predict`` writes, and its records of where each result came from.
 
-An image's record lists its result files before they are written, and their digests afterwards. So
-after a kill at any moment, a rerun can tell what is finished, what is its own to replace, and
-what is somebody else's.
+Results are written under hidden names. Their digests go into the image's record, beside those of
+the files that they replace, and only then do they take their places. So after a failure or a kill
+at any moment, a rerun can tell what is finished, what is its own to replace, and what was edited.
 """
 
 import hashlib
 import json
 import os
+import secrets
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from sklearn_sspn._utils import StrPath, atomic_write
 from sklearn_sspn.io._internal import KINDS, RECORDS
+
+_MAX_NAME_BYTES = 255
+
+
+def file_name(folder: str, stem: str, suffix: str) -> str:
+    """Name an image's result or record. A name that no file system could hold is shortened."""
+    within, slash, name = stem.rpartition("/")
+    if len(os.fsencode(name + suffix)) > _MAX_NAME_BYTES:
+        name = f"{name[:50]}-{_short_hash(name)}"
+    return f"{folder}/{within}{slash}{name}{suffix}"
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 def digest(path: StrPath) -> str:
@@ -33,13 +51,19 @@ class Record:
     source, image : str
         The image's path and digest.
     files : dict
-        The digest of each result, by its path in the folder; None while it is being written.
+        The digest of each result, by its path in the folder; None if it is not known.
+    stem : str
+        The image's path within the inputs, without its extension.
+    replaced : dict
+        The digests of the earlier results that may not have been replaced yet.
     """
 
     run: str
     source: str
     image: str
     files: Mapping[str, str | None]
+    stem: str = ""
+    replaced: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,8 +74,13 @@ class Results:
     run: str
     overwrite: bool
 
-    def claim(self) -> None:
-        """Mark the folder as ours, unless other files are where the results would go."""
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder, unless other files are in the way, or another model is at work in it.
+
+        Commands with the same model and options may share it. The system releases the locks of a
+        process that is killed.
+        """
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"{self.folder} is a file. Give a folder as --output.")
         if not (self.folder / RECORDS).is_dir():
@@ -61,75 +90,116 @@ class Results:
                         f"{path} holds files that sspn did not write. Choose another --output."
                     )
         (self.folder / RECORDS).mkdir(parents=True, exist_ok=True)
+        prefix = f"{_short_hash(self.run)}-"
+        own = self.folder / RECORDS / f"{prefix}{secrets.token_hex(8)}.running"
+        with ExitStack() as stack:
+            with self._lock():
+                for path in own.parent.glob("*.running"):
+                    if not _is_held(path):
+                        path.unlink(missing_ok=True)
+                    elif not path.name.startswith(prefix):
+                        raise ValueError(
+                            f"Another sspn is writing to {self.folder}, with another model or "
+                            "other options. Choose another --output, or wait until it ends."
+                        )
+                stack.callback(own.unlink, missing_ok=True)
+                stack.enter_context(FileLock(own))
+            yield
 
     def of_other_runs(self) -> Iterator[str]:
         """Yield the stems of the results that are left from another model or other options."""
         root = self.folder / RECORDS
         for path in root.rglob("*.json"):
-            stem = path.relative_to(root).as_posix().removesuffix(".json")
-            if (record := self.read(stem)) and record.run != self.run and self.existing(record):
-                yield stem
+            record = self.read(path.relative_to(root).as_posix().removesuffix(".json"))
+            if record and record.run != self.run and self.existing(record):
+                yield record.stem
 
     def read(self, stem: str) -> Record | None:
         """Return an image's record, if it has a sound one."""
+        path = self._record_path(stem)
         try:
-            record = Record(**json.loads(self._record_path(stem).read_bytes()))
+            record = Record(**{"stem": stem} | json.loads(path.read_bytes()))
             # These files may be deleted, so a record speaks only for its own image's results.
-            own = {f"{kind}/{stem}" for kind in KINDS}
-            listed = {os.path.splitext(name)[0] for name, _ in record.files.items()}
-            return record if listed <= own else None
+            is_sound = self._record_path(record.stem) == path and all(
+                name in (file_name(kind, record.stem, os.path.splitext(name)[1]) for kind in KINDS)
+                for name in {**record.files, **record.replaced}
+            )
+            return record if is_sound else None
         except (FileNotFoundError, ValueError, TypeError, AttributeError):
             return None
 
-    def existing(self, record: Record | None) -> dict[str, str | None]:
-        """Return the part of a record's files that is still there."""
-        files = {} if record is None else record.files
-        return {name: value for name, value in files.items() if (self.folder / name).exists()}
+    def existing(self, record: Record | None) -> list[str]:
+        """Return those of a record's files that are still there."""
+        names = {} if record is None else {**record.files, **record.replaced}
+        return [name for name in names if (self.folder / name).exists()]
 
     def check(self, old: Record | None, new: Record) -> bool:
         """Tell whether `new`'s files are finished. Raise if they are not ours to write."""
+        found = self._replaceable(old, new)
+        return old is not None and _current(old, new, found).keys() >= new.files.keys()
+
+    def write(self, new: Record, writers: list[Callable[[Path], None]]) -> None:
+        """Write `new`'s files, each with its writer, and remove those that are out of date."""
+        with ExitStack() as stack:
+            files = {}
+            for name, writer in zip(new.files, writers, strict=True):
+                path = self.folder / name
+                writer(hidden := stack.enter_context(atomic_write(path, path.suffix)))
+                files[name] = digest(hidden)
+            with self._lock():
+                old = self.read(new.stem)  # the prediction has left time for an edit
+                found = self._replaceable(old, new)
+                kept = _current(old, new, found) if old else {}
+                new = replace(new, files=kept | files)
+                self._store(replace(new, replaced=found))
+            for name in found.keys() - new.files.keys():
+                (self.folder / name).unlink(missing_ok=True)
+        if found:
+            self._store(new)
+
+    def _replaceable(self, old: Record | None, new: Record) -> dict[str, str]:
+        """Return the digests of an image's results as they are now, if they may be replaced."""
         ours = self.existing(old)
-        for name in {**new.files, **ours}:
+        for name in [*new.files, *ours]:
             path = self.folder / name
             if path.is_symlink() or (path.exists() and name not in ours):
                 raise ValueError(f"{path} is in the way, and sspn did not write it. Move it.")
-        if old is None or not ours:
-            return False
-        edited = [n for n, value in ours.items() if value and value != digest(self.folder / n)]
-        if edited and not self.overwrite:
-            raise ValueError(
-                f"{self.folder / edited[0]} has changed since sspn wrote it. Move it, or pass "
-                "--overwrite."
-            )
-        if old.source != new.source and old.image != new.image and not self.overwrite:
+        found = {name: digest(self.folder / name) for name in ours}
+        if old is None or not found or self.overwrite:
+            return found
+        for name, value in found.items():
+            if value not in (old.files.get(name), old.replaced.get(name)):
+                raise ValueError(
+                    f"{self.folder / name} has changed since sspn wrote it. Move it, or pass "
+                    "--overwrite."
+                )
+        if old.source != new.source and old.image != new.image:
             raise ValueError(
                 f"its results would replace those of {old.source}. Choose another --output, or "
                 "pass --overwrite."
             )
-        return _is_same(old, new) and not edited and all(ours.get(name) for name in new.files)
+        return found
 
-    def write(
-        self, stem: str, old: Record | None, new: Record, writers: list[Callable[[Path], None]]
-    ) -> None:
-        """Write `new`'s files, each with its writer, and remove `old`'s that are out of date."""
-        others = {n: value for n, value in self.existing(old).items() if n not in new.files}
-        is_same = old is not None and _is_same(old, new)
-        kept = {name: value for name, value in others.items() if is_same and value}
-        self._store(stem, replace(new, files=dict.fromkeys([*others, *new.files]) | kept))
-        for name in others.keys() - kept.keys():
-            (self.folder / name).unlink()
-        for name, writer in zip(new.files, writers, strict=True):
-            writer(self.folder / name)
-        files = {name: digest(self.folder / name) for name in new.files}
-        self._store(stem, replace(new, files=kept | files))
+    def _lock(self) -> FileLock:
+        return FileLock(self.folder / RECORDS / "lock")
 
-    def _store(self, stem: str, record: Record) -> None:
-        with atomic_write(self._record_path(stem)) as temporary:
+    def _store(self, record: Record) -> None:
+        with atomic_write(self._record_path(record.stem)) as temporary:
             temporary.write_text(json.dumps(asdict(record)), encoding="ascii")
 
     def _record_path(self, stem: str) -> Path:
-        return self.folder / RECORDS / f"{stem}.json"
+        return self.folder / file_name(RECORDS, stem, ".json")
 
 
-def _is_same(old: Record, new: Record) -> bool:
-    return (old.run, old.image) == (new.run, new.image)
+def _current(old: Record, new: Record, found: dict[str, str]) -> dict[str, str]:
+    """Return those of the `found` results that `new`'s run would give again."""
+    is_same = (old.run, old.image) == (new.run, new.image)
+    return {n: value for n, value in found.items() if is_same and value == old.files.get(n)}
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        with FileLock(path, timeout=0):
+            return False
+    except Timeout:
+        return True

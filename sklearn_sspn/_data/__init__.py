@@ -11,15 +11,16 @@ from sklearn_sspn._data._collections import (
     load,
     load_image,
     naming,
+    without_channel,
 )
 from sklearn_sspn._data._imagefile import (
     Header,
-    Pixels,
+    Raster,
     naming_errors,
     orient,
     read_header,
     read_image,
-    read_pixels,
+    read_raster,
 )
 from sklearn_sspn._data._masks import (
     IGNORED,
@@ -39,7 +40,7 @@ __all__ = [
     "Header",
     "ImageSpec",
     "Labels",
-    "Pixels",
+    "Raster",
     "accuracy",
     "as_collection",
     "axis_scales",
@@ -61,5 +62,6 @@ __all__ = [
     "pooled_confusion",
     "read_header",
     "read_image",
-    "read_pixels",
+    "read_raster",
+    "without_channel",
 ]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._data._imagefile import read_image
-from sklearn_sspn._utils import Array, require_memory
+from sklearn_sspn._utils import Array, Message, require_memory
 
 
 def as_collection(items: Any, name: str) -> Any:
@@ -71,7 +71,12 @@ def load_mask(items: Any, i: int) -> Array:
             f"{describe(items, i, 'Mask')} holds colours, not labels. Read such files with "
             "sklearn_sspn.io.load_folder, which gives each colour a label."
         )
-    return mask
+    return without_channel(mask)
+
+
+def without_channel(mask: Array) -> Array:
+    """Drop a last axis of length 1, which deep-learning tools give their masks."""
+    return mask[..., 0] if mask.ndim > 2 and mask.shape[-1] == 1 else mask
 
 
 def _as_array(item: Any, i: int) -> Array:
@@ -105,7 +110,7 @@ def naming(name: str) -> Iterator[None]:
         yield
     except (ValueError, MemoryError) as error:
         kind = MemoryError if isinstance(error, MemoryError) else ValueError
-        raise kind(f"{name}: {error}") from error
+        raise kind(Message(f"{name}: ", error)) from error
 
 
 def file_stamps(items: Any) -> list[tuple[int, int]]:

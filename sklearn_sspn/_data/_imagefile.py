@@ -21,7 +21,7 @@ _NPY_MAGIC = b"\x93NUM"
 
 
 @dataclass(frozen=True)
-class Pixels:
+class Raster:
     """What a file stores, turned upright, before any palette is applied."""
 
     array: Array
@@ -75,16 +75,16 @@ def read_image(path: StrPath) -> Array:
     ...     read_image(path).shape
     (4, 6, 3)
     """
-    pixels = read_pixels(path)
+    pixels = read_raster(path)
     return pixels.array if pixels.palette is None else pixels.palette[pixels.array]
 
 
-def read_pixels(path: StrPath) -> Pixels:
+def read_raster(path: StrPath) -> Raster:
     """Read a file, keeping palette indices apart from their colours."""
     with naming_errors(path):
         magic = _magic(path)
         if magic == _NPY_MAGIC:
-            return Pixels(np.array(_map_npy(path)))
+            return Raster(np.array(_map_npy(path)))
         if magic in _TIFF_MAGIC:
             return _read_tiff(path)
         with Image.open(path, formats=_PILLOW_FORMATS) as image:
@@ -168,7 +168,7 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
-def _read_frame(image: Any, path: StrPath) -> Pixels:
+def _read_frame(image: Any, path: StrPath) -> Raster:
     lossy = image.format in ("JPEG", "MPO")
     stored = image.tile[0][3] if image.tile else None
     palette = None
@@ -189,7 +189,7 @@ def _read_frame(image: Any, path: StrPath) -> Pixels:
     else:
         array = np.array(image)
     # Asked after decoding, because Pillow turns a TIFF itself and then drops the tag.
-    return Pixels(orient(array, _orientation(image)), array.ndim == 3, palette, lossy)
+    return Raster(orient(array, _orientation(image)), array.ndim == 3, palette, lossy)
 
 
 def _ppm_is_deep(decoder_args: Any) -> bool:
@@ -233,7 +233,7 @@ def _tiff_layout(tiff: Any) -> tuple[list[Any], str, Shape]:
     )
 
 
-def _read_tiff(path: StrPath) -> Pixels:
+def _read_tiff(path: StrPath) -> Raster:
     with tifffile.TiffFile(path) as tiff:
         series, axes, shape = _tiff_layout(tiff)
         page = series[0].keyframe
@@ -260,14 +260,14 @@ def _read_tiff(path: StrPath) -> Pixels:
         orientation = int(page.tags.valueof("Orientation", 1))
         if orientation != 1:
             array = orient(array, orientation, axes.index("Y"))
-        return Pixels(*_channels_last(array, axes), palette, _tiff_is_lossy(page))
+        return Raster(*_channels_last(array, axes), palette, _tiff_is_lossy(page))
 
 
 def _tiff_is_lossy(page: Any) -> bool:
     return page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
 
-def _read_tiff_with_pillow(path: StrPath, page: Any, axes: str, shape: Shape) -> Pixels:
+def _read_tiff_with_pillow(path: StrPath, page: Any, axes: str, shape: Shape) -> Raster:
     """Decode the pages with Pillow, and refuse if it gives less than the file holds."""
     refusal = ValueError(
         f"its {getattr(page.compression, 'name', 'unknown')} pages of {page.dtype} "
@@ -293,7 +293,7 @@ def _read_tiff_with_pillow(path: StrPath, page: Any, axes: str, shape: Shape) ->
     if page.bitspersample >= 8:
         array = array.astype(page.dtype)
     axes = "".join(outer.values()) + ("YXS" if first.has_channels else "YX")
-    return Pixels(*_channels_last(array, axes), first.palette, _tiff_is_lossy(page))
+    return Raster(*_channels_last(array, axes), first.palette, _tiff_is_lossy(page))
 
 
 def _channels_last(array: Array, axes: str) -> tuple[Array, bool]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._data._collections import describe, load_mask
-from sklearn_sspn._utils import Array, require_memory
+from sklearn_sspn._utils import Array, Message, Option, require_memory
 
 IGNORED = -1
 MAX_CLASSES = 1000
@@ -119,7 +119,13 @@ class Labels:
         *others, last = self.found.tolist()
         if last == 255 and len(others) > 1 and others[-1] < max(32, len(others) + 1) < 255:
             warnings.warn(
-                f"The label 255 looks like void, since the others end at {others[-1]}, but it is "
-                "learned as a class. Pass ignore_label=255 to leave it out, or list it in classes.",
+                Message(
+                    f"The label 255 looks like void, since the others end at {others[-1]}, but it "
+                    "is learned as a class. Pass ",
+                    Option(
+                        "ignore_label=255 to leave it out, or list it in classes.",
+                        "--ignore 255 to leave it out.",
+                    ),
+                ),
                 stacklevel=4,
             )

@@ -14,7 +14,7 @@ from sklearn_sspn._data._collections import (
     load_image,
     load_mask,
 )
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, Message, Option
 
 _OPAQUE = (1, 255, 65535)
 _WRAP = "If this is a single image, wrap it in a list: [image]."
@@ -59,9 +59,12 @@ class ImageSpec:
             image = _channels_last(given, n_spatial, channel_axis, name, against)
             if shape not in (None, image.shape[:-1]):
                 raise ValueError(
-                    f"{name} has shape {given.shape}, but its mask has shape {shape}. Transpose "
-                    f"or resize the mask to match, or correct channel_axis={channel_axis}. A "
-                    "mask has no axis of channels: drop one of length 1 with mask[..., 0]."
+                    Message(
+                        f"{name} has shape {given.shape}, but its mask has shape {shape}. "
+                        "Transpose or resize the mask to match, or correct ",
+                        _axis_option(channel_axis),
+                        ".",
+                    )
                 )
             counts.append(image.shape[-1])
             alphas.append(_opaque_alpha(image))
@@ -178,8 +181,12 @@ def _channels_last(
         image = np.moveaxis(image, int(channel_axis or 0), -1)
     else:
         raise ValueError(
-            f"{name} has shape {image.shape}{against}, but {n_spatial} spatial axes and "
-            f"channel_axis={channel_axis} are expected. Reshape it, or correct channel_axis."
+            Message(
+                f"{name} has shape {image.shape}{against}, but {n_spatial} spatial axes are "
+                "expected. Reshape it, or correct ",
+                _axis_option(channel_axis),
+                ".",
+            )
         )
     if image.dtype.kind == "f":
         if not np.isfinite([image.min(), image.max()]).all():
@@ -187,6 +194,10 @@ def _channels_last(
     elif image.dtype.kind == "b":
         image = image.astype(np.uint8)
     return image
+
+
+def _axis_option(channel_axis: int | None) -> Option:
+    return Option(f"channel_axis={channel_axis}", f"--channel-axis {channel_axis}")
 
 
 def _opaque_alpha(image: Array) -> float | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data._collections import check_sample_weight, describe
+from sklearn_sspn._data._collections import check_sample_weight, describe, without_channel
 from sklearn_sspn._data._masks import (
     IGNORED,
     check_label_count,
@@ -55,6 +55,7 @@ def pooled_confusion(
     confusion = np.zeros((0, 0))
     for i, prediction in enumerate(predictions):
         mask, name = load_labels(masks, i), describe(masks, i, "Mask")
+        prediction = without_channel(prediction)
         if mask.shape != prediction.shape:
             raise ValueError(
                 f"{name} has shape {mask.shape}, but its prediction has shape {prediction.shape}. "

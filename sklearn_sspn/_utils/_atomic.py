@@ -11,25 +11,31 @@ from sklearn_sspn._utils._typing import StrPath
 
 
 @contextmanager
-def atomic_write(path: StrPath) -> Iterator[Path]:
+def atomic_write(path: StrPath, suffix: str = "") -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds.
 
-    The temporary file is hidden and ends in ``.part``, so one that a killed process leaves is
-    never taken for an image or a result. Writers must therefore be told their format. Missing
-    folders are made, a link is written through, and a replaced file keeps its permissions.
+    The temporary file is hidden and ends in ``.part`` and then `suffix`, so one that a killed
+    process leaves is never taken for an image or a result. Missing folders are made, a link is
+    written through, and a replaced file keeps its permissions. A failure to write names `path`.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot write {os.fspath(path)}: it is not a file. Give a file's name.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(8)}.part")
-    temporary.touch(exist_ok=False)  # unlike mkstemp, this follows the umask
+    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(8)}.part{suffix}")
     try:
+        temporary.touch(exist_ok=False)  # unlike mkstemp, this follows the umask
         yield temporary
         _sync(temporary, os.O_RDWR)
         with suppress(OSError):
             shutil.copymode(target, temporary)
         os.replace(temporary, target)
+    except OSError as error:
+        if error.filename is None or str(error.filename) == str(temporary):
+            # NumPy and Pillow report some failed writes without a number or a reason.
+            error.strerror = error.strerror or str(error)
+            error.filename = os.fspath(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
     with suppress(OSError):  # Windows and some network drives cannot sync a folder

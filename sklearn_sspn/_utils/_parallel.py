@@ -14,19 +14,22 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from joblib import effective_n_jobs, wrap_non_picklable_objects
-from joblib.parallel import LokyBackend, get_active_backend
+from joblib.parallel import LokyBackend, MultiprocessingBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from sklearn_sspn._utils._memory import warm_allocator
+from sklearn_sspn._utils._threads import image_threads
 
 Result = TypeVar("Result")
 
+# Jobs that wait on a Dask scheduler, at the least, so that workers who join late find some.
+_DASK_JOBS_AHEAD = 32
 # Beside the newest shared object, a worker keeps this much of older ones, for concurrent fits.
 _KEPT_BYTES = 2**25
 _KEPT_OBJECTS = 16
@@ -54,16 +57,52 @@ class Workers:
 
         `shared` is what all jobs have in common, such as the model. It reaches each worker once,
         and jobs must not change it. Jobs are drawn and results are held only a few at a time.
+        On one machine, the cores that too few jobs would leave idle become their `image_threads`.
         """
-        is_alone = effective_n_jobs(self.n_jobs) == 1
-        # The Dask backend would disregard n_jobs=1. Batches would leave workers idle at the end.
-        backend = "sequential" if is_alone else None
-        parallel = Parallel(self.n_jobs, backend, return_as="generator", batch_size=1)
-        with _sharing(shared, None if is_alone else get_active_backend()[0]) as parcel:
-            results = parallel(delayed(_run)(_Job(function, parcel, job)) for job in jobs)
+        backend, default = get_active_backend()
+        n_jobs = default if self.n_jobs is None else self.n_jobs
+        if _is_dask(backend) and n_jobs != 1:
+            n_threads, backend = 1, _never_sequential(backend)
+        else:
+            n_cores = 1 if n_jobs in (None, 1) else effective_n_jobs(n_jobs)
+            n_threads = max(1, n_cores // max(1, total))
+            backend = backend if min(n_cores, total) > 1 else None
+        with _sharing(shared, backend) as parcel:
+            calls = (_Job(function, parcel, job, n_threads) for job in jobs)
+            results = map(_run, calls) if backend is None else _spread(calls, n_jobs, backend)
             if self.verbose and title:
                 results = tqdm(results, title, total)
             yield from results
+
+
+def _spread(jobs: Iterator["_Job"], n_jobs: int | None, backend: Any) -> Iterator[Any]:
+    # Batches would leave workers idle at the end.
+    calls = (delayed(_run)(job) for job in jobs)
+    if _is_dask(backend):
+        ahead = max(2 * backend.effective_n_jobs(n_jobs), _DASK_JOBS_AHEAD)
+        options = {"return_as": "generator", "batch_size": 1, "pre_dispatch": ahead}
+        yield from Parallel(n_jobs, backend, **options)(calls)
+    elif backend.supports_return_generator:
+        yield from Parallel(n_jobs, return_as="generator", batch_size=1)(calls)
+    else:
+        with Parallel(n_jobs, batch_size=1) as parallel:
+            while some := list(islice(calls, 4 * effective_n_jobs(n_jobs))):
+                yield from parallel(some)
+
+
+def _is_dask(backend: Any) -> bool:
+    return hasattr(backend, "client") and hasattr(backend, "wait_for_workers_timeout")
+
+
+def _never_sequential(backend: Any) -> Any:
+    """Return a Dask backend that uses even one worker; joblib would do the work here instead."""
+
+    class Backend(type(backend)):  # type: ignore[misc]
+        def effective_n_jobs(self, n_jobs: int | None) -> int:
+            return max(2, int(super().effective_n_jobs(n_jobs)))
+
+    wait = backend.wait_for_workers_timeout
+    return Backend(client=backend.client, wait_for_workers_timeout=wait, **backend.submit_kwargs)
 
 
 @dataclass(frozen=True)
@@ -105,17 +144,18 @@ class _Job:
     function: Callable[..., Any]
     shared: _Parcel
     arguments: tuple[Any, ...]
+    n_threads: int
 
 
 @contextmanager
 def _sharing(shared: Any, backend: Any) -> Iterator[_Parcel]:
     """Leave `shared` where the backend's workers can fetch it, for the length of the block."""
     key = f"sspn-{uuid.uuid4().hex}"
-    if isinstance(backend, LokyBackend):
+    if isinstance(backend, LokyBackend | MultiprocessingBackend):
         with tempfile.TemporaryDirectory(prefix="sspn-", ignore_cleanup_errors=True) as folder:
             Path(folder, key).write_bytes(_pickled(shared))
             yield _Parcel(shared, key, partial(_from_folder, os.path.abspath(folder)))
-    elif type(backend).__name__ == "DaskDistributedBackend":
+    elif _is_dask(backend):
         from distributed import Variable
 
         variable = Variable(key, backend.client)
@@ -151,9 +191,8 @@ def _from_scheduler(key: str) -> bytes:
 
 
 def _run(job: _Job) -> Any:
-    warm_allocator()
     shared = job.shared.open()
-    with _one_blas_thread():
+    with _one_blas_thread(), image_threads(job.n_threads):
         return job.function(shared, *job.arguments)
 
 

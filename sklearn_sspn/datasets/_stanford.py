@@ -11,6 +11,7 @@ import time
 import urllib.request
 import zlib
 from pathlib import Path, PurePosixPath
+from urllib.error import HTTPError, URLError
 
 from sklearn.datasets import get_data_home
 from sklearn.utils import Bunch
@@ -28,6 +29,7 @@ _CREDIT = (
 _MEMBER = r"images/\w[\w-]*\.jpg|labels/\w[\w-]*\.regions\.txt"
 _MAX_BYTES = 2**31  # far above the real size, packed or not
 _MAX_SECONDS = 3600
+_PAUSES = (1, 3, 9)  # seconds before each further attempt
 
 
 def fetch_stanford_background(
@@ -56,7 +58,8 @@ def fetch_stanford_background(
     download_if_missing : bool, default=True
         If False, raise an OSError where a download would be needed.
     timeout : float, default=30.0
-        The seconds to wait for a silent server. A download is also given up after an hour.
+        The seconds to wait for a silent server. A download that fails for a passing reason is
+        tried up to four times, and given up after an hour.
 
     Returns
     -------
@@ -135,18 +138,33 @@ def _download(url: str, path: Path, timeout: float) -> Path:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError(f"url must be HTTP or HTTPS, not {url!r}. Give a local copy as `source`.")
     deadline = time.monotonic() + _MAX_SECONDS
-    try:
-        with urllib.request.urlopen(url, timeout=timeout) as response, path.open("wb") as file:
-            while chunk := response.read1(2**20):
-                file.write(chunk)
-                if file.tell() > _MAX_BYTES or time.monotonic() > deadline:
-                    raise OSError("it is far too large or too slow")
-            if response.length:
-                raise OSError(f"it broke off {response.length} bytes before the end")
-    except (OSError, http.client.HTTPException) as error:
-        raise OSError(
-            f"Cannot download {url}: {error}. Try again, or give a local copy as `source`."
-        ) from error
+    pauses = list(_PAUSES)
+    while True:
+        try:
+            return _fetch(url, path, timeout, deadline)
+        except (OSError, http.client.HTTPException) as error:
+            if not (pauses and _may_pass(error)):
+                raise OSError(
+                    f"Cannot download {url}: {error}. Try again, or give a local copy as `source`."
+                ) from error
+        time.sleep(pauses.pop(0))
+
+
+def _may_pass(error: Exception) -> bool:
+    """Tell a fault of the network or a busy server from a wrong address or a full disk."""
+    if isinstance(error, HTTPError):
+        return error.code >= 500 or error.code in (408, 429)
+    return isinstance(error, URLError | ConnectionError | TimeoutError | http.client.HTTPException)
+
+
+def _fetch(url: str, path: Path, timeout: float, deadline: float) -> Path:
+    with urllib.request.urlopen(url, timeout=timeout) as response, path.open("wb") as file:
+        while chunk := response.read1(2**20):
+            file.write(chunk)
+            if file.tell() > _MAX_BYTES or time.monotonic() > deadline:
+                raise OSError("it is far too large or too slow")
+        if response.length:
+            raise ConnectionError(f"it broke off {response.length} bytes before the end")
     return path
 
 

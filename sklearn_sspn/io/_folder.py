@@ -12,7 +12,7 @@ from sklearn_sspn._utils import Shape, StrPath, listing
 from sklearn_sspn.io._format import MaskFormat, scan
 from sklearn_sspn.io._lazy import Entry, LazyFiles
 from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, File, find_files, pair, split
-from sklearn_sspn.io._report import map_files, warn
+from sklearn_sspn.io._report import MASKS_OPTION, SUFFIX_OPTION, map_files, refusal, warn
 
 
 def load_folder(
@@ -79,11 +79,14 @@ def load_folder(
     image_files, mask_files = _find(Path(images), masks, mask_suffix)
     pairs = pair(image_files, mask_files, mask_suffix)
     if not pairs:
-        raise ValueError(
+        raise refusal(
             f"Found no image with a mask of the same name in {os.fspath(images)}. Images: "
             f"{listing(f.name for f in image_files[:3]) or 'none'}. Masks: "
-            f"{listing(f.name for f in mask_files[:3]) or 'none'}. Give the folder of masks as "
-            "`masks`, or the end of their names as `mask_suffix`."
+            f"{listing(f.name for f in mask_files[:3]) or 'none'}. Give the folder of masks as ",
+            MASKS_OPTION,
+            ", or the end of their names as ",
+            SUFFIX_OPTION,
+            ".",
         )
     used = set(pairs.values())
     suffixes = {*IMAGE_SUFFIXES, *(f.suffix for f in used)}  # a stray table or note is no mask

@@ -11,14 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._data import naming_errors
+from sklearn_sspn._data import naming_errors, without_channel
 from sklearn_sspn._utils import Array, Shape, StrPath, atomic_write, listing
 from sklearn_sspn.io import _maskfile as files
 from sklearn_sspn.io._colors import from_text, to_text
-from sklearn_sspn.io._labelme import IGNORE, labelme_text
+from sklearn_sspn.io._labelme import IGNORE, image_path, labelme_text
 from sklearn_sspn.io._legend import Legend, choose_legend
 from sklearn_sspn.io._pairing import names_masks
-from sklearn_sspn.io._report import map_files, warn
+from sklearn_sspn.io._report import (
+    FORMAT_OPTION,
+    IGNORE_OPTION,
+    NO_SNAP_OPTION,
+    map_files,
+    refusal,
+    warn,
+)
 from sklearn_sspn.io._snap import survey
 from sklearn_sspn.io._text import SEPARATORS, read_text
 
@@ -116,7 +123,7 @@ class MaskFormat:
         labels : ndarray of int
             With -1 where the mask is void.
         """
-        mask = files.read_mask(Path(path))
+        mask = files.read_raw_mask(Path(path))
         legend, rough = self._legend.extended([survey(mask, self._snap)], self._snap)
         numbered = self.form == "values" or self._legend.holds_labels(mask)
         if not numbered and (new := _additions(self._legend, legend)):
@@ -140,7 +147,7 @@ class MaskFormat:
         image : str or path-like, default=None
             The image that a LabelMe file points to; by default the JPEG of the same name.
         """
-        path, array, legend = Path(path), np.asarray(labels), self._legend
+        path, array, legend = Path(path), without_channel(np.asarray(labels)), self._legend
         if path.suffix.lower() not in self._suffixes():
             raise ValueError(
                 f"Cannot write {path}: {path.suffix!r} cannot hold masks of the form "
@@ -155,7 +162,7 @@ class MaskFormat:
         if self.form == "labelme":
             names = {**legend.names, files.VOID: IGNORE}
             _require_known(path, array, names)
-            target = path.stem + ".jpg" if image is None else os.path.relpath(image, path.parent)
+            target = path.stem + ".jpg" if image is None else image_path(image, path)
             with atomic_write(path) as temporary:
                 temporary.write_text(labelme_text(array, names, target), encoding="utf-8")
         elif self.form == "colors":
@@ -241,14 +248,16 @@ def scan(
     if not paths:
         raise ValueError("There are no mask files to find a format from.")
     snaps = (base is None or base._snap) if snap is None else snap
-    surveys = map_files(lambda path: survey(files.read_mask(path), snaps), paths)
+    surveys = map_files(lambda path: survey(files.read_raw_mask(path), snaps), paths)
     masks = [s.mask for s in surveys]
     result = _first_format(masks) if base is None else base
     before = result._legend.ignoring(ignore)
     legend, rough = before.extended(surveys, snaps)
     _warn_snapped(rough)
     if base is not None and before.form != "values" and (new := _additions(before, legend)):
-        warn(f"These masks hold classes that `mask_format` lacks, which get new labels: {new}.")
+        warn(
+            "These masks hold classes that ", FORMAT_OPTION, f" lacks, which get new labels: {new}."
+        )
     return replace(result, _legend=legend, _snap=snaps), [s.shape for s in surveys]
 
 
@@ -286,13 +295,17 @@ def _warn_snapped(masks: list[files.RawMask]) -> None:
         warn(
             f"JPEG noise, soft edges or stray values were snapped to the real classes in "
             f"{len(masks)} mask(s): {listing(mask.path for mask in masks)}. If every value is a "
-            "class, pass snap=False."
+            "class, pass ",
+            NO_SNAP_OPTION,
+            ".",
         )
 
 
 def _require_known(path: Path, labels: Array, table: Mapping[int, object]) -> None:
     if unknown := sorted(set(np.unique(labels).tolist()) - table.keys()):
-        hint = "Say what is void with `ignore`." if unknown[0] < 0 else "Use MaskFormat()."
-        raise ValueError(
-            f"Cannot write {path}: the format has no way to store label {listing(unknown)}. {hint}"
+        hint = ["Say what is void with ", IGNORE_OPTION] if unknown[0] < 0 else ["Use MaskFormat()"]
+        raise refusal(
+            f"Cannot write {path}: the format has no way to store label {listing(unknown)}. ",
+            *hint,
+            ".",
         )

@@ -3,15 +3,17 @@
 import base64
 import io
 import json
+import os
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, StrPath
 from sklearn_sspn.io._text import read_text
 
 BACKGROUND = "_background_"
@@ -53,6 +55,16 @@ def read_labelme(path: Path) -> tuple[Array, tuple[str, ...]]:
         except (TypeError, ValueError, OSError) as error:
             raise ValueError(f"shape {number} is malformed: {error}") from error
     return np.array(canvas), tuple(names)
+
+
+def image_path(image: StrPath, annotation: Path) -> str:
+    """Return the way from a LabelMe file to its image, as the system will walk it."""
+    # After a linked folder, ".." leads to the parent of the link's target.
+    folder, name = os.path.split(image)
+    target = os.path.join(os.path.realpath(folder), name)
+    with suppress(ValueError):  # no relative path leads to another drive
+        target = os.path.relpath(target, os.path.realpath(annotation.parent))
+    return target.replace(os.path.sep, "/")
 
 
 def labelme_text(labels: Array, names: Mapping[int, str], image_path: str) -> str:

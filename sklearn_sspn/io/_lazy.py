@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_sspn._data import orient, read_image
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._format import MaskFormat
-from sklearn_sspn.io._maskfile import read_mask
+from sklearn_sspn.io._maskfile import read_raw_mask
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class LazyFiles(Sequence[Array]):
     def _read(self, entry: Entry) -> Array:
         if self._format is None:
             return read_image(entry.path)
-        labels = self._format._legend.decode(read_mask(Path(entry.path)))
+        labels = self._format._legend.decode(read_raw_mask(Path(entry.path)))
         return orient(labels, entry.orientation, labels.ndim - 2)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain, count
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, Option
 from sklearn_sspn.io._colors import GREY, from_text, pack, to_text
 from sklearn_sspn.io._labelme import BACKGROUND, IGNORE
 from sklearn_sspn.io._maskfile import VOID, RawMask, whole_numbers
+from sklearn_sspn.io._report import SUFFIX_OPTION, refusal
 from sklearn_sspn.io._snap import Survey, find_classes, refuse_scattered, snap_colors
 
 
@@ -36,9 +38,10 @@ class Legend:
     def _spell(self, entry: Any) -> int | str:
         if isinstance(entry, Integral):
             if self.form == "colors" and int(entry) >= 0:
-                raise ValueError(
-                    f"These masks hold colours, so ignore={entry} says nothing. Give the colour, "
-                    "as in ignore=['#9b9b9b', 'black']."
+                raise refusal(
+                    f"These masks hold colours, so ignoring {entry} says nothing. Give the colour, "
+                    "as in ",
+                    Option("ignore=['#9b9b9b', 'black'].", "--ignore '#9b9b9b' black."),
                 )
             return int(entry)
         if isinstance(entry, str) and self.form == "labelme":
@@ -99,10 +102,11 @@ class Legend:
             or (self.form == "values" and mask.form == "colors")
             or (self.form == "colors" and not mask.is_picture)
         ):
-            raise ValueError(
+            raise refusal(
                 f"{mask.path} is a mask of the form {mask.form!r}, which cannot be matched with "
-                f"the set's form, {self.form!r}. Save all the masks alike, or pick one kind with "
-                "`mask_suffix`."
+                f"the set's form, {self.form!r}. Save all the masks alike, or pick one kind with ",
+                SUFFIX_OPTION,
+                ".",
             )
 
     def extended(self, surveys: list[Survey], snap: bool) -> tuple["Legend", list[RawMask]]:
@@ -129,8 +133,7 @@ class Legend:
         if self.form == "values":
             void = [label * GREY for label in self.void_labels if 0 <= label < 256]
         classes = find_classes(painted, set(colors.values()), void, snap)
-        for color in sorted(classes - {*colors.values(), *void}):
-            colors[self._new_label(color, colors, painted)] = color
+        colors |= self._new_labels(sorted(classes - {*colors.values(), *void}), colors, painted)
         rough = [
             s.mask
             for s in painted
@@ -139,14 +142,23 @@ class Legend:
         colors = dict(sorted(colors.items()))
         return replace(self, colors=colors, snapped=self.snapped or bool(rough)), rough
 
-    def _new_label(self, color: int, colors: dict[int, int], surveys: list[Survey]) -> int:
+    def _new_labels(
+        self, new: list[int], colors: dict[int, int], surveys: list[Survey]
+    ) -> dict[int, int]:
+        """Return the `new` colours by their labels."""
         if self.form == "values":
-            return color // GREY
+            return {color // GREY: color for color in new}
         if self.form == "colors":
-            return max(colors, default=-1) + 1
-        taken = {*colors, *self.void_labels}
-        own = [i for s in surveys for i, shown in s.mask.shown.items() if shown == color]
-        return next(i for i in [*own, *range(len(taken) + 1)] if i not in taken)
+            return dict(enumerate(new, max(colors, default=-1) + 1))
+        own: dict[int, list[int]] = {}
+        for index, color in (pair for s in surveys for pair in s.mask.shown.items()):
+            own.setdefault(color, []).append(index)
+        added: dict[int, int] = {}
+        taken, spare = {*colors, *self.void_labels}, count()
+        for color in new:
+            wishes = chain(own.get(color, ()), spare)
+            added[next(i for i in wishes if i not in taken and i not in added)] = color
+        return added
 
     def decode(self, mask: RawMask) -> Array:
         """Turn a file's contents into labels."""

@@ -7,10 +7,11 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from sklearn_sspn._data import Pixels, naming_errors, read_pixels
+from sklearn_sspn._data import Raster, naming_errors, read_raster, without_channel
 from sklearn_sspn._utils import Array, atomic_write
 from sklearn_sspn.io._colors import GREY, TRANSPARENT, pack, unpack
 from sklearn_sspn.io._labelme import read_labelme
+from sklearn_sspn.io._report import IGNORE_OPTION, refusal
 from sklearn_sspn.io._text import SEPARATORS, read_matrix
 
 VOID = -1
@@ -49,11 +50,11 @@ class RawMask:
         return self.codes if self.form == "colors" else self.codes.astype(np.int32) * GREY
 
 
-def read_mask(path: Path) -> RawMask:
+def read_raw_mask(path: Path) -> RawMask:
     """Read a mask in any form."""
     suffix = path.suffix.lower()
     if suffix != ".json" and suffix not in SEPARATORS:
-        pixels = read_pixels(path)
+        pixels = read_raster(path)
         with naming_errors(path):
             return _from_pixels(path, pixels)
     with naming_errors(path):
@@ -78,23 +79,21 @@ def whole_numbers(array: Array) -> Array:
     return np.where(array < 0, np.int8(VOID), array.astype("i4" if largest < 2**31 else "i8"))
 
 
-def _from_pixels(path: Path, pixels: Pixels) -> RawMask:
-    array, storage = pixels.array, "L"
+def _from_pixels(path: Path, pixels: Raster) -> RawMask:
+    array, storage = without_channel(pixels.array), "L"
     if pixels.palette is not None:
         palette = pack(pixels.palette).tolist()
         shown = {index: palette[index] for index in _in_use(array)}
         # A ramp of greys is how BMP and GIF store plain values.
         if len(shown) == 1 or palette[:256] != list(range(0, 256 * GREY, GREY)):
             return RawMask(path, "palette", array, "P", shown, tuple(palette))
-    if pixels.has_channels:
+    if pixels.has_channels and pixels.array.shape[-1] > 1:
         array, storage, soft_alpha = _merge_channels(array, pixels.lossy)
         if array.dtype != np.uint8:
             return RawMask(
                 path, "colors", array, storage, lossy=pixels.lossy, soft_alpha=soft_alpha
             )
     elif array.dtype != np.uint8 or path.suffix.lower() == ".npy":
-        if array.ndim > 2 and array.shape[-1] == 1:
-            array = array[..., 0]
         return RawMask(path, "values", whole_numbers(array), array.dtype.name)
     elif path.suffix.lower() in PICTURES:
         with Image.open(path) as image:
@@ -145,9 +144,11 @@ def write_values(path: Path, values: Array, storage: str) -> None:
         choices.insert(0, usual)
     fitting = (a for a in map(values.astype, choices) if np.array_equal(a, values))
     if (array := next(fitting, None)) is None:
-        raise ValueError(
+        raise refusal(
             f"Cannot write {path}: labels from {values.min()} to {values.max()} do not fit in "
-            f"{suffix}. Write .tif or .npy, or give void a value with `ignore`."
+            f"{suffix}. Write .tif or .npy, or give void a value with ",
+            IGNORE_OPTION,
+            ".",
         )
     if suffix == ".npy":
         with atomic_write(path) as temporary, temporary.open("wb") as file:

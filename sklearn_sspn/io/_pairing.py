@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from sklearn_sspn._utils import listing
+from sklearn_sspn.io._report import MASKS_OPTION, SUFFIX_OPTION, refusal
 
 # Of two files with the same name in one folder, the one further along is the mask.
 IMAGE_SUFFIXES = (
@@ -150,17 +151,23 @@ def pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict
     found: dict[File, list[File]] = defaultdict(list)
     for mask, matches in _candidates(images, masks, mask_suffix).items():
         if len(matches) > 1:
-            raise ValueError(
+            raise refusal(
                 f"The mask {mask.path} fits several images: {listing(f.name for f in matches)}. "
-                "Rename or move all but one, or say how masks end with `mask_suffix`."
+                "Rename or move all but one, or say how masks end with ",
+                SUFFIX_OPTION,
+                ".",
             )
         for image in matches:
             found[image].append(mask)
     for image, matches in found.items():
         if len(matches) > 1:
-            raise ValueError(
+            raise refusal(
                 f"The image {image.path} has several masks: {listing(f.name for f in matches)}. "
-                "Give the folder of masks as `masks`, or the end of their names as `mask_suffix`."
+                "Give the folder of masks as ",
+                MASKS_OPTION,
+                ", or the end of their names as ",
+                SUFFIX_OPTION,
+                ".",
             )
     return {image: found[image][0] for image in images if image in found}
 

@@ -5,7 +5,13 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from sklearn_sspn._utils import listing
+from sklearn_sspn._utils import Message, Option, listing
+
+IGNORE_OPTION = Option("`ignore`", "--ignore")
+MASKS_OPTION = Option("`masks`", "the second argument")
+SUFFIX_OPTION = Option("`mask_suffix`", "--mask-suffix")
+FORMAT_OPTION = Option("`mask_format`", "the model")
+NO_SNAP_OPTION = Option("snap=False", "--no-snap")
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -18,17 +24,22 @@ def map_files(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> l
         try:
             results.append(function(item))
         except ValueError as error:
-            problems.append(str(error))
+            problems.append(Message(error))
     if len(problems) > 1:
-        raise ValueError(f"{len(problems)} files cannot be used:\n" + listing(problems, "\n"))
+        raise refusal(f"{len(problems)} files cannot be used:\n", listing(problems, "\n"))
     if problems:
         raise ValueError(problems[0])
     return results
 
 
-def warn(message: str) -> None:
+def refusal(*parts: object) -> ValueError:
+    """Return an error whose message is made of text and options."""
+    return ValueError(Message(*parts))
+
+
+def warn(*parts: object) -> None:
     """Warn at the line that called into this subpackage."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(Message(*parts), UserWarning, stacklevel=level)

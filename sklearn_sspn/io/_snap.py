@@ -7,9 +7,11 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
+from sklearn_sspn._data import MAX_CLASSES
 from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.io._colors import GREY, distance, unpack
 from sklearn_sspn.io._maskfile import RawMask
+from sklearn_sspn.io._report import NO_SNAP_OPTION, SUFFIX_OPTION, refusal
 
 _NEAR = 8  # levels: the eye takes such colours for one
 _APART = 16  # levels: classes this far apart were chosen to be seen, and are not plain numbers
@@ -158,6 +160,8 @@ def _strays(pooled: dict[int, Array], known: Collection[int]) -> set[int]:
     scattered = {color for color, counts in pooled.items() if _is_scattered(counts)}
     between = {color for color, counts in pooled.items() if counts[3] > 0.5 * counts[0]}
     areas = {color for color, counts in pooled.items() if counts[1] >= 0.1 * counts[0]}
+    if len({*areas, *known}) > MAX_CLASSES:
+        return set()  # objects rather than classes, and too many to compare with each other
     noisy = len(scattered) >= _MAX_SCATTERED
     if noisy:
         areas = _without_ripples(areas - between, pooled, known)
@@ -241,8 +245,11 @@ def _jpeg_classes(mask: RawMask) -> dict[int, Array]:
 
 
 def _not_a_mask(mask: RawMask, finding: str) -> ValueError:
-    return ValueError(
+    return refusal(
         f"Cannot find the classes in {mask.path}: it has {finding}. If it is a photograph, say "
-        "which files are the masks with `masks` or `mask_suffix`. If it is a mask, export it "
-        "again as PNG without smoothing, or keep every value with snap=False."
+        "which files are the masks by their folder, or with ",
+        SUFFIX_OPTION,
+        ". If it is a mask, export it again as PNG without smoothing, or keep every value with ",
+        NO_SNAP_OPTION,
+        ".",
     )

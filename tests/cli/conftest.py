@@ -49,7 +49,10 @@ def sspn(capsys):
             found = stop.code
         printed = capsys.readouterr()
         assert found == status, printed.err
-        return printed
+        # Whether a command compiles depends on which tests ran before it.
+        lines = printed.err.splitlines(keepends=True)
+        err = "".join(line for line in lines if not line.startswith("Compiling"))
+        return SimpleNamespace(out=printed.out, err=err)
 
     return sspn
 

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -164,5 +165,5 @@ def test_demo(tmp_path, monkeypatch, sspn):
     assert len(Grammar.from_text("\n".join(lines[2 : lines.index("", 2)])).terminals) == 6
     assert read_image("sspn_demo.png").std() > 30
     # Its own picture does not stop it from starting again.
-    monkeypatch.setattr("sklearn_sspn._cli._demo.make_scenes", None)
-    assert "not callable" in sspn("demo", status=1).err
+    monkeypatch.setattr(SSPNSegmenter, "fit", Mock(side_effect=KeyboardInterrupt))
+    assert "Fitting to" in sspn("demo", status=130).err

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ from PIL import Image
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from sklearn_sspn._cli import _results
+from sklearn_sspn._cli import main
 from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.io import read_image, save_model
 from sklearn_sspn.plot import overlay
@@ -200,7 +201,7 @@ def test_stopping_before_any_write_loses_nothing(farm, sspn, snapshot, monkeypat
             raise KeyboardInterrupt
         replace(*paths)
 
-    monkeypatch.setattr(_results.os, "replace", stop)
+    monkeypatch.setattr(os, "replace", stop)
     sspn(line, status=130)
     sspn(line)
     assert contents(snapshot("out")) == contents(snapshot("expected"))
@@ -233,8 +234,85 @@ def test_a_killed_batch_leaves_only_whole_files_and_is_resumed(farm, sspn, snaps
     command = [sys.executable, "-c", KILLED_BATCH, *PREDICT.split()]
     assert subprocess.run(command, timeout=300).returncode == -9
     left = snapshot("out")
-    assert len(left) == 5
+    assert len(left) == 4
     assert contents(left).items() <= expected.items()
     assert "2 predicted, 2 already done" in sspn(PREDICT).err
     assert contents(snapshot("out")) == expected
     assert {Path(name).stem for name in changed(left, snapshot("out"))} == set("cd")
+
+
+def edit(path):
+    Image.new("RGB", (24, 20), "red").save(path)
+    return Path(path).read_bytes()
+
+
+@pytest.mark.parametrize("n_writes", range(1, 7))
+@pytest.mark.parametrize("earlier", ["", "--boundary-factor 1000"])
+def test_an_edit_survives_whichever_write_failed(farm, sspn, monkeypatch, n_writes, earlier):
+    line, replace, calls = "predict model.sspn farm/images/a.png -o out", os.replace, []
+    if earlier:
+        sspn(f"{line} {earlier}")
+
+    def full_disk(*paths):
+        calls.append(paths)
+        if len(calls) >= n_writes:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(*paths)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", full_disk)
+        failed = main([*line.split(), "--overwrite"])
+    assert failed == (len(calls) >= n_writes)
+    Path("out/masks").mkdir(exist_ok=True)
+    edited = edit("out/masks/a.png")
+    sspn(line, status=1)
+    assert Path("out/masks/a.png").read_bytes() == edited
+
+
+def test_an_edit_during_the_prediction_survives(farm, sspn, monkeypatch):
+    sspn(f"{PREDICT} --no-overlays")
+    edits = []
+
+    def overlay_slowly(*arguments, **options):
+        edits.append(edit("out/masks/a.png"))
+        return overlay(*arguments, **options)
+
+    monkeypatch.setattr("sklearn_sspn.plot.overlay", overlay_slowly)
+    assert "a.png has changed since" in sspn(PREDICT, status=1).err
+    assert Path("out/masks/a.png").read_bytes() == edits[0]
+
+
+def test_a_folder_is_shared_only_with_the_same_model(farm, sspn, monkeypatch):
+    second = "predict model.sspn farm/images/b.png -o out --no-overlays"
+    printed = []
+
+    def overlay_slowly(*arguments, **options):
+        printed.append(sspn(f"{second} --method pixel --overwrite", status=1).err)
+        printed.append(sspn(second).err)
+        return overlay(*arguments, **options)
+
+    monkeypatch.setattr("sklearn_sspn.plot.overlay", overlay_slowly)
+    sspn("predict model.sspn farm/images/a.png -o out")
+    assert "Another sspn is writing to" in printed[0]
+    assert "1 predicted" in printed[1]
+    sspn(f"{second} --method pixel --overwrite")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="whole paths are shorter there")
+@pytest.mark.parametrize("stem", ["x" * 250, "é" * 125])
+def test_names_as_long_as_can_be(farm, sspn, refused, stem):
+    Path("long").mkdir()
+    for last in "ab":
+        shutil.copy(f"farm/images/{last}.png", f"long/{stem}{last}.png")
+    line = "predict model.sspn long -o out --parses"
+    assert "2 predicted" in sspn(line).err
+    assert Path(f"out/masks/{stem}a.png").exists()
+    assert len(list(Path("out/parses").iterdir())) == 2
+    assert "2 already done" in sspn(line).err
+    refused(f"{line} --method pixel", "2 result(s) from another model")
+    assert "warning" not in sspn(f"{line} --method pixel --overwrite").err
+
+
+def test_a_files_name_is_not_reworded(farm, sspn):
+    Path("farm/images/snap=False `ignore`.png").write_text("damaged")
+    assert "snap=False `ignore`.png" in sspn(PREDICT, status=1).err

@@ -42,16 +42,19 @@ def check(data):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(_stanford, "_PAUSES", (0, 0))
     finished = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body = archive(contents())
             httpd.requests += 1
+            if httpd.faults:
+                httpd.fault = httpd.faults.pop(0)
             if httpd.fault == "silent":
                 finished.wait()
                 return
-            self.send_response(404 if httpd.fault == "missing" else 200)
+            self.send_response({"missing": 404, "busy": 503}.get(httpd.fault, 200))
             if httpd.fault == "short":
                 self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -62,7 +65,7 @@ def server(monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.requests, httpd.fault = 0, None
+        httpd.requests, httpd.fault, httpd.faults = 0, None, []
         httpd.url = f"http://127.0.0.1:{httpd.server_port}/data.tar.gz"
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
@@ -97,6 +100,15 @@ def test_a_failed_download_leaves_nothing(tmp_path, server, fault, error, messag
     assert not list(tmp_path.iterdir())
     server.fault = None
     check(fetch_stanford_background(data_home=tmp_path, url=server.url))
+
+
+def test_only_passing_faults_are_tried_again(tmp_path, server):
+    server.faults = ["missing", "busy", "short", None]
+    with pytest.raises(OSError, match="404"):
+        fetch_stanford_background(data_home=tmp_path, url=server.url)
+    assert server.requests == 1
+    check(fetch_stanford_background(data_home=tmp_path, url=server.url))
+    assert server.requests == 4
 
 
 def test_limits(tmp_path, server, monkeypatch):

@@ -61,3 +61,10 @@ def test_a_dead_process_leaves_nothing_that_looks_like_an_image(tmp_path, save):
     assert len(list(tmp_path.glob(".*.part"))) == 1
     assert path.read_bytes() == before
     assert load_images(tmp_path).names == ("a.png",)
+
+
+@pytest.mark.parametrize("error", [OSError(28, "No space left"), OSError("No space left")])
+def test_a_failed_write_names_the_file(tmp_path, error):
+    with pytest.raises(OSError, match="No space left.*model.sspn'"):
+        with atomic_write(tmp_path / "model.sspn"):
+            raise error

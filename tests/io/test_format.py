@@ -216,3 +216,13 @@ def test_a_palette_format_reads_rgb_and_other_orders(save):
 
 def test_a_plain_format_reads_palette_indices(save):
     assert_array_equal(MaskFormat().read(save("a.png", LABELS, RGB)), LABELS)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+@pytest.mark.parametrize("labels", [LABELS, np.stack([LABELS] * 5)])
+def test_a_last_axis_of_length_one(tmp_path, labels, dtype):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, labels[..., None].astype(dtype), photometric="minisblack")
+    assert_array_equal(MaskFormat().read(path), labels)
+    MaskFormat().write(path, labels[..., None])
+    assert_array_equal(read_image(path), labels)

@@ -1,10 +1,14 @@
 import json
+import ntpath
+import os
+from pathlib import PureWindowsPath
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from sklearn_sspn.io import MaskFormat, load_folder
+from sklearn_sspn.io import MaskFormat, _labelme, load_folder
 
 
 def shape(label, kind, *points):
@@ -80,3 +84,19 @@ def test_bad_json(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(ValueError, match=message):
         MaskFormat.from_files(tmp_path / "a.json")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs links")
+def test_the_image_is_found_through_a_linked_folder(tmp_path, save):
+    image = save("photos/a.jpg")
+    (tmp_path / "far/away").mkdir(parents=True)
+    (tmp_path / "out").symlink_to("far/away")
+    path = tmp_path / "out/masks/a.json"
+    MaskFormat.from_files(write(tmp_path / "a.json")).write(path, [[0]], image=image)
+    assert (path.parent / json.loads(path.read_text())["imagePath"]).samefile(image)
+
+
+@pytest.mark.parametrize(("drive", "expected"), [("C", "../in/a.jpg"), ("D", "D:/in/a.jpg")])
+def test_the_image_is_found_on_any_drive(monkeypatch, drive, expected):
+    monkeypatch.setattr(_labelme, "os", SimpleNamespace(path=ntpath))
+    assert _labelme.image_path(rf"{drive}:\in\a.jpg", PureWindowsPath(r"C:\out\a.json")) == expected

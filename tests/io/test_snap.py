@@ -116,3 +116,16 @@ def test_an_absent_void_value_does_not_turn_clicks_into_strays(save):
     clicks[3, 3], clicks[9, 9] = 1, 2
     path = save("a.png", clicks)
     assert_array_equal(MaskFormat.from_files(path, ignore=255).read(path), clicks)
+
+
+@pytest.mark.parametrize("with_strays", [False, True])
+def test_a_colour_for_each_of_many_objects(save, with_strays):
+    numbers = np.arange(150 * 150).reshape(150, 150)
+    colors = np.dstack([numbers // 150, numbers % 150, numbers % 7 * 30]).repeat(5, 0).repeat(5, 1)
+    if with_strays:
+        colors[::5, ::5, 2] = 255
+        with pytest.raises(ValueError, match="a.png.*scattered"):
+            MaskFormat.from_files(save("a.png", colors))
+    else:
+        path = save("a.png", colors)
+        assert_array_equal(MaskFormat.from_files(path).read(path)[::5, ::5], numbers)
