@@ -223,7 +223,9 @@ def test_cores_without_an_image_become_threads():
 def test_a_dask_cluster_is_used_while_it_starts_and_with_one_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     with (
-        local_cluster(distributed, tmp_path, n_workers=0, processes=False) as cluster,
+        local_cluster(
+            distributed, tmp_path, n_workers=0, processes=False, protocol="tcp://"
+        ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
         parallel_config(backend="dask", client=client, wait_for_workers_timeout=120),
     ):

@@ -63,8 +63,7 @@ def _fit_options(parser: Any) -> None:
     add(
         "--objective",
         choices=_OBJECTIVES,
-        default="accuracy",
-        help="what to fit for; mean_iou favours small classes (default: accuracy)",
+        help="what to fit for; mean_iou favours small classes",
     )
     add("--balanced", action="store_true", help="weigh all classes equally, whatever their size")
     add(

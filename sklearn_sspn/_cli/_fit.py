@@ -21,7 +21,6 @@ def fit(options: Namespace) -> int:
         _grammar(options.grammar),
         features=_features(options),
         fit_weights=False if options.no_fit_weights else "auto",
-        objective=options.objective,
         channel_axis=options.channel_axis,
         spacing=options.spacing,
         class_weight="balanced" if options.balanced else None,
@@ -30,8 +29,8 @@ def fit(options: Namespace) -> int:
         verbose=int(options.progress),
         **parsing_parameters(options),
     )
-    if options.max_pixels is not None:
-        segmenter.set_params(max_pixels=options.max_pixels)
+    given = {"objective": options.objective, "max_pixels": options.max_pixels}
+    segmenter.set_params(**{name: value for name, value in given.items() if value is not None})
     data = load_folder(
         options.images,
         options.masks,

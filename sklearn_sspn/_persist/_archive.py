@@ -19,7 +19,7 @@ import numpy as np
 
 from sklearn_sspn._persist import _foreign, _format_1
 from sklearn_sspn._persist._values import KIND, from_tree, read_component, to_tree
-from sklearn_sspn._utils import StrPath, atomic_write
+from sklearn_sspn._utils import Message, Option, StrPath, atomic_write
 
 _MANIFEST = "sspn.json"
 _FORMAT = "sklearn_sspn.model"
@@ -75,8 +75,11 @@ def read_archive(path: StrPath, trusted: Any) -> dict[str, Any]:
         found = {code for stored in foreign for code in _foreign.untrusted_names(stored)}
     if strangers := sorted(found - set(names)):
         raise ValueError(
-            f"{name} uses code that is not trusted: {', '.join(strangers)}. If you know that "
-            f"code and where the file came from, pass trusted={strangers}."
+            Message(
+                f"{name} uses code that is not trusted: {', '.join(strangers)}. If you know that "
+                "code and where the file came from, pass ",
+                Option(f"trusted={strangers}.", "each name to --trust."),
+            )
         )
 
     def read(kind: str, fields: dict[str, Any]) -> Any:

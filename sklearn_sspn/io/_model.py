@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._estimator import SSPNSegmenter
 from sklearn_sspn._persist import read_archive, write_archive
-from sklearn_sspn._utils import StrPath
+from sklearn_sspn._utils import StrPath, split_pipeline
 from sklearn_sspn.io._format import MaskFormat
 
 
@@ -87,8 +86,7 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
 
 def final_segmenter(model: Any) -> SSPNSegmenter:
     """Return the segmenter that a model is, or that its pipelines end in."""
-    while isinstance(model, Pipeline):
-        model = model[-1]
+    _, model = split_pipeline(model)
     if not isinstance(model, SSPNSegmenter):
         raise TypeError(
             "The model must be an SSPNSegmenter, or a Pipeline that ends in one; got "

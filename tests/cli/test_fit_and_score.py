@@ -87,7 +87,7 @@ def test_only_a_model_is_replaced_and_only_on_request(farm, sspn, refused):
         ("fit farm -o m --backbone vit", "need --features deep", 1),
         ("score none.sspn farm", "none.sspn: No such file", 1),
         ("score bad.txt farm", "bad.txt is not a model", 1),
-        ("score model.sspn farm --boundary-factor -1", "--boundary-factor must be", 1),
+        ("score model.sspn farm --boundary-factor -1", "factor must be", 1),
         ("score model.sspn farm --ignore red blue green", "nothing to score", 1),
         ("demo -o farm/images/a.png", "exists", 1),
         ("demo -o bad.txt", "End its name in .png", 1),

@@ -65,6 +65,5 @@ def test_a_dead_process_leaves_nothing_that_looks_like_an_image(tmp_path, save):
 
 @pytest.mark.parametrize("error", [OSError(28, "No space left"), OSError("No space left")])
 def test_a_failed_write_names_the_file(tmp_path, error):
-    with pytest.raises(OSError, match="No space left.*model.sspn'"):
-        with atomic_write(tmp_path / "model.sspn"):
-            raise error
+    with pytest.raises(OSError, match="No space left.*a.sspn'"), atomic_write(tmp_path / "a.sspn"):
+        raise error
