@@ -1,11 +1,12 @@
 """Components for the images' axes and for the feature transformers."""
 
+from dataclasses import asdict
 from typing import Any
 
 from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._persist._schema import Component, Fields, named
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
-from sklearn_sspn.features._internal import Extractor
+from sklearn_sspn.features._internal import Extractor, FilterSettings
 
 
 def _write_spec(spec: ImageSpec) -> Fields:
@@ -17,7 +18,8 @@ def _write_filters(filters: FilterFeatures) -> Fields:
     if hasattr(filters, "spec_"):
         fitted = {
             "spec": filters.spec_,
-            "axis_scales": filters.reach_,
+            "settings": asdict(filters.settings_),
+            "axis_scales": filters.axis_scales_,
             "mean": filters.mean_,
             "components": filters.components_,
             "texture_mean": filters.texture_mean_,
@@ -31,7 +33,8 @@ def _write_filters(filters: FilterFeatures) -> Fields:
 def _read_filters(parameters: Fields, fitted: Fields | None) -> FilterFeatures:
     filters = FilterFeatures(**parameters)
     if fitted:
-        filters.spec_, filters.reach_ = fitted["spec"], fitted["axis_scales"]
+        filters.spec_, filters.axis_scales_ = fitted["spec"], fitted["axis_scales"]
+        filters.settings_ = FilterSettings(**fitted["settings"])
         filters.mean_, filters.components_ = fitted["mean"], fitted["components"]
         filters.texture_mean_ = fitted["texture_mean"]
         filters.texture_scale_ = fitted["texture_scale"]
@@ -69,16 +72,40 @@ COMPONENTS = [
 ]
 
 
-def _renamed(fitted: Fields) -> Fields:
+# Format 1 did not store these.
+_FILTERS_1 = {
+    "sigmas": (0.7, 1.6, 3.2),
+    "minor_sigmas": (1.6,),
+    "n_textured": 4,
+    "truncate": 3.0,
+    "near_side": 4,
+    "near_sigmas": (0, 4, 12),
+    "far_side": 8,
+    "far_sigmas": (32, 64),
+    "variation_sigmas": (8, 24),
+    "n_varying": 6,
+    "texton_sigma": 24,
+    "n_textons": 24,
+    "colour_limit": 1e6,
+    "texture_floor": 0.01,
+    "variance_floor": 1e-3,
+    "share_floor": 1e-4,
+}
+
+
+def _renamed(fitted: Fields, **unstored: Any) -> Fields | None:
     """Give format 1's attributes the names of the fields."""
     names = {"layout_": "spec", "reach_": "axis_scales"}
-    return {names.get(name, name.rstrip("_")): value for name, value in fitted.items()}
+    fields = {names.get(name, name.rstrip("_")): value for name, value in fitted.items()}
+    return fields | unstored if fields else None
 
 
 FORMAT_1: dict[str, Any] = {
     "layout": ImageSpec,
     "extractor": Extractor,
-    "filter_features": lambda parameters, fitted: _read_filters(parameters, _renamed(fitted)),
+    "filter_features": lambda parameters, fitted: _read_filters(
+        parameters, _renamed(fitted, settings=_FILTERS_1)
+    ),
     "deep_features": lambda parameters, fitted: _read_deep(parameters, _renamed(fitted)),
     "per_image_transformer": lambda parameters, fitted: PerImageTransformer(**parameters),
 }

@@ -82,7 +82,7 @@ class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_ke
 
 
 def _stack(maps: Maps) -> Array:
-    n_features = maps.points((np.zeros(1, np.intp),) * len(maps.shape)).size
+    n_features = maps.n_features
     require_memory(
         4 * n_features * math.prod(maps.shape),
         f"A stack of {n_features} features for {maps.shape} pixels",

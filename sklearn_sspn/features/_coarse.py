@@ -1,13 +1,12 @@
 """Features that are kept on a coarse grid, and interpolated where they are asked for."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, Window
+from sklearn_sspn._utils import Array, Window, kernel
 
 
 @dataclass(frozen=True)
@@ -16,52 +15,59 @@ class Coarse:
 
     values: Array
     strides: Sequence[float]
+    kind: str = "context"
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that is held."""
+        return self.values.nbytes
+
+    @property
+    def n_features(self) -> int:
+        """The number of features."""
+        return int(self.values.shape[-1])
 
     def window(self, window: Window) -> Array:
         """Return the features in a window."""
-        mix, rows = self.factors(window)
-        return np.tensordot(mix, rows, 1)
-
-    def factors(
-        self, window: Window, change: Callable[[Array], Array] | None = None
-    ) -> tuple[Array, Array]:
-        """Interpolate along all axes but the first. Return that axis's matrix, and the result.
-
-        `change` is first applied to the rows of features of the cells.
-        """
-        cells, mixes = zip(*(self._mix(*pair) for pair in enumerate(window)), strict=True)
-        values = self.values[cells]
-        if change is not None:
-            values = change(values.reshape(-1, values.shape[-1])).reshape(*values.shape[:-1], -1)
-        for axis in range(len(window) - 1, 0, -1):
-            before, after = values.shape[:axis], values.shape[axis + 1 :]
-            values = mixes[axis] @ values.reshape(*before, values.shape[axis], -1)
-            values = values.reshape(*before, -1, *after)
-        return mixes[0], values
-
-    def _mix(self, axis: int, span: slice) -> tuple[slice, Array]:
-        """Return the cells that some pixels depend on, and each pixel's share of each."""
-        position = self._positions(axis, np.arange(span.start, span.stop, span.step))
-        cells = slice(int(position[0]), math.ceil(position[-1]) + 1)
-        distances = np.abs(position[:, None] - np.arange(cells.start, cells.stop))
-        return cells, np.maximum(1 - distances, 0, dtype=np.float32)
+        grid = np.mgrid[window]
+        return self.points(tuple(grid.reshape(len(window), -1))).reshape(*grid.shape[1:], -1)
 
     def points(self, points: tuple[Array, ...]) -> Array:
         """Return the features at pixels."""
-        corners = [self._corners(axis, pixels) for axis, pixels in enumerate(points)]
-        values = np.zeros((len(points[0]), self.values.shape[-1]), np.float32)
-        for ends in itertools.product(*([(lo, 1 - s), (hi, s)] for lo, hi, s in corners)):
-            cells, shares = zip(*ends, strict=True)
-            values += self.values[cells] * np.prod(shares, axis=0)[:, None]
-        return values
+        rows = np.zeros((len(points[0]), self.n_features), np.float32)
+        if len(rows):
+            cells, lows, shares = self.around(points)
+            steps = np.array([math.prod(cells.shape[i + 1 :]) for i in range(len(points))], np.intp)
+            values = np.require(cells, np.float32, "CW").ravel()
+            _interpolate(values, steps, np.array(lows), np.array(shares), rows)
+        return rows
 
-    def _corners(self, axis: int, pixels: Array) -> tuple[Array, Array, Array]:
-        position = self._positions(axis, pixels)
-        low = position.astype(np.intp)
-        return low, np.ceil(position).astype(np.intp), (position - low).astype(np.float32)
+    def around(self, pixels: Sequence[Array]) -> tuple[Array, list[Array], list[Array]]:
+        """Return the box of cells on which pixels depend, given their positions along each axis.
 
-    def _positions(self, axis: int, pixels: Array) -> Array:
-        """Return where pixels lie on the grid, counted in cells."""
-        position = (pixels + 0.5) / self.strides[axis] - 0.5
-        inside: Array = np.minimum(np.maximum(position, 0), self.values.shape[axis] - 1)
-        return inside
+        Also return, per axis, the cell in that box before each pixel, and the next cell's share.
+        """
+        box, lows, shares = [], [], []
+        for along, stride, length in zip(pixels, self.strides, self.values.shape, strict=False):
+            position = np.minimum(np.maximum((along + 0.5) / stride - 0.5, 0), length - 1)
+            low = position.astype(np.intp)
+            box.append(slice(int(low.min()), math.ceil(position.max()) + 1))
+            lows.append(low - box[-1].start)
+            shares.append((position - low).astype(np.float32))
+        return self.values[tuple(box)], lows, shares
+
+
+@kernel(fastmath={"contract"})
+def _interpolate(values: Array, steps: Array, lows: Array, shares: Array, rows: Array) -> None:
+    """Add to each row the corners of its cell, in flat `values`, weighted by their nearness."""
+    for i in range(len(rows)):
+        for corner in range(1 << len(steps)):
+            start, weight = 0, np.float32(1)
+            for axis in range(len(steps)):
+                is_next = (corner >> axis) & 1
+                start += (lows[axis, i] + is_next) * steps[axis]
+                weight *= shares[axis, i] if is_next else np.float32(1) - shares[axis, i]
+            # A corner beyond the grid has no weight.
+            if weight > 0:
+                for j in range(rows.shape[1]):
+                    rows[i, j] += weight * values[np.uintp(start + j)]

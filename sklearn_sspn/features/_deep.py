@@ -100,6 +100,6 @@ class DeepFeatures(MapsTransformer):
             for plane in image.reshape(-1, *image.shape[-3:])
         ]
         values = tokens[0] if len(shape) == 2 else np.stack(tokens)
-        deep = Coarse(values, (np.array(shape) / values.shape[:-1]).tolist())
+        deep = Coarse(values, (np.array(shape) / values.shape[:-1]).tolist(), "deep")
         maps = Maps(shape, ()) if self.filters_ is None else self.filters_._maps(image)
         return maps.joined(deep)

@@ -8,19 +8,26 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sklearn_sspn._data import ImageSpec, axis_scales
-from sklearn_sspn._utils import Array, Shape, padded, require_memory
+from sklearn_sspn._utils import (
+    Array,
+    Shape,
+    Window,
+    require_memory,
+    threaded,
+    tiles,
+    warm_allocator,
+)
+from sklearn_sspn.features import _settings
 from sklearn_sspn.features._base import MapsTransformer, sample_pixels, spread_over
-from sklearn_sspn.features._coarse import Coarse
-from sklearn_sspn.features._maps import Maps, Tiled, cell_counts, large_tiles
-from sklearn_sspn.features._responses import SIGMAS, respond
-from sklearn_sspn.features._smoothing import TRUNCATE, blur, pool, pool_strides
+from sklearn_sspn.features._maps import Maps, Tiled, cell_counts, cells_of, large_tiles
+from sklearn_sspn.features._responses import FilterBank
+from sklearn_sspn.features._smoothing import pool_strides
+from sklearn_sspn.features._surroundings import Surroundings, logged
 
-# Saved models hold weights for exactly these features, so a change needs a new format version.
-# Sides and sigmas are in pixels.
-_NEAR_SIDE, _NEAR_SIGMAS = 4, (0, 4, 12)
-_FAR_SIDE, _FAR_SIGMAS = 8, (32, 64)
-_VARIATION_SIGMAS, _N_VARYING = (8, 24), 6
-_TEXTON_SIGMA, _N_TEXTONS = 24, 24
+# Full-resolution features are held up to this size. Larger ones are computed again when needed.
+_HELD_BYTES = 2**26
+# Textons are learned from a part of each image with about this many pixels at most.
+_TEXTON_PIXELS = 2**18
 
 
 class FilterFeatures(MapsTransformer):
@@ -70,7 +77,8 @@ class FilterFeatures(MapsTransformer):
     def _learn(self, X: Any, spec: ImageSpec) -> None:
         if not (isinstance(self.scale, int | float | np.number) and 0.1 <= self.scale <= 100):
             raise ValueError(f"scale must be a number from 0.1 to 100; got {self.scale!r}.")
-        self.reach_ = float(self.scale) * axis_scales(self.spacing, spec.n_spatial)
+        self.settings_ = _settings.FILTERS
+        self.axis_scales_ = float(self.scale) * axis_scales(self.spacing, spec.n_spatial)
         pixels = sample_pixels(X, spec)
         self.mean_ = pixels.mean(axis=0)
         spread = np.ptp(pixels, axis=0)
@@ -95,8 +103,9 @@ class FilterFeatures(MapsTransformer):
         rng, rows = np.random.default_rng(0), []
         for i in spread_over(len(X), 24):
             image = spec.read(X, i)
-            tile = rng.choice(np.array(large_tiles(image.shape[:-1]), object))
-            pooled = self._logged(self._pooled(image[tuple(tile)])[1])
+            tile = rng.choice(np.array(list(tiles(image.shape[:-1], _TEXTON_PIXELS)), object))
+            pooled = self._narrow(image[tuple(tile)], hold=False)[1]
+            pooled = logged(pooled, len(self.mean_), self.settings_.texture_floor)
             rows.append(rng.permutation(pooled.reshape(-1, pooled.shape[-1]))[:400])
         blocks = np.concatenate(rows)
         self.texture_mean_ = blocks.mean(axis=0)
@@ -104,77 +113,50 @@ class FilterFeatures(MapsTransformer):
         # Textures outnumber colours, so each counts for less.
         self.texture_scale_[len(self.mean_) :] *= 2
         blocks = np.unique(((blocks - self.texture_mean_) / self.texture_scale_).round(2), axis=0)
+        n_textons = min(self.settings_.n_textons, len(blocks))
         with threadpool_limits(1):  # threads would sum in varying order
-            clusters = KMeans(min(_N_TEXTONS, len(blocks)), n_init=1, random_state=0).fit(blocks)
+            clusters = KMeans(n_textons, n_init=1, random_state=0).fit(blocks)
         self.textons_ = clusters.cluster_centers_.astype(np.float32)
         self.texton_width_ = max(float(clusters.inertia_) / len(blocks) / 2, 0.1)
 
     def _maps(self, image: Array) -> Maps:
-        fine, pooled = self._pooled(image)
-        strides = pool_strides(self.reach_, _NEAR_SIDE)
-        near = np.concatenate(
-            [self._logged(blur(pooled, s * self.reach_ / strides)) for s in _NEAR_SIGMAS], axis=-1
+        warm_allocator()
+        fine, pooled = self._narrow(image, hold=True)
+        wide, strides = self._surroundings(), self._strides()
+        far = wide.far(pooled, strides)
+        return Maps(image.shape[:-1], (fine, wide.near(pooled, strides), far))
+
+    def _strides(self) -> Shape:
+        return pool_strides(self.axis_scales_, self.settings_.near_side)
+
+    def _surroundings(self) -> Surroundings:
+        return Surroundings(
+            self.settings_,
+            self.axis_scales_,
+            len(self.mean_),
+            self.texture_mean_,
+            self.texture_scale_,
+            self.textons_,
+            self.texton_width_,
         )
-        return Maps(image.shape[:-1], (fine, Coarse(near, strides), self._far(pooled, strides)))
 
-    def _far(self, pooled: Array, near_strides: Shape) -> Coarse:
-        """Summarise the wider surroundings, on a coarser grid."""
-        steps = pool_strides(self.reach_ / near_strides, _FAR_SIDE)
-        strides = np.multiply(near_strides, steps)
-        unit = self.reach_ / strides
-        blocks = (self._logged(pooled) - self.texture_mean_) / self.texture_scale_
-        means, textons = pool(blocks, steps), pool(self._texton_shares(blocks), steps)
-        squares = pool(blocks[..., :_N_VARYING] ** 2, steps)
-        parts = [blur(means, sigma * unit) for sigma in _FAR_SIGMAS]
-        for sigma in _VARIATION_SIGMAS:
-            variance = (
-                blur(squares, sigma * unit) - blur(means[..., :_N_VARYING], sigma * unit) ** 2
-            )
-            parts.append(np.sqrt(np.maximum(variance, 0) + 1e-3))
-        parts.append(np.sqrt(blur(textons, _TEXTON_SIGMA * unit) + 1e-4))
-        return Coarse(np.concatenate(parts, axis=-1), strides.tolist())
-
-    def _texton_shares(self, blocks: Array) -> Array:
-        """Divide each block softly among the nearest textons."""
-        nearness = blocks @ (2 * self.textons_.T) - (self.textons_**2).sum(axis=1)
-        nearness -= nearness.max(axis=-1, keepdims=True)
-        shares: Array = np.exp(np.maximum(nearness / self.texton_width_, -30, out=nearness))
-        shares /= shares.sum(axis=-1, keepdims=True)
-        return shares
-
-    def _pooled(self, image: Array) -> tuple[Tiled, Array]:
+    def _narrow(self, image: Array, hold: bool) -> tuple[Tiled, Array]:
         """Return the full-resolution features, and colours and textures averaged over blocks."""
-        shape, strides = image.shape[:-1], pool_strides(self.reach_, _NEAR_SIDE)
+        shape, strides = image.shape[:-1], self._strides()
         cells = cell_counts(shape, strides)
         require_memory(
-            math.prod(cells) * (600 + 100 * image.shape[-1]),
+            math.prod(cells) * (500 + 40 * image.shape[-1]),
             f"Filtering an image of shape {image.shape}",
             "Use a smaller image, or split it.",
         )
-        margin = tuple(math.ceil(TRUNCATE * SIGMAS[-1] * ratio) + 2 for ratio in self.reach_)
-        fine = Tiled(image, lambda part: _last(self._respond(part)[0]), margin)
-        pooled = np.empty(0)
-        for tile in large_tiles(shape, strides):
-            outer, inner = padded(tile, margin, shape)
-            sharp, energies = self._respond(image[outer])
-            part = _last([pool(plane[inner], strides) for plane in energies])
-            if pooled.size == 0:
-                pooled = np.empty((*cells, len(energies)), np.float32)
-            corner = [span.start // stride for span, stride in zip(tile, strides, strict=True)]
-            pooled[tuple(slice(c, c + n) for c, n in zip(corner, part.shape, strict=False))] = part
-        fine.hold(tile, _last(sharp)[inner])
-        return fine, pooled
+        bank = FilterBank(self.settings_, self.mean_, self.components_, self.axis_scales_)
+        hold = hold and 4 * bank.n_kept * math.prod(shape) <= _HELD_BYTES
+        pooled = np.empty((*cells, bank.n_pooled), np.float32)
 
-    def _respond(self, image: Array) -> tuple[list[Array], list[Array]]:
-        centred = (image - self.mean_).reshape(-1, image.shape[-1])
-        colours = (self.components_ @ centred.T).clip(-1e6, 1e6).astype(np.float32)
-        return respond(colours.reshape(-1, *image.shape[:-1]), self.reach_)
+        def fill(tile: Window) -> Array:
+            planes, pooled[cells_of(tile, strides)] = bank.respond(image, tile, hold, strides)
+            return planes
 
-    def _logged(self, pooled: Array) -> Array:
-        """Put the textures' strengths, which follow the colours, on a logarithmic scale."""
-        colours, textures = np.split(pooled, [len(self.mean_)], axis=-1)
-        return np.concatenate([colours, np.log(textures + 0.01)], axis=-1)
-
-
-def _last(planes: list[Array]) -> Array:
-    return np.moveaxis(np.array(planes), 0, -1)
+        windows = large_tiles(shape, strides)
+        held = threaded(fill, windows)
+        return Tiled(bank.planes, image, bank.n_kept, windows, held if hold else ()), pooled

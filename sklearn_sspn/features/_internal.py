@@ -3,18 +3,22 @@
 from sklearn_sspn.features._base import ImageEstimator, MapsTransformer, spread_over
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._extractor import Extractor
-from sklearn_sspn.features._maps import Maps
+from sklearn_sspn.features._maps import Dense, Maps
 from sklearn_sspn.features._perceptron import Perceptron
-from sklearn_sspn.features._smoothing import blur, pool_strides
+from sklearn_sspn.features._settings import FilterSettings
+from sklearn_sspn.features._smoothing import blur, pool, pool_strides
 
 __all__ = [
     "Coarse",
+    "Dense",
     "Extractor",
+    "FilterSettings",
     "ImageEstimator",
     "Maps",
     "MapsTransformer",
     "Perceptron",
     "blur",
+    "pool",
     "pool_strides",
     "spread_over",
 ]

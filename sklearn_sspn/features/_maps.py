@@ -5,28 +5,38 @@ kept on a coarse grid and interpolated, and narrow ones are computed tile by til
 """
 
 import math
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, Shape, Window, padded, tiles
+from sklearn_sspn._utils import Array, Shape, Window, threaded, tiles
 from sklearn_sspn.features._coarse import Coarse
 
-# Pixels per tile of narrow filters, and per call of a classifier.
-_TILE, _PIECE = 2**18, 4096
-# Interpolation takes time in the square of a piece's side, so that is limited in thin images.
-_MAX_SIDE = 128
+# Pixels per tile, by the number of axes. A volume's tiles are larger, or would be mostly margin.
+_TILE = {2: 80_000, 3: 2**18}
+# Pixels per call of a classifier.
+_PIECE = 4096
 
-# Maps the number of a layer's first feature, and rows of its features, to their part of a sum.
-Projection: TypeAlias = Callable[[int, Array], Array]
+# Some pixels of one tile, whose slices have steps, and where their results belong.
+Part: TypeAlias = tuple[Window, Window]
 
 
 class Layer(Protocol):
     """Some features of an image."""
+
+    @property
+    def kind(self) -> str:
+        """What they describe; see `Maps.kinds`."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that is held."""
+
+    @property
+    def n_features(self) -> int:
+        """The number of features."""
 
     def window(self, window: Window) -> Array:
         """Return the features in a window, whose slices may have steps: (*spatial, n)."""
@@ -40,6 +50,17 @@ class Dense:
     """Features that are already there for every pixel."""
 
     values: Array
+    kind: str = "given"
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that is held."""
+        return self.values.nbytes
+
+    @property
+    def n_features(self) -> int:
+        """The number of features."""
+        return int(self.values.shape[-1])
 
     def window(self, window: Window) -> Array:
         """Return the features in a window."""
@@ -50,51 +71,85 @@ class Dense:
         return self.values[points]
 
 
+@dataclass(frozen=True)
 class Tiled:
-    """Features that `compute` finds in any part of an image, looking up to `margin` pixels away."""
+    """Features that ``compute(image, window)`` finds, as planes along a first axis.
 
-    def __init__(self, image: Array, compute: Callable[[Array], Array], margin: Shape) -> None:
-        self._image, self._compute, self._margin = image, compute, margin
-        self._held: tuple[Window, Array] | None = None
+    `held` has the planes of all the `tiles`, or is empty if they would take too much memory.
+    """
 
-    def hold(self, window: Window, values: Array) -> None:
-        """Keep the features of one window, to answer later requests inside it."""
-        self._held = window, values
+    compute: Callable[[Array, Window], Array]
+    image: Array
+    n_features: int
+    tiles: Sequence[Window]
+    held: Sequence[Array]
+    kind: str = "narrow"
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that is held."""
+        return self.image.nbytes + sum(planes.nbytes for planes in self.held)
 
     def window(self, window: Window) -> Array:
         """Return the features in a window."""
-        if self._held is None or not all(
-            held.start <= span.start and span.stop <= held.stop
-            for span, held in zip(window, self._held[0], strict=True)
-        ):
-            outer, inner = padded(window, self._margin, self._image.shape[:-1])
-            self._held = window, self._compute(self._image[outer])[inner]
-        held, values = self._held
-        return values[
-            tuple(
-                slice(span.start - origin.start, span.stop - origin.start, span.step)
-                for span, origin in zip(window, held, strict=True)
-            )
-        ]
+        for own, planes in zip(self.tiles, self.held, strict=False):
+            pairs = list(zip(window, own, strict=True))
+            if all(tile.start <= span.start and span.stop <= tile.stop for span, tile in pairs):
+                inner = (slice(s.start - t.start, s.stop - t.start, s.step) for s, t in pairs)
+                return np.moveaxis(planes, 0, -1)[tuple(inner)]
+        planes = self.compute(self.image, tuple(slice(span.start, span.stop) for span in window))
+        return np.moveaxis(planes, 0, -1)[tuple(slice(None, None, span.step) for span in window)]
 
     def points(self, points: tuple[Array, ...]) -> Array:
         """Return the features at pixels."""
-        found, order = [], []
-        for tile in large_tiles(self._image.shape[:-1]):
-            spans = list(zip(points, tile, strict=True))
-            inside = np.all([(p >= s.start) & (p < s.stop) for p, s in spans], axis=0)
-            if inside.any():
-                found.append(self.window(tile)[tuple(p[inside] - s.start for p, s in spans)])
-                order.append(inside.nonzero()[0])
-        return np.concatenate(found)[np.argsort(np.concatenate(order))]
+        rows = np.empty((len(points[0]), self.n_features), np.float32)
+        starts = [
+            np.unique([span.start for span in axis]) for axis in zip(*self.tiles, strict=True)
+        ]
+        places = [np.searchsorted(s, p, "right") - 1 for s, p in zip(starts, points, strict=True)]
+        numbers = np.ravel_multi_index(places, [len(s) for s in starts])
+        order = np.argsort(numbers, kind="stable")
+
+        def fill(chosen: Array) -> None:
+            own = [along[chosen] for along in points]
+            box = tuple(slice(int(along.min()), int(along.max()) + 1) for along in own)
+            inner = tuple(along - span.start for along, span in zip(own, box, strict=True))
+            rows[chosen] = self.window(box)[inner]
+
+        if len(rows):
+            threaded(fill, np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1))
+        return rows
 
 
 @dataclass(frozen=True)
 class Maps:
-    """All the features of an image of the spatial `shape`."""
+    """All the features of an image of the spatial `shape`. Threads may share them."""
 
     shape: Shape
     layers: tuple[Layer, ...]
+
+    @property
+    def n_features(self) -> int:
+        """The number of features."""
+        return sum(layer.n_features for layer in self.layers)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that is held."""
+        return sum(layer.nbytes for layer in self.layers)
+
+    @property
+    def kinds(self) -> Array:
+        """The kind of each feature.
+
+        The filters' are "narrow" (a few pixels wide), "near" (tens) and "far" (a hundred or more).
+        A backbone's are "deep", channels and users' features "given", and any others "context".
+        """
+        return np.repeat([x.kind for x in self.layers], [x.n_features for x in self.layers])
+
+    def without(self, *kinds: str) -> "Maps":
+        """Return the features of all other kinds."""
+        return Maps(self.shape, tuple(layer for layer in self.layers if layer.kind not in kinds))
 
     def joined(self, *layers: Layer) -> "Maps":
         """Return these features followed by more."""
@@ -110,69 +165,52 @@ class Maps:
         function: Callable[[Array], Array],
         window: Window | None = None,
         strides: Shape | None = None,
-        project: Projection | None = None,
     ) -> Array:
         """Map rows of features to rows of results, a few thousand pixels at a time.
 
-        The result covers `window`. With `strides`, it has only the centre of each block. With
-        `project`, `function` gets the sum of its results for the layers, in place of the features.
+        The result covers `window`. With `strides`, it has only the centre of each block.
         """
-        window = window or tuple(slice(0, length) for length in self.shape)
-        strides = strides or (1,) * len(window)
-        lengths = tuple(span.stop - span.start for span in window)
-        # A short last block must be hit too, so the offset never exceeds its length.
-        offsets = [
-            min(n // 2, (length - 1) % n) for length, n in zip(lengths, strides, strict=True)
-        ]
-        result = None
-        for tile in large_tiles(lengths, strides):
-            large = _within(tile, window)
-            for layer in self.layers:
-                if isinstance(layer, Tiled):
-                    layer.window(large)
-            sides = tuple(span.stop - span.start for span in tile)
-            most = math.prod(min(s, _MAX_SIDE * n) for s, n in zip(sides, strides, strict=True))
-            for piece in tiles(sides, min(_PIECE * math.prod(strides), most), strides):
-                centres = tuple(map(_centres, _within(piece, large), offsets, strides))
-                block = self._stacked(centres) if project is None else self._sum(centres, project)
-                rows = function(block.reshape(-1, block.shape[-1]))
-                if result is None:
-                    result = np.empty((*cell_counts(lengths, strides), rows.shape[1]), np.float32)
-                corner = [s.start // n for s, n in zip(_within(piece, tile), strides, strict=True)]
-                cells = tuple(slice(c, c + n) for c, n in zip(corner, block.shape, strict=False))
-                result[cells] = rows.reshape(*block.shape[:-1], -1)
-        assert result is not None
+        shape, parts = self.parts(window, strides)
+        # The first pixel shows how many results there are.
+        first = self.points(tuple(np.array([span.start]) for span in parts[0][0]))
+        result = np.empty((*shape, function(first).shape[1]), np.float32)
+
+        def fill(part: Part) -> None:
+            pixels, out = part[0], result[part[1]]
+            fine = [None if isinstance(x, Coarse) else x.window(pixels) for x in self.layers]
+            for piece in tiles(out.shape[:-1], _PIECE):
+                own = tuple(map(_subrange, pixels, piece))
+                pairs = zip(self.layers, fine, strict=True)
+                found = [x.window(own) if values is None else values[piece] for x, values in pairs]
+                block = np.empty((*found[0].shape[:-1], self.n_features), np.float32)
+                np.concatenate(found, axis=-1, out=block)
+                rows = function(block.reshape(-1, self.n_features))
+                out[piece] = rows.reshape(*block.shape[:-1], -1)
+
+        threaded(fill, parts)
         return result
 
-    def _stacked(self, window: Window) -> Array:
-        parts = [layer.window(window) for layer in self.layers]
-        return np.concatenate(parts, axis=-1, dtype=np.float32)
-
-    def _sum(self, window: Window, project: Projection) -> Array:
-        """Add up the layers' projections.
-
-        A coarse layer is projected before it is interpolated, while it has few rows, and one
-        matrix product both finishes the interpolations and adds them.
-        """
-        terms, factors, first = [], [], 0
-        for layer in self.layers:
-            if isinstance(layer, Coarse):
-                factors.append(layer.factors(window, partial(project, first)))
-                first += layer.values.shape[-1]
-            else:
-                values = layer.window(window).astype(np.float32, copy=False)
-                rows = project(first, values.reshape(-1, values.shape[-1]))
-                terms.append(rows.reshape(*values.shape[:-1], -1))
-                first += values.shape[-1]
-        if factors:
-            mixes, parts = zip(*factors, strict=True)
-            terms.append(np.tensordot(np.hstack(mixes), np.concatenate(parts), 1))
-        return reduce(operator.iadd, terms)
+    def parts(self, window: Window | None, strides: Shape | None) -> tuple[Shape, list[Part]]:
+        """Return the shape of the grid of blocks in `window`, and their centres tile by tile."""
+        window = window or tuple(slice(0, length) for length in self.shape)
+        strides = strides or (1,) * len(window)
+        centres = []
+        for span, n in zip(window, strides, strict=True):
+            # A short last block must be hit too, so the offset never exceeds its length.
+            offset = min(n // 2, (span.stop - span.start - 1) % n)
+            centres.append(range(span.start + offset, span.stop, n))
+        own = (layer.tiles for layer in self.layers if isinstance(layer, Tiled))
+        parts = []
+        for tile in next(own, None) or large_tiles(self.shape):
+            cells = tuple(map(_among, tile, centres))
+            if all(span.start < span.stop for span in cells):
+                parts.append((tuple(map(_subrange, centres, cells)), cells))
+        return tuple(map(len, centres)), parts
 
 
 def large_tiles(shape: Shape, multiple: int | Shape = 1) -> list[Window]:
     """Return the tiles in which narrow filters are computed."""
-    return list(tiles(shape, _TILE, multiple))
+    return list(tiles(shape, _TILE[len(shape)], multiple))
 
 
 def cell_counts(shape: Shape, strides: Shape) -> Shape:
@@ -180,10 +218,18 @@ def cell_counts(shape: Shape, strides: Shape) -> Shape:
     return tuple(math.ceil(length / n) for length, n in zip(shape, strides, strict=True))
 
 
-def _within(inner: Window, outer: Window) -> Window:
-    pairs = zip(inner, outer, strict=True)
-    return tuple(slice(o.start + i.start, o.start + i.stop) for i, o in pairs)
+def cells_of(window: Window, strides: Shape) -> Window:
+    """Return the blocks that cover a window."""
+    pairs = zip(window, strides, strict=True)
+    return tuple(slice(span.start // n, math.ceil(span.stop / n)) for span, n in pairs)
 
 
-def _centres(span: slice, offset: int, stride: int) -> slice:
-    return slice(span.start + offset, span.stop, stride)
+def _among(span: slice, centres: range) -> slice:
+    """Return the numbers of the `centres` that lie in `span`."""
+    ends = (min(end, centres.stop) for end in (span.start, span.stop))
+    return slice(*(len(range(centres.start, end, centres.step)) for end in ends))
+
+
+def _subrange(pixels: range | slice, chosen: slice) -> slice:
+    first, last = (pixels.start + i * pixels.step for i in (chosen.start, chosen.stop - 1))
+    return slice(first, last + 1, pixels.step)

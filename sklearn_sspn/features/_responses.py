@@ -1,67 +1,237 @@
-"""Narrow filters: colours, edges and ridges at full resolution."""
+"""Narrow filters: colours, edges and ridges at full resolution, and their means over blocks."""
 
-import itertools
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._utils import Array
-from sklearn_sspn.features._smoothing import blur
+from sklearn_sspn._utils import Array, Shape, Window, kernel, padded
+from sklearn_sspn.features._settings import FilterSettings
+from sklearn_sspn.features._smoothing import blur, blur_radius
 
-SIGMAS = (0.7, 1.6, 3.2)
-_N_TEXTURED = 4
+# The responses of one colour at one sigma. The derivatives follow: a slope per axis, a bend per
+# axis, and a twist per pair of axes. Each group needs only those before it.
+_COLOUR, _SMOOTH = 0, 1
+_EDGE, _DETAIL, _ROOT_EDGE, _ROOT_RIDGE = 2, 3, 4, 5
+_ROOT_SKEW, _ROOT_DETAIL, _SLOPES = 6, 7, 8
+_N_RESPONSES = _SLOPES + 9
 
 
-def respond(colours: Array, reach: Array) -> tuple[list[Array], list[Array]]:
-    """Filter decorrelated `colours`, which lie along the first axis, the strongest first.
+@dataclass(frozen=True)
+class _Step:
+    """One blur of one colour. `kept` and `pooled` pair responses with the features they become."""
 
-    Returns planes to keep at full resolution, and planes to pool: the colours, then textures.
+    rank: int
+    sigma: float
+    kept: Array
+    pooled: Array
+
+
+class FilterBank:
+    """The narrow filters, on colours that `components` mixes from an image's centred channels."""
+
+    def __init__(
+        self, settings: FilterSettings, mean: Array, components: Array, axis_scales: Array
+    ) -> None:
+        self._settings, self._axis_scales = settings, axis_scales
+        self._mean, self._components, n_colours = mean, components, len(mean)
+        widest = max(settings.sigmas + settings.minor_sigmas)
+        self.margin = tuple(blur_radius(widest * s, settings.truncate) + 1 for s in axis_scales)
+        # Among the pooled features all colours come first, and then the textures.
+        self.n_kept, self.n_pooled = 0, n_colours
+        self._steps = []
+        for rank in range(n_colours):
+            for i, sigma in enumerate(settings.minor_sigmas if rank else settings.sigmas):
+                kept, textures = _choose(settings, rank, i, len(axis_scales))
+                pooled = [(_COLOUR, rank)] * (i == 0) + _numbered(textures, self.n_pooled)
+                tables = (_numbered(kept, self.n_kept), pooled)
+                self._steps.append(
+                    _Step(rank, sigma, *(np.array(t, np.intp).reshape(-1, 2) for t in tables))
+                )
+                self.n_kept += len(kept)
+                self.n_pooled += len(textures)
+
+    def planes(self, image: Array, window: Window) -> Array:
+        """Return the features at full resolution in a window of `image`, along a first axis."""
+        return self.respond(image, window, True, None)[0]
+
+    def respond(
+        self, image: Array, window: Window, keep: bool, strides: Shape | None
+    ) -> tuple[Array, Array]:
+        """Filter a window of `image`.
+
+        Returns the features at full resolution, as planes, and those that are averaged over
+        blocks of `strides`, on a last axis. Without `keep` or `strides` there are none of a kind.
+        """
+        outer, window = padded(window, self.margin, image.shape[:-1])
+        colours = self._colours(image[outer])
+        shape = tuple(span.stop - span.start for span in window)
+        blocks = strides or shape
+        cells = tuple(math.ceil(n / side) for n, side in zip(shape, blocks, strict=True))
+        planes = np.empty((self.n_kept if keep else 0, *shape), np.float32)
+        means = np.zeros((*cells, self.n_pooled if strides else 0), np.float32)
+        flat = (1,) * (3 - len(shape))
+        rimmed = tuple(slice(span.start - 1, span.stop + 1) for span in window)
+        rows = np.empty((_N_RESPONSES, shape[-1]), np.float32)
+        sums = np.zeros((_N_RESPONSES, cells[-1] * blocks[-1]), np.float32)
+        for step in self._steps:
+            sigmas = step.sigma * self._axis_scales
+            smooth = blur(colours[step.rank], sigmas, self._settings.truncate, rimmed)
+            _respond(
+                colours[step.rank].reshape(flat + colours.shape[1:]),
+                (0,) * len(flat) + tuple(int(span.start) for span in window),
+                smooth.ravel(),
+                np.array(smooth.strides, np.intp) // smooth.itemsize,
+                sigmas.astype(np.float32),
+                step.kept if keep else step.kept[:0],
+                planes.reshape(len(planes), *flat, *shape),
+                step.pooled if strides else step.pooled[:0],
+                means.reshape(flat + means.shape),
+                flat + blocks,
+                rows,
+                sums,
+            )
+        return planes, means
+
+    def _colours(self, image: Array) -> Array:
+        """Return the decorrelated channels, as float32 planes along a first axis."""
+        centred = np.moveaxis(image, -1, 0).astype(float, order="C").reshape(len(self._mean), -1)
+        centred -= self._mean[:, None]
+        colours = np.empty((len(centred), *image.shape[:-1]), np.float32)
+        limit = self._settings.colour_limit
+        np.clip(self._components @ centred, -limit, limit, out=colours.reshape(centred.shape))
+        return colours
+
+
+def _choose(
+    settings: FilterSettings, rank: int, i: int, n_axes: int
+) -> tuple[list[int], list[int]]:
+    """Return the responses to keep, and the textures to pool, of a colour at its `i`th sigma."""
+    kept = [_COLOUR, _SMOOTH] if i == 0 else [_SMOOTH]
+    if rank >= settings.n_textured:
+        return kept, []
+    kept += [_ROOT_EDGE, _ROOT_RIDGE]
+    if rank > 0:
+        return kept, [_EDGE, _DETAIL]
+    is_widest = i == len(settings.sigmas) - 1
+    n_derivatives = n_axes if is_widest else 2 * n_axes + math.comb(n_axes, 2)
+    textures = list(range(_SLOPES, _SLOPES + n_derivatives))
+    # Roots count faint texture that strong edges would drown in the mean.
+    return [*kept, _ROOT_SKEW], textures + [_ROOT_DETAIL, _ROOT_EDGE] * (i == 0)
+
+
+def _numbered(responses: list[int], first: int) -> list[tuple[int, int]]:
+    return [(response, first + i) for i, response in enumerate(responses)]
+
+
+@kernel()
+def _respond(
+    colour: Array,
+    corner: Shape,
+    smooth: Array,
+    steps: Array,
+    sigmas: Array,
+    kept: Array,
+    planes: Array,
+    pooled: Array,
+    means: Array,
+    block: Shape,
+    rows: Array,
+    sums: Array,
+) -> None:
+    """Fill `planes` and `means` row by row, so that the responses never leave the cache.
+
+    `smooth` is flat, has a rim of one pixel, and has neighbours `steps` apart along each axis.
     """
-    sharp: list[Array] = []
-    energies: list[Array] = list(colours)
-    for rank, colour in enumerate(colours):
-        sharp.append(colour)
-        for sigma in SIGMAS if rank == 0 else SIGMAS[1:2]:
-            smooth = blur(colour, sigma * reach)
-            sharp.append(smooth)
-            if rank >= _N_TEXTURED:
-                continue
-            slopes, bends, twists = _derivatives(smooth, sigma * reach)
-            edge, ridge = _length(slopes), sum(bends[1:], bends[0])
-            sharp += [np.sqrt(edge), np.copysign(np.sqrt(np.abs(ridge)), ridge)]
-            if rank > 0:
-                energies += [edge, np.abs(colour - smooth)]
-                continue
-            skew = [bend - ridge / len(bends) for bend in bends] + twists + twists
-            sharp.append(np.sqrt(_length(skew)))
-            energies += [np.abs(plane) for plane in slopes]
-            if sigma != SIGMAS[-1]:
-                energies += [np.abs(plane) for plane in bends + twists]
-            if sigma == SIGMAS[0]:
-                # Roots count faint texture that strong edges would drown in the mean.
-                energies += [np.sqrt(np.abs(colour - smooth)), np.sqrt(edge)]
-    return sharp, energies
+    _, depth, height, width = planes.shape
+    last = np.intp(0)  # a literal would have the next kernel compiled twice
+    for k in range(len(kept)):
+        last = max(last, kept[k, 0])
+    for k in range(len(pooled)):
+        last = max(last, pooled[k, 0])
+    for z in range(depth):
+        for y in range(height):
+            start = (y + 1) * steps[-2] + 1 + ((z + 1) * steps[0] if len(steps) == 3 else 0)
+            sharp = colour[corner[0] + z, corner[1] + y][corner[2] :]
+            _respond_in_row(sharp, smooth, start, steps, sigmas, last, rows)
+            for k in range(len(kept)):
+                source, target = rows[kept[k, 0]], planes[kept[k, 1], z, y]
+                for x in range(width):
+                    target[x] = source[x]
+            # The last pixels count again for those that are missing from their block.
+            repeats = 1 + (-depth % block[0] if z == depth - 1 else 0)
+            repeats *= 1 + (-height % block[1] if y == height - 1 else 0)
+            weight = np.float32(repeats / (block[0] * block[1] * block[2]))
+            for k in range(len(pooled)):
+                source, total, signed = rows[pooled[k, 0]], sums[k], pooled[k, 0] == _COLOUR
+                for x in range(width):
+                    total[x] += weight * (source[x] if signed else abs(source[x]))
+                if (y + 1) % block[1] == 0 or y == height - 1:
+                    cells = means[z // block[0], y // block[1]]
+                    _close_blocks(total, width, block[2], cells, pooled[k, 1])
 
 
-def _derivatives(plane: Array, sigmas: Array) -> tuple[list[Array], list[Array], list[Array]]:
-    """Return first, second and mixed derivatives, per `sigmas` pixels along each axis."""
-    wide = np.pad(plane, 1, mode="edge")
-    unit = np.eye(plane.ndim, dtype=int)
-    steps = sigmas.tolist()
-
-    def at(offset: Array) -> Array:
-        return wide[
-            tuple(slice(1 + o, n + 1 + o) for o, n in zip(offset, plane.shape, strict=True))
-        ]
-
-    slopes = [(at(e) - at(-e)) * (s / 2) for e, s in zip(unit, steps, strict=True)]
-    bends = [(at(e) + at(-e) - 2 * plane) * s**2 for e, s in zip(unit, steps, strict=True)]
-    twists = [
-        (at(e + f) + at(-e - f) - at(e - f) - at(f - e)) * (s * t / 4)
-        for (e, s), (f, t) in itertools.combinations(zip(unit, steps, strict=True), 2)
-    ]
-    return slopes, bends, twists
+@kernel()
+def _close_blocks(total: Array, width: int, side: int, cells: Array, feature: int) -> None:
+    """Add each `side` columns' totals to their cell, and clear them."""
+    for x in range(width, len(total)):
+        total[x] = total[width - 1]
+    for offset in range(side):
+        phase = total[offset:]
+        for cell in range(len(cells)):
+            cells[cell, np.uintp(feature)] += phase[np.uintp(cell * side)]
+    for x in range(len(total)):
+        total[x] = 0
 
 
-def _length(planes: list[Array]) -> Array:
-    length: Array = np.sqrt(sum(plane * plane for plane in planes))
-    return length
+@kernel()
+def _respond_in_row(
+    colour: Array, smooth: Array, start: int, steps: Array, sigmas: Array, last: int, rows: Array
+) -> None:
+    """Compute the responses of one row, at least up to number `last`.
+
+    Derivatives are per sigma. A loop with few arrays vectorises, so there are many short ones.
+    """
+    width, n_axes, here = rows.shape[1], len(steps), smooth[start:]
+    for x in range(width):
+        rows[_COLOUR, x], rows[_SMOOTH, x] = colour[x], here[x]
+    if last <= _SMOOTH:
+        return
+    edge, ridge, skew = rows[_EDGE], rows[_ROOT_RIDGE], rows[_ROOT_SKEW]
+    for x in range(width):
+        edge[x] = ridge[x] = skew[x] = 0
+    for axis in range(n_axes):
+        ahead, behind = smooth[start + steps[axis] :], smooth[start - steps[axis] :]
+        slope, bend = rows[_SLOPES + axis], rows[_SLOPES + n_axes + axis]
+        half, square = sigmas[axis] * np.float32(0.5), sigmas[axis] * sigmas[axis]
+        for x in range(width):
+            slope[x] = value = (ahead[x] - behind[x]) * half
+            edge[x] += value * value
+        for x in range(width):
+            bend[x] = value = (ahead[x] + behind[x] - (here[x] + here[x])) * square
+            ridge[x] += value
+    if last >= _ROOT_SKEW:
+        pair, share = _SLOPES + 2 * n_axes, np.float32(1 / n_axes)
+        for axis in range(n_axes):
+            bend = rows[_SLOPES + n_axes + axis]
+            for x in range(width):
+                value = bend[x] - ridge[x] * share
+                skew[x] += value * value
+            for other in range(axis + 1, n_axes):
+                along, across = steps[axis] + steps[other], steps[axis] - steps[other]
+                a, b = smooth[start + along :], smooth[start - along :]
+                c, d = smooth[start + across :], smooth[start - across :]
+                twist, quarter = rows[pair], sigmas[axis] * sigmas[other] * np.float32(0.25)
+                for x in range(width):
+                    twist[x] = value = (a[x] + b[x] - c[x] - d[x]) * quarter
+                    skew[x] += (value + value) * value
+                pair += 1
+        for x in range(width):
+            skew[x] = math.sqrt(math.sqrt(skew[x]))
+            rows[_ROOT_DETAIL, x] = math.sqrt(abs(colour[x] - here[x]))
+    for x in range(width):
+        edge[x] = value = math.sqrt(edge[x])
+        rows[_ROOT_EDGE, x] = math.sqrt(value)
+    for x in range(width):
+        ridge[x] = math.copysign(math.sqrt(abs(ridge[x])), ridge[x])
+        rows[_DETAIL, x] = colour[x] - here[x]

@@ -1,33 +1,146 @@
 """Blurs and block averages that are round in physical space."""
 
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+
 import numpy as np
-from scipy import ndimage
 
-from sklearn_sspn._utils import Array, Shape
+from sklearn_sspn._utils import Array, Shape, Window, kernel
 
-# Blurs reach this many standard deviations.
-TRUNCATE = 3.0
+# Taps that one pass over a line adds up, and the length of line that stays in the nearest cache.
+_GROUP, _RUN = 6, 2048
+# Shorter runs of memory than this are not worth a vectorised loop of their own.
+_SHORT = 128
 
 
-def pool_strides(reach: Array, side: float) -> Shape:
+def pool_strides(axis_scales: Array, side: float) -> Shape:
     """Return the shape of a block whose physical sides are about `side` of the finest pixels."""
-    return tuple(max(1, round(side * float(ratio))) for ratio in reach)
+    return tuple(max(1, round(side * float(ratio))) for ratio in axis_scales)
 
 
-def blur(values: Array, sigmas: Array) -> Array:
-    """Smooth the leading axes, one per sigma."""
-    widths = [*sigmas, *[0] * (values.ndim - len(sigmas))]
-    smooth: Array = ndimage.gaussian_filter(values, widths, truncate=TRUNCATE)
-    return smooth
+def blur_radius(sigma: float, truncate: float) -> int:
+    """Return how many pixels away a blur looks."""
+    return int(truncate * sigma + 0.5)
 
 
-def pool(plane: Array, strides: Shape) -> Array:
+def blur(
+    values: Array, sigmas: Iterable[float], truncate: float = 3.0, window: Window | None = None
+) -> Array:
+    """Smooth the leading axes, one per sigma, with Gaussians cut off at `truncate` sigmas.
+
+    Values are mirrored at the edges. The result is a new float32 array that covers `window`,
+    which may reach beyond them.
+    """
+    filters = [_gaussian(float(sigma), truncate) for sigma in sigmas]
+    window = window or tuple(slice(0, n) for n in values.shape[: len(filters)])
+    plans = [
+        _mirrored(span.start - len(weights) // 2, span.stop + len(weights) // 2, length)
+        for span, weights, length in zip(window, filters, values.shape, strict=False)
+    ]
+    values = values[tuple(needed for needed, _ in plans)]
+    for axis, (weights, (_, sources)) in enumerate(zip(filters, plans, strict=True)):
+        values = _filter_axis(values, axis, sources, weights, 1)
+    return values
+
+
+def pool(values: Array, strides: Shape) -> Array:
     """Average the leading axes over blocks, repeating the last pixels to fill the last blocks."""
-    missing = [-length % n for length, n in zip(plane.shape, strides, strict=False)]
-    if any(missing):
-        missing += [0] * (plane.ndim - len(strides))
-        plane = np.pad(plane, [(0, n) for n in missing], mode="edge")
     for axis, stride in enumerate(strides):
-        phases = [plane[(slice(None),) * axis + (slice(i, None, stride),)] for i in range(stride)]
-        plane = sum(phases[1:], phases[0]) / stride
-    return plane
+        length = values.shape[axis]
+        sources = np.minimum(np.arange(length + -length % stride), length - 1)
+        weights = np.full(stride, 1 / stride, np.float32)
+        values = _filter_axis(values, axis, sources, weights, stride)
+    return values
+
+
+@lru_cache(maxsize=256)
+def _gaussian(sigma: float, truncate: float) -> Array:
+    radius = blur_radius(sigma, truncate)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (sigma or 1.0)) ** 2)
+    normalised: Array = (weights / weights.sum()).astype(np.float32)
+    return normalised
+
+
+@lru_cache(maxsize=256)
+def _mirrored(start: int, stop: int, length: int) -> tuple[slice, Array]:
+    """Return the part of an axis that a range of positions is mirrored to, and where in it."""
+    phases = np.arange(start, stop) % (2 * length)
+    sources = np.minimum(phases, 2 * length - 1 - phases)
+    first = int(sources.min())
+    return slice(first, int(sources.max()) + 1), sources - first
+
+
+def _filter_axis(values: Array, axis: int, sources: Array, weights: Array, step: int) -> Array:
+    """Return, at position i along `axis`, the weighted sum of the values at sources[i * step:]."""
+    before, after = values.shape[:axis], values.shape[axis + 1 :]
+    lines = np.require(values, np.float32, "CW").reshape(math.prod(before), -1)
+    length = (len(sources) - len(weights)) // step + 1
+    result = np.empty((*before, length, *after), np.float32)
+    inner = math.prod(after)
+    starts = np.empty(len(weights), np.intp)
+    line = np.empty(len(sources) * inner if inner < _SHORT and step == 1 else 0, np.float32)
+    _filter_lines(
+        lines, inner, sources, weights, step, starts, line, result.reshape(len(lines), -1)
+    )
+    return result
+
+
+@kernel()
+def _filter_lines(
+    lines: Array,
+    inner: int,
+    sources: Array,
+    weights: Array,
+    step: int,
+    starts: Array,
+    padded: Array,
+    out: Array,
+) -> None:
+    """Filter `lines`, in which a position holds `inner` numbers.
+
+    Given room in `padded`, a line is first laid out with its mirrored ends, so that all its
+    positions are filtered in one long loop.
+    """
+    for i in range(len(lines)):
+        line, result = lines[i], out[i]
+        if len(padded) == 0:
+            for first in range(0, inner, _RUN):
+                for position in range(len(result) // inner):
+                    for tap in range(len(weights)):
+                        starts[tap] = sources[position * step + tap] * inner + first
+                    run = result[position * inner : (position + 1) * inner][first : first + _RUN]
+                    _weighted_sum(line, starts, weights, run)
+            continue
+        if inner == 1:
+            for position in range(len(sources)):
+                padded[position] = line[np.uintp(sources[position])]
+        else:
+            for position in range(len(sources)):
+                source, target = line[sources[position] * inner :], padded[position * inner :]
+                for j in range(inner):
+                    target[j] = source[j]
+        for first in range(0, len(result), _RUN):
+            for tap in range(len(weights)):
+                starts[tap] = tap * inner + first
+            _weighted_sum(padded, starts, weights, result[first : first + _RUN])
+
+
+@kernel(fastmath={"contract"})
+def _weighted_sum(values: Array, starts: Array, weights: Array, out: Array) -> None:
+    """Set out[j] to the sum of weights[tap] * values[starts[tap] + j]."""
+    last, zero = len(weights) - 1, np.float32(0)
+    for j in range(len(out)):
+        out[j] = zero
+    # Several taps to a pass save loads and stores of `out`. Taps past the last weigh nothing.
+    for tap in range(0, last + 1, _GROUP):
+        a, u = np.uintp(starts[tap]), weights[tap]
+        b, v = np.uintp(starts[min(tap + 1, last)]), weights[tap + 1] if tap + 1 <= last else zero
+        c, w = np.uintp(starts[min(tap + 2, last)]), weights[tap + 2] if tap + 2 <= last else zero
+        d, x = np.uintp(starts[min(tap + 3, last)]), weights[tap + 3] if tap + 3 <= last else zero
+        e, y = np.uintp(starts[min(tap + 4, last)]), weights[tap + 4] if tap + 4 <= last else zero
+        f, z = np.uintp(starts[min(tap + 5, last)]), weights[tap + 5] if tap + 5 <= last else zero
+        for j in range(len(out)):
+            k = np.uintp(j)  # unsigned indices need no check for wrapping, which stops vectorising
+            some = u * values[a + k] + v * values[b + k] + w * values[c + k]
+            out[j] += some + x * values[d + k] + y * values[e + k] + z * values[f + k]

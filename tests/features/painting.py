@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn.features._internal import Perceptron
 
 COLOURS = np.array([[70, 110, 190], [80, 170, 80], [190, 90, 70]])
 NAMES = {0: "sky", 1: "grass", 2: "barn"}
@@ -50,6 +51,15 @@ def quick(grammar="flat", **options):
 
 def given(grammar="flat", **options):
     return SSPNSegmenter(grammar, **{"classifier": "passthrough", "fit_weights": False} | options)
+
+
+def random_network(n_features, n_hidden=20, n_classes=3, limit=np.inf):
+    rng = np.random.default_rng(0)
+    mean, scale = rng.normal(0, 0.1, n_features), rng.uniform(0.5, 2, n_features)
+    shapes = (n_features, n_hidden), (n_hidden,), (n_hidden, n_classes), (n_classes,)
+    layers = [rng.normal(size=shape) / shape[0] ** 0.5 for shape in shapes]
+    limits = np.full(n_features, -limit), np.full(n_features, limit)
+    return Perceptron(*(array.astype(np.float32) for array in (mean, scale, *limits, *layers)))
 
 
 def agreement(first, second):

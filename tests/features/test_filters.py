@@ -1,15 +1,20 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_sspn._utils import _memory
 from sklearn_sspn.features import FilterFeatures
-from sklearn_sspn.features._responses import _derivatives
-from sklearn_sspn.features._smoothing import pool
+from sklearn_sspn.features._internal import blur, pool
 from tests.features.painting import assert_same, scenes
 
 pytestmark = pytest.mark.filterwarnings("error")
 X, Y = scenes(3)
+
+
+def has_feature(features, expected, atol=1e-4):
+    errors = np.abs(features - expected[..., None]).reshape(expected.size, -1)
+    return errors.max(axis=0).min() < atol
 
 
 def test_the_channels_are_decorrelated():
@@ -18,7 +23,7 @@ def test_the_channels_are_decorrelated():
     np.testing.assert_allclose(filters.mean_, pixels.mean(axis=0))
     colours = (pixels - filters.mean_) @ filters.components_.T
     np.testing.assert_allclose(np.corrcoef(colours.T), np.eye(3), atol=1e-6)
-    np.testing.assert_allclose(filters.transform(X)[..., 0].ravel(), colours[:, 0], atol=1e-5)
+    assert all(has_feature(filters.transform(X), colour.reshape(Y.shape)) for colour in colours.T)
 
 
 def test_units_do_not_matter():
@@ -30,7 +35,7 @@ def test_units_do_not_matter():
 
 def test_statistics_come_from_fit():
     filters = FilterFeatures().fit(X)
-    assert np.abs(filters.transform(X // 2) - filters.transform(X))[..., 0].mean() > 0.1
+    assert np.abs(filters.transform(X // 2) - filters.transform(X)).mean() > 0.1
 
 
 def test_textures_of_one_mean_are_told_apart():
@@ -42,21 +47,30 @@ def test_textures_of_one_mean_are_told_apart():
     assert model.score(test.reshape(left.size, -1), left[:, ::-1].ravel()) > 0.9
 
 
-def spread_of_a_dot(shape, **options):
-    """Return the standard deviation along each axis of the second smoothing of one bright pixel."""
-    image = np.zeros(shape)
-    image[tuple(n // 2 for n in shape)] = 1
-    smooth = FilterFeatures(channel_axis=None, **options).fit_transform([image])[0][..., 5]
-    mass = smooth - smooth.min()
-    offsets = np.indices(shape).reshape(len(shape), -1).T - np.array(shape) // 2
-    return np.sqrt(np.average(offsets**2, axis=0, weights=mass.ravel()))
+@pytest.mark.parametrize(
+    ("shape", "options", "sigmas"),
+    [
+        ((25, 31), {}, [1.6, 1.6]),
+        ((25, 31), {"scale": 2}, [3.2, 3.2]),
+        ((1, 9), {}, [1.6, 1.6]),
+        ((9, 15, 13), {"spacing": (0.6, 0.3, 0.4)}, [0.8, 1.6, 1.2]),
+    ],
+)
+def test_blurs_edges_and_ridges_are_round_in_physical_space(shape, options, sigmas):
+    image = np.random.default_rng(0).random(shape)
+    filters = FilterFeatures(channel_axis=None, **options).fit([image])
+    [features] = filters.transform([image])
+    colour = (image - filters.mean_) * filters.components_.item()
+    smooth = ndimage.gaussian_filter(colour, sigmas, truncate=3)
 
+    def along_each_axis(taps, power):
+        return [ndimage.correlate1d(smooth, taps, i) * s**power for i, s in enumerate(sigmas)]
 
-def test_filters_are_round_in_physical_space_and_grow_with_scale():
-    np.testing.assert_allclose(spread_of_a_dot((25, 25)), [1.6, 1.6], rtol=0.03)
-    np.testing.assert_allclose(spread_of_a_dot((25, 25), scale=2), [3.2, 3.2], rtol=0.03)
-    found = spread_of_a_dot((9, 15, 15), spacing=(0.6, 0.3, 0.4))
-    np.testing.assert_allclose(found, [0.8, 1.6, 1.2], rtol=0.03)
+    edge = np.linalg.norm(along_each_axis([-0.5, 0, 0.5], 1), axis=0)
+    ridge = sum(along_each_axis([1, -2, 1], 2))
+    assert has_feature(features, smooth)
+    assert has_feature(features**2, edge)
+    assert has_feature(features * np.abs(features), ridge)
 
 
 def test_masks_or_channel_axis_tell_volumes_from_channels():
@@ -69,11 +83,16 @@ def test_masks_or_channel_axis_tell_volumes_from_channels():
     assert_same(first, FilterFeatures().fit_transform(X))
 
 
-def test_derivatives_of_a_quadratic():
-    y, x = np.indices((7, 9)).astype(float)
-    slopes, bends, twists = _derivatives(3 * y * y + 5 * x * y - x, np.array([1.0, 2.0]))
-    # At y=3, x=4, where a step along x counts twice.
-    assert [plane[3, 4] for plane in slopes + bends + twists] == [38, 28, 6, 0, 10]
+@pytest.mark.parametrize("shape", [(1, 1), (7, 300), (3, 2500), (40, 9, 5), (2, 3, 70, 40)])
+def test_blurs_equal_scipys(shape):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=shape)
+    for n_axes in range(1, len(shape) + 1):
+        sigmas = rng.choice([0, 0.4, 1.3, 6], n_axes)
+        expected = ndimage.gaussian_filter(values, sigmas, truncate=3, axes=range(n_axes))
+        np.testing.assert_allclose(blur(values, sigmas), expected, atol=1e-5)
+        window = tuple(slice(n // 2, n) for n in shape[:n_axes])
+        np.testing.assert_allclose(blur(values, sigmas, 3, window), expected[window], atol=1e-5)
 
 
 def test_pooling_repeats_the_last_pixels():

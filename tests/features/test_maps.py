@@ -1,24 +1,24 @@
 """Features computed in tiles, or at single pixels, equal those of the whole image."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._classify import _classifiers
-from sklearn_sspn._utils._tiles import tiles
-from sklearn_sspn.features import FilterFeatures, _maps
-from sklearn_sspn.features._coarse import Coarse
-from sklearn_sspn.features._maps import Dense, Maps
-from tests.features.painting import FARM, agreement, scenes
+from sklearn_sspn._utils import image_threads, tiles
+from sklearn_sspn.features import FilterFeatures, _filters, _maps, _surroundings
+from sklearn_sspn.features._internal import Coarse, Dense, Maps
+from tests.features.painting import random_network
 
 
-@pytest.fixture
-def shrink_tiles(monkeypatch):
+@pytest.fixture(params=[0, 2**30], ids=["computed again", "held"])
+def shrink_tiles(monkeypatch, request):
     def shrink():
-        monkeypatch.setattr(_maps, "_TILE", 700)
+        monkeypatch.setattr(_maps, "_TILE", {2: 700, 3: 700})
+        monkeypatch.setattr(_surroundings, "_TILE", {2: 20, 3: 20})
+        monkeypatch.setattr(_filters, "_HELD_BYTES", request.param)
         monkeypatch.setattr(_maps, "_PIECE", 8)
 
     return shrink
@@ -52,16 +52,41 @@ def test_filters_in_tiles_and_at_points(shape, options, shrink_tiles, monkeypatc
     )
 
 
-def test_probabilities_in_tiles_with_context(shrink_tiles, monkeypatch):
-    monkeypatch.setattr(_classifiers, "_CONTEXT_IMAGES", 6)
-    model = SSPNSegmenter(FARM, fit_weights=False, max_pixels=200, random_state=0)
-    model.fit(*scenes(6, noise=40))
-    assert model._image_model.classifier.context is not None
-    X, _ = scenes([(44, 61)], noise=40)
-    [whole], labels = model.predict_proba(X), model.predict(X)
+def test_costs_in_tiles_and_threads(shrink_tiles):
+    image = np.random.default_rng(0).random((45, 150, 3))
+    filters = FilterFeatures().fit([image])
+    network = random_network(filters._maps(image).n_features)
+    whole = network.costs(filters._maps(image))
     shrink_tiles()
-    np.testing.assert_allclose(model.predict_proba(X)[0], whole, atol=1e-4)
-    assert agreement(model.predict(X), labels) > 0.999
+    tiled = network.costs(filters._maps(image))
+    np.testing.assert_allclose(tiled, whole, atol=1e-3)
+    with image_threads(3):
+        np.testing.assert_array_equal(network.costs(filters._maps(image)), tiled)
+
+
+def test_maps_can_be_pickled_and_know_their_size(shrink_tiles):
+    shrink_tiles()
+    image = np.random.default_rng(0).random((45, 62, 3))
+    maps = FilterFeatures().fit([image])._maps(image)
+    stored = pickle.dumps(maps)
+    np.testing.assert_array_equal(pickle.loads(stored).apply(np.copy), maps.apply(np.copy))
+    assert maps.nbytes == pytest.approx(len(stored), rel=0.05)
+
+
+def test_kinds_tell_how_far_a_feature_looks():
+    image = np.random.default_rng(0).random((8, 200, 3))
+    filters = FilterFeatures().fit([image])
+    maps, point = filters._maps(image), (np.array([4]), np.array([0]))
+
+    def changed_by_paint_from(column):
+        painted = np.where(np.arange(200)[:, None] < column, image, 1)
+        return set(maps.kinds[(filters._maps(painted).points(point) != maps.points(point))[0]])
+
+    assert changed_by_paint_from(100) == {"far"}
+    assert changed_by_paint_from(20) == {"far", "near"}
+    assert changed_by_paint_from(2) == {"far", "near", "narrow"}
+    kept = maps.points(point)[:, maps.kinds != "near"]
+    np.testing.assert_array_equal(maps.without("near").points(point), kept)
 
 
 def test_strides_take_one_pixel_of_every_block(shrink_tiles):
