@@ -38,7 +38,7 @@ class Coarse:
         if len(rows):
             cells, lows, shares = self.around(points)
             steps = np.array([math.prod(cells.shape[i + 1 :]) for i in range(len(points))], np.intp)
-            values = np.require(cells, np.float32, "CW").ravel()
+            values = np.require(cells, np.float32, ["C", "W"]).ravel()
             _interpolate(values, steps, np.array(lows), np.array(shares), rows)
         return rows
 

@@ -91,6 +91,10 @@ class DeepFeatures(MapsTransformer):
         self.to_rgb_, self.black_ = to_rgb / span, float(low / span)
 
     def _maps(self, image: Array) -> Maps:
+        maps = Maps(image.shape[:-1], ()) if self.filters_ is None else self.filters_._maps(image)
+        return maps.joined(self._tokens(image))
+
+    def _tokens(self, image: Array) -> Coarse:
         backbone = load_backbone(os.fspath(self.model), self.device)
         shape = image.shape[:-1]
         patches = tuple(math.ceil(n * self.zoom / backbone.patch_size) for n in shape[-2:])
@@ -100,6 +104,4 @@ class DeepFeatures(MapsTransformer):
             for plane in image.reshape(-1, *image.shape[-3:])
         ]
         values = tokens[0] if len(shape) == 2 else np.stack(tokens)
-        deep = Coarse(values, (np.array(shape) / values.shape[:-1]).tolist(), "deep")
-        maps = Maps(shape, ()) if self.filters_ is None else self.filters_._maps(image)
-        return maps.joined(deep)
+        return Coarse(values, (np.array(shape) / values.shape[:-1]).tolist(), "deep")

@@ -10,8 +10,9 @@ from sklearn.base import clone
 from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._base import MapsTransformer
+from sklearn_sspn.features._deep import DeepFeatures
 from sklearn_sspn.features._filters import FilterFeatures
-from sklearn_sspn.features._maps import Dense, Maps
+from sklearn_sspn.features._maps import Dense, Layer, Maps
 from sklearn_sspn.features._per_image import PerImageTransformer
 
 
@@ -57,6 +58,18 @@ class Extractor:
         if isinstance(self.source, MapsTransformer):
             return self.source._maps(image)
         return Maps(image.shape[:-1], (Dense(self.stack(image)),))
+
+    @property
+    def quick(self) -> "Extractor | None":
+        """The filters among these features, if there are any. They come first in the maps."""
+        source = self.source.filters_ if isinstance(self.source, DeepFeatures) else self.source
+        return Extractor(source, self.name) if isinstance(source, FilterFeatures) else None
+
+    def slow_layers(self, image: Array) -> tuple[Layer, ...]:
+        """Return the layers that are worth caching: a backbone's, or a user's transformer's."""
+        if isinstance(self.source, DeepFeatures):
+            return (self.source._tokens(image),)
+        return () if isinstance(self.source, FilterFeatures | slice) else self.maps(image).layers
 
     def stack(self, image: Array) -> Array:
         """Return the features of all pixels of a checked image: (*spatial, n_features)."""

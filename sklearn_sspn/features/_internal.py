@@ -3,7 +3,7 @@
 from sklearn_sspn.features._base import ImageEstimator, MapsTransformer, spread_over
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._extractor import Extractor
-from sklearn_sspn.features._maps import Dense, Maps
+from sklearn_sspn.features._maps import Dense, Layer, Maps
 from sklearn_sspn.features._perceptron import Perceptron
 from sklearn_sspn.features._settings import FilterSettings
 from sklearn_sspn.features._smoothing import blur, pool, pool_strides
@@ -14,6 +14,7 @@ __all__ = [
     "Extractor",
     "FilterSettings",
     "ImageEstimator",
+    "Layer",
     "Maps",
     "MapsTransformer",
     "Perceptron",

@@ -48,7 +48,7 @@ class Perceptron:
         if sum(widths) != len(self.mean):
             raise ValueError(f"The network takes {len(self.mean)} features, not {sum(widths)}.")
         limits = np.array([self.mean, 1 / self.scale, self.low, self.high], np.float32)
-        weights = np.require(self.hidden_weights, np.float32, "CW")
+        weights = np.require(self.hidden_weights, np.float32, ["C", "W"])
         fine = ~np.repeat(is_coarse, widths)
         arrays = (
             limits[:, fine],
@@ -103,7 +103,9 @@ def _planes(maps: Maps, pixels: Window) -> Array:
     planes = [np.moveaxis(layer.window(pixels), -1, 0) for layer in fine]
     if not planes:
         return np.empty((0, *(len(range(s.start, s.stop, s.step)) for s in pixels)), np.float32)
-    return np.require(planes[0] if len(planes) == 1 else np.concatenate(planes), np.float32, "CW")
+    return np.require(
+        planes[0] if len(planes) == 1 else np.concatenate(planes), np.float32, ["C", "W"]
+    )
 
 
 def _project(

@@ -144,7 +144,7 @@ def _respond(
     `smooth` is flat, has a rim of one pixel, and has neighbours `steps` apart along each axis.
     """
     _, depth, height, width = planes.shape
-    last = np.intp(0)  # a literal would have the next kernel compiled twice
+    last = 0 * width  # a literal would have the next kernel compiled twice
     for k in range(len(kept)):
         last = max(last, kept[k, 0])
     for k in range(len(pooled)):

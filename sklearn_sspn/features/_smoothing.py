@@ -74,7 +74,7 @@ def _mirrored(start: int, stop: int, length: int) -> tuple[slice, Array]:
 def _filter_axis(values: Array, axis: int, sources: Array, weights: Array, step: int) -> Array:
     """Return, at position i along `axis`, the weighted sum of the values at sources[i * step:]."""
     before, after = values.shape[:axis], values.shape[axis + 1 :]
-    lines = np.require(values, np.float32, "CW").reshape(math.prod(before), -1)
+    lines = np.require(values, np.float32, ["C", "W"]).reshape(math.prod(before), -1)
     length = (len(sources) - len(weights)) // step + 1
     result = np.empty((*before, length, *after), np.float32)
     inner = math.prod(after)

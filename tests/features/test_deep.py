@@ -10,7 +10,9 @@ from skimage import data
 from skimage.transform import resize
 from sklearn.linear_model import LogisticRegression
 
+from sklearn_sspn._data import ImageSpec
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, _backbone, _deep
+from sklearn_sspn.features._internal import Extractor, Maps
 from sklearn_sspn.io import load_model, save_model
 from tests.features.painting import assert_same, paint, quick, scenes
 
@@ -63,6 +65,16 @@ def test_the_backbone_sees_the_principal_components_of_many_channels():
     images = paint(Y // 2, noise=3, colours=np.array([[50] * 13, [200] * 13]))
     found = DeepFeatures(zoom=2, filters=False).fit_transform(images)
     assert np.corrcoef(found[..., 0].ravel(), Y.ravel() // 2)[0, 1] > 0.99
+
+
+@pytest.mark.usefixtures("colour_backbone")
+@pytest.mark.parametrize("form", ["filters", DeepFeatures(), DeepFeatures(filters=False), np.sqrt])
+def test_the_maps_are_the_quick_layers_and_then_the_slow_ones(form):
+    extractor = Extractor.fit(form, "features", X, Y, ImageSpec.survey(X, Y, -1), None)
+    quick_maps = extractor.quick.maps(X[0]) if extractor.quick else Maps(Y[0].shape, ())
+    assert set(quick_maps.kinds) <= {"narrow", "near", "far"}
+    joined = quick_maps.joined(*pickle.loads(pickle.dumps(extractor.slow_layers(X[0]))))
+    assert_same(joined.apply(np.copy), extractor.maps(X[0]).apply(np.copy))
 
 
 @pytest.mark.deep
