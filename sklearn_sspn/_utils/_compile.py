@@ -1,25 +1,64 @@
 """Compile loops with Numba: at their first call, and once per machine where a cache can be kept."""
 
+import hashlib
 from collections.abc import Callable
+from numbers import Number
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
+
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
-    """Return a decorator that compiles a function, which then runs without the GIL.
-
-    The cache does not notice a change in a function called from another file, so a kernel calls
-    only kernels of its own file.
-    """
+    """Return a decorator that compiles a function, which then runs without the GIL."""
     from numba import njit
 
     options = {"nogil": True, "error_model": "numpy", **options}
 
     def decorate(function: Function) -> Function:
         try:
+            # Numba watches a function's own file only, but it files its cache under this name.
+            function.__qualname__ += "_" + _fingerprint(function.__globals__, options)
             return cast(Function, njit(cache=True, **options)(function))
-        except RuntimeError:  # neither the installation nor the user's cache folder is writable
+        except (OSError, RuntimeError):  # there is no source, or no writable folder for a cache
             return cast(Function, njit(**options)(function))
 
     return decorate
+
+
+def _fingerprint(namespace: dict[str, Any], options: dict[str, Any]) -> str:
+    """Hash all that a module's kernels may be made of, so that an upgrade cannot run stale code."""
+    from numba import config
+
+    settings = {key: sorted(v) if isinstance(v, set) else v for key, v in options.items()}
+    digest = hashlib.sha256(repr((settings, config.BOUNDSCHECK)).encode())
+    package, modules = namespace["__name__"].partition(".")[0], [namespace]
+    for module in modules:
+        digest.update(Path(module["__file__"]).read_bytes())
+        for value in module.values():
+            if _is_constant(value):
+                digest.update(
+                    value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()
+                )
+            elif isinstance(value, type) and issubclass(value, tuple):
+                digest.update(repr(getattr(value, "_fields", ())).encode())
+            elif (home := _home(value)).get("__name__", "").partition(".")[0] == package:
+                modules += [home] * all(home is not known for known in modules)
+    return digest.hexdigest()[:8]
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return isinstance(value, Number) or (isinstance(value, np.ndarray) and value.dtype != object)
+
+
+def _home(value: Any) -> dict[str, Any]:
+    """Return the globals of a module, or of a kernel or an intrinsic, which wrap a function."""
+    if isinstance(value, ModuleType):
+        return vars(value)
+    is_compiled = type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__")
+    return cast(dict[str, Any], value.__wrapped__.__globals__) if is_compiled else {}

@@ -1,4 +1,9 @@
-"""Evaluate a network with one hidden layer on an image's features."""
+"""Evaluate a network with one hidden layer on an image's features.
+
+Interpolation is linear, so coarse layers pass through the hidden weights while they still have few
+cells. For a run of pixels in a row, the cells around it then act as further weights, whose inputs
+are each pixel's shares of those cells.
+"""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +13,9 @@ import numpy as np
 from sklearn_sspn._utils import Array, Shape, Window, kernel, threaded
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._maps import Maps, Part
+from sklearn_sspn.features._product import LANES, UNITS, multiply
 
-# Pixels of a row that go through the network together. Their hidden units stay in the cache.
-_RUN = 64
+_SERIES = np.array([(-1 / 16) ** n / math.factorial(n) for n in range(6, -1, -1)], np.float32)
 
 
 @dataclass(frozen=True)
@@ -43,43 +48,45 @@ class Perceptron:
         """Return minus the log probabilities in `window`, at the centres of blocks of `strides`."""
         shape, parts = maps.parts(window, strides)
         result = np.empty((*shape, len(self.output_bias)), np.float32)
-        is_coarse = [isinstance(layer, Coarse) for layer in maps.layers]
         widths = [layer.n_features for layer in maps.layers]
         if sum(widths) != len(self.mean):
             raise ValueError(f"The network takes {len(self.mean)} features, not {sum(widths)}.")
         limits = np.array([self.mean, 1 / self.scale, self.low, self.high], np.float32)
-        weights = np.require(self.hidden_weights, np.float32, ["C", "W"])
-        fine = ~np.repeat(is_coarse, widths)
-        arrays = (
-            limits[:, fine],
-            weights[fine],
-            self.hidden_bias,
-            self.output_weights.T,
-            self.output_bias,
-        )
-        network = [_aligned(array.shape, array) for array in arrays]
+        # Each bias is a last row of weights, for an input of 1.
+        first = _widened(np.vstack([self.hidden_weights, self.hidden_bias]))
+        spare = np.zeros((first.shape[1] - len(self.hidden_bias), len(self.output_bias)))
+        second = _widened(np.vstack([self.output_weights, spare, self.output_bias]))
         starts = np.cumsum([0, *widths])
         coarse = [
-            (layer, limits[:, start:stop].copy(), weights[start:stop])
+            (layer, limits[:, start:stop].copy(), first[start:stop])
             for layer, start, stop in zip(maps.layers, starts, starts[1:], strict=False)
             if isinstance(layer, Coarse)
         ]
+        is_fine = np.repeat([not isinstance(layer, Coarse) for layer in maps.layers], widths)
+        limits, first = limits[:, is_fine].copy(), first[np.append(is_fine, True)]
         flat = (1,) * (3 - len(shape))
 
         def fill(part: Part) -> None:
-            pixels, cells = part
+            pixels, blocks = part
             planes = _planes(maps, pixels)
-            # Runs are of one length, so the last may overlap the one before it.
-            width = planes.shape[-1]
-            run = math.ceil(width / math.ceil(width / _RUN))
-            n_hidden = len(self.hidden_bias)
-            shapes = (len(planes), run), (run, n_hidden), (result.shape[-1], run), (2, run)
+            cells, steps, lows, shares, mixes = _project(coarse, pixels, first.shape[1])
+            weights = _aligned((len(first) + len(mixes), first.shape[1]), 0)
+            weights[: len(first)] = first
+            inputs = _aligned((len(weights), mixes.shape[1]), 1)
+            inputs[len(first) :] = mixes
             _forward(
                 planes.reshape(len(planes), *flat, *planes.shape[1:]),
-                *_project(coarse, pixels, n_hidden),
-                *network,
-                *map(_aligned, shapes),
-                (0,) * len(flat) + tuple(span.start for span in cells),
+                limits,
+                cells,
+                steps,
+                lows,
+                shares,
+                inputs,
+                weights,
+                _aligned((len(second), LANES), 1),
+                second,
+                _aligned((second.shape[1] + 2, inputs.shape[1]), 0),
+                (0,) * len(flat) + tuple(span.start for span in blocks),
                 result.reshape(flat + result.shape),
             )
 
@@ -87,14 +94,21 @@ class Perceptron:
         return result
 
 
-def _aligned(shape: Shape, values: Array | float | None = None) -> Array:
-    """Return a float32 array that starts on a cache line, which doubles the speed of its loops."""
+def _aligned(shape: Shape, value: float | None = None) -> Array:
+    """Return a float32 array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     room = np.empty(size + 16, np.float32)
     array = room[-room.ctypes.data % 64 // 4 :][:size].reshape(shape)
-    if values is not None:
-        array[...] = values
+    if value is not None:
+        array[...] = value
     return array
+
+
+def _widened(weights: Array) -> Array:
+    """Add units of no weight, up to a multiple of UNITS."""
+    wide = _aligned((len(weights), UNITS * math.ceil(weights.shape[1] / UNITS)), 0)
+    wide[:, : weights.shape[1]] = weights
+    return wide
 
 
 def _planes(maps: Maps, pixels: Window) -> Array:
@@ -113,32 +127,48 @@ def _project(
 ) -> tuple[Array, Array, Array, Array, Array]:
     """Find what the coarse layers add to the hidden units, while they still have few rows.
 
-    Returns the cells of all layers, one after another. Then, by layer and axis: how far apart
-    neighbouring cells are; the cell before each pixel, which is the sum over the axes; and the
-    next cell's share. Last comes room for each layer's cells along one run.
+    Returns
+    -------
+    cells
+        Those of all layers, one after another, and flat.
+    steps
+        By layer: how far apart its slices and its rows of cells are, and how much a run needs.
+    lows, shares
+        By layer, for each slice, row and run: where its first cell is, which is the sum over the
+        three, and the share of the next slice or row.
+    mixes
+        The share of each column of pixels in each cell of its run.
     """
     positions = [np.arange(span.start, span.stop, span.step) for span in pixels]
     boxes = [layer.around(positions) for layer, _, _ in coarse]
-    counts = [math.prod(box.shape[:-1]) for box, _, _ in boxes]
-    cells = _aligned((sum(counts), n_hidden))
+    ends = np.cumsum([0, *(math.prod(box.shape[:-1]) for box, _, _ in boxes)])
+    # The last run may read past its row, though it has no share in what it finds there.
+    cells = _aligned((ends[-1] + max((box.shape[-2] for box, _, _ in boxes), default=0), n_hidden))
+    cells[ends[-1] :] = 0
     steps = np.zeros((len(coarse), 3), np.intp)
     lows = np.zeros((len(coarse), 3, max(map(len, positions))), np.intp)
     shares = np.zeros(lows.shape, np.float32)
-    first, longest = 0, 0
+    columns = np.arange(len(positions[-1]))
+    # With an odd number of cache lines to a row, the rows do not compete for the same ones.
+    mixes = [np.zeros((0, LANES * (math.ceil(len(columns) / LANES) | 1)), np.float32)]
     for i, (box, own_lows, own_shares) in enumerate(boxes):
         _, limits, weights = coarse[i]
-        rows = np.array(box, np.float32, order="C").reshape(counts[i], -1)
+        rows = np.array(box, np.float32, order="C").reshape(-1, box.shape[-1])
         _standardise(rows, limits)
-        np.matmul(rows, weights, out=cells[first : first + counts[i]])
-        for axis in range(-len(pixels), 0):
+        np.matmul(rows, weights, out=cells[ends[i] : ends[i + 1]])
+        for axis in range(-len(pixels), -1):
             steps[i, axis] = math.prod(box.shape[axis:-1])
             lows[i, axis, : len(positions[axis])] = own_lows[axis] * steps[i, axis]
             shares[i, axis, : len(positions[axis])] = own_shares[axis]
-        lows[i, 0] += first
-        first, longest = first + counts[i], max(longest, box.shape[-2])
-    # Layers are added two at a time, so an odd one gets a partner of zeros.
-    lines = _aligned((len(coarse) + len(coarse) % 2, (longest + 1) * n_hidden), 0)
-    return cells.ravel(), steps, lows, shares, lines
+        firsts = own_lows[-1][::LANES]
+        lows[i, 2, : len(firsts)] = ends[i] + firsts
+        before = own_lows[-1] - firsts[columns // LANES]
+        after = before + (own_shares[-1] > 0)
+        steps[i, 2] = after.max() + 1
+        mixes.append(np.zeros((steps[i, 2], mixes[0].shape[1]), np.float32))
+        mixes[-1][after, columns] = own_shares[-1]
+        mixes[-1][before, columns] = 1 - own_shares[-1]
+    return cells.ravel(), steps * n_hidden, lows * n_hidden, shares, np.concatenate(mixes)
 
 
 @kernel()
@@ -149,117 +179,98 @@ def _standardise(rows: Array, limits: Array) -> None:
             rows[i, j] = min(max(value, limits[2, j]), limits[3, j])
 
 
-@kernel()
+@kernel(fastmath={"contract"})
 def _forward(
     planes: Array,
+    limits: Array,
     cells: Array,
     steps: Array,
     lows: Array,
     shares: Array,
-    lines: Array,
-    limits: Array,
-    hidden_weights: Array,
-    hidden_bias: Array,
-    output_weights: Array,
-    output_bias: Array,
     inputs: Array,
+    weights: Array,
     hidden: Array,
+    output_weights: Array,
     scores: Array,
-    sums: Array,
     corner: Shape,
     out: Array,
 ) -> None:
     """Write the costs of one tile into `out`, from `corner` on."""
     n_planes, depth, height, width = planes.shape
-    run, n_hidden = hidden.shape
     for z in range(depth):
         for y in range(height):
-            for start in range(0, width, run):
-                x = min(start, width - run)
-                for k in range(n_planes):
-                    source = planes[k, z, y][x:]
-                    mean, factor, low, high = limits[0, k], limits[1, k], limits[2, k], limits[3, k]
-                    for j in range(run):
-                        inputs[k, j] = min(max((source[j] - mean) * factor, low), high)
-                np.dot(inputs.T, hidden_weights, hidden)
+            for k in range(n_planes):
+                mean, factor, low, high = limits[0, k], limits[1, k], limits[2, k], limits[3, k]
+                for x in range(width):
+                    inputs[k, x] = min(max((planes[k, z, y, x] - mean) * factor, low), high)
+            for run in range((width + LANES - 1) // LANES):
+                row = n_planes + 1
                 for i in range(len(steps)):
-                    first = lows[i, 0, z] + lows[i, 1, y] + lows[i, 2, x]
-                    count = lows[i, 2, x + run - 1] - lows[i, 2, x] + 1
-                    count += shares[i, 2, x + run - 1] > 0
-                    _blend_lines(
-                        cells[first * n_hidden :],
-                        steps[i, 0] * n_hidden,
+                    first = lows[i, 0, z] + lows[i, 1, y] + lows[i, 2, run]
+                    _blend(
+                        cells,
+                        first,
+                        steps[i, 0],
                         shares[i, 0, z],
-                        steps[i, 1] * n_hidden,
+                        steps[i, 1],
                         shares[i, 1, y],
-                        lines[i][: count * n_hidden],
+                        weights,
+                        row,
+                        steps[i, 2],
                     )
-                _activate(lines, lows, shares, x, hidden_bias, hidden)
-                np.dot(output_weights, hidden.T, scores)
-                _softmax(
-                    scores, output_bias, sums, out[corner[0] + z, corner[1] + y][corner[2] + x :]
-                )
+                    row += steps[i, 2] // weights.shape[1]
+                multiply(weights, inputs, run * LANES, np.float32(0), hidden, 0)
+                multiply(output_weights, hidden, 0, np.float32(-np.inf), scores, run * LANES)
+            _softmax(scores, width, out[corner[0] + z, corner[1] + y], corner[2])
 
 
 @kernel(fastmath={"contract"})
-def _blend_lines(
-    cells: Array, z_step: int, z_share: float, y_step: int, y_share: float, line: Array
+def _blend(
+    cells: Array,
+    first: int,
+    z_step: int,
+    z_share: float,
+    y_step: int,
+    y_share: float,
+    weights: Array,
+    row: int,
+    count: int,
 ) -> None:
-    """Interpolate between the lines of cells around a row of pixels."""
+    """Interpolate `count` numbers between the rows of cells around a run, into `weights[row:]`."""
     # A cell that has no share may lie beyond the grid.
     below = y_step if y_share > 0 else 0
-    a, b = cells, cells[below:]
-    for j in range(len(line)):
-        line[j] = a[j] + y_share * (b[j] - a[j])
+    line, start = weights.ravel(), np.uintp(row * weights.shape[1])
+    a, b = np.uintp(first), np.uintp(first + below)
+    for j in range(np.uintp(count)):
+        line[start + j] = cells[a + j] + y_share * (cells[b + j] - cells[a + j])
     if z_share > 0:
-        a, b = cells[z_step:], cells[z_step + below :]
-        for j in range(len(line)):
-            line[j] += z_share * (a[j] + y_share * (b[j] - a[j]) - line[j])
+        a, b = np.uintp(first + z_step), np.uintp(first + z_step + below)
+        for j in range(np.uintp(count)):
+            behind = cells[a + j] + y_share * (cells[b + j] - cells[a + j])
+            line[start + j] += z_share * (behind - line[start + j])
 
 
 @kernel(fastmath={"contract", "nnan", "nsz"})
-def _activate(lines: Array, lows: Array, shares: Array, x: int, bias: Array, hidden: Array) -> None:
-    """Add the bias and the coarse layers, interpolated along their `lines`, and rectify."""
-    run, n_hidden = hidden.shape
-    n_layers, step = len(lows), np.uintp(n_hidden)
-    for i in range(0, n_layers, 2):
-        k = min(i + 1, n_layers - 1)
-        one, other = lines[i], lines[i + 1]
-        is_last = i + 2 >= n_layers
-        floor, gain = np.float32(0 if is_last else -np.inf), np.float32(is_last)
-        for j in range(run):
-            a, s = np.uintp((lows[i, 2, x + j] - lows[i, 2, x]) * n_hidden), shares[i, 2, x + j]
-            b, t = np.uintp((lows[k, 2, x + j] - lows[k, 2, x]) * n_hidden), shares[k, 2, x + j]
-            u, v = np.float32(1) - s, np.float32(1) - t
-            for h in range(step):
-                value = hidden[j, h] + gain * bias[h] + u * one[a + h] + s * one[a + step + h]
-                hidden[j, h] = max(value + v * other[b + h] + t * other[b + step + h], floor)
-    if n_layers == 0:
-        for j in range(run):
-            for h in range(step):
-                hidden[j, h] = max(hidden[j, h] + bias[h], np.float32(0))
+def _softmax(scores: Array, run: int, out: Array, start: int) -> None:
+    """Write minus the log probabilities of `run` pixels to `out[start:]`.
 
-
-@kernel(fastmath={"contract", "nnan", "nsz"})
-def _softmax(scores: Array, bias: Array, sums: Array, out: Array) -> None:
-    """Write minus the log probabilities, from `scores` that have the classes on the first axis."""
-    n_classes, run = scores.shape
-    best, total, one = sums[0], sums[1], np.float32(1)
+    `scores` has a row for each class, and ends in two spare ones.
+    """
+    n_classes = out.shape[1]
+    best, total, one = scores[-2], scores[-1], np.float32(1)
     for j in range(run):
         best[j], total[j] = -np.inf, 0
     for k in range(n_classes):
-        offset = bias[k]
         for j in range(run):
-            scores[k, j] = score = scores[k, j] + offset
-            best[j] = max(best[j], score)
+            best[j] = max(best[j], scores[k, j])
     for k in range(n_classes):
         for j in range(run):
             scores[k, j] = gap = best[j] - scores[k, j]
             # The library's exp does not vectorise. This is a series for exp(-gap / 16), squared
             # four times, which is right to a millionth. A gap of 24 is as good as infinite.
-            t, power = min(gap, np.float32(24)) * np.float32(-1 / 16), one
-            for n in range(7, 0, -1):
-                power = one + power * (t * np.float32(1 / n))
+            t, power = min(gap, np.float32(24)), _SERIES[0]
+            for n in range(1, len(_SERIES)):
+                power = power * t + _SERIES[n]
             for _ in range(4):
                 power *= power
             total[j] += power
@@ -272,4 +283,4 @@ def _softmax(scores: Array, bias: Array, sums: Array, out: Array) -> None:
         total[j] = series * t
     for k in range(n_classes):
         for j in range(run):
-            out[j, k] = scores[k, j] + total[j]
+            out[np.uintp(start + j), k] = scores[k, j] + total[j]
