@@ -85,6 +85,7 @@ def test_pnm_is_never_cut_to_8_bits(tmp_path):
         read_image(tmp_path / "a.ppm")
 
 
+@pytest.mark.filterwarnings("ignore:.*is read as channels")
 @pytest.mark.parametrize(
     ("shape", "options", "order"),
     [
@@ -129,16 +130,6 @@ def test_lzw_tiff(tmp_path, array):
     first, second = map(Image.fromarray, array)
     first.save(tmp_path / "a.tif", compression="tiff_lzw", save_all=True, append_images=[second])
     assert_array_equal(read_image(tmp_path / "a.tif"), array, strict=True)
-
-
-def test_tiff_that_pillow_would_cut_to_8_bits(tmp_path, monkeypatch):
-    def no_codec(*args, **kwargs):
-        raise ValueError("requires the 'imagecodecs' package")
-
-    tifffile.imwrite(tmp_path / "a.tif", noise((6, 7, 3), np.uint16), photometric="rgb")
-    monkeypatch.setattr(tifffile.TiffPageSeries, "asarray", no_codec)
-    with pytest.raises(ValueError, match=r"a.tif.*pip install imagecodecs"):
-        read_image(tmp_path / "a.tif")
 
 
 def test_npy(tmp_path):

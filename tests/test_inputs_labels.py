@@ -1,10 +1,14 @@
 """Labels and grammars as users bring them."""
 
+import warnings
+
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 from sklearn_sspn import GrammarError, SSPNSegmenter
+from sklearn_sspn._data import Labels
 from sklearn_sspn.metrics import mean_iou
 from tests.features.painting import FARM, NAMES, agreement, assert_same, paint, quick, scenes
 
@@ -143,7 +147,6 @@ def test_one_class_only(model):
         (X, Y.astype(complex), "Mask 0 is complex128"),
         (X, [*Y[:3], Y[3].astype(str)], "strings and others numbers"),
         (X, np.arange(Y.size).reshape(Y.shape), "3,072 labels.*limit is 1,000"),
-        (X, np.ma.masked_equal(Y, 2), "masked array.*filled"),
         (X, [Image.fromarray(paint(mask, 0)) for mask in Y], "Mask 0 holds colours.*load_folder"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -196,3 +199,54 @@ def test_masks_with_a_last_axis_of_length_one(images):
     assert model.score(images, list(Y[..., None])) == plain.score(images, Y)
     expected = mean_iou(Y, predicted)
     assert mean_iou(Y[..., None], predicted) == mean_iou(Y, predicted[..., None]) == expected
+
+
+def doubts(masks, images=None):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        Labels(masks, -1).warn_of_doubts(images and images.__getitem__)
+    return " ".join(str(warning.message) for warning in caught)
+
+
+def squares(ids, side=6):
+    """Return a square of each id, on a ground of 0."""
+    grid = np.zeros(25, int)
+    grid[: len(ids)] = ids
+    return np.kron(grid.reshape(5, 5), np.pad(np.ones((side, side), int), 3))
+
+
+def test_scribbles_on_a_ground_of_zero_are_doubted():
+    strokes = np.zeros((40, 60), int)
+    strokes[5:8, 5:40], strokes[15:38, 50:53] = 1, 2
+    volume = np.pad(strokes[None], ((3, 3), (0, 0), (0, 0)))
+    assert "ignore_label=0" in doubts([strokes])
+    assert "ignore_label=0" in doubts([volume])
+    assert not doubts([np.where(strokes == 0, -1, strokes)])
+    assert not doubts([strokes == 1])  # a crack
+
+
+def test_dabs_are_told_from_objects_by_their_colour():
+    mask, noise = squares([1, 2]), np.random.default_rng(0).normal(size=(60, 60, 1))
+    assert "ignore_label=0" in doubts([mask], [noise + 9 * (mask == 2)[..., None]])
+    assert not doubts([mask], [noise + 9 * mask[..., None]])
+
+
+@pytest.mark.parametrize(
+    ("ids", "is_doubted"),
+    [
+        ([range(1, 17)], True),
+        ([range(1, 3), range(1, 7), range(1, 5)], True),
+        ([range(10, 14), range(20, 24)], True),
+        ([range(1, 5)] * 3, False),
+        ([[*range(1, 13)] * 2], False),
+    ],
+)
+def test_one_id_per_object_is_doubted(ids, is_doubted):
+    assert ("SSPNInstanceSegmenter" in doubts([squares(own) for own in ids])) == is_doubted
+
+
+@pytest.mark.parametrize("labels", [[0, 3, 1, 2], [0, 1000, 0, 1000], [200, 0, 100, 0]])
+@pytest.mark.parametrize("zoom", [0.7, 1.5, 3])
+def test_masks_that_were_resized_smoothly_are_doubted(labels, zoom):
+    mask = np.kron(np.reshape(labels * 4, (4, 4)), np.ones((13, 13), "u2"))
+    assert "nearest-neighbour" in doubts([ndimage.zoom(mask, zoom, order=1)])
+    assert not doubts([ndimage.zoom(mask, zoom, order=0)])

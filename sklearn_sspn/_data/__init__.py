@@ -8,13 +8,15 @@ from sklearn_sspn._data._collections import (
     describe,
     file_stamps,
     gather,
+    header_of,
     load,
     load_image,
+    load_masked,
     naming,
+    pixel_size,
     without_channel,
 )
 from sklearn_sspn._data._imagefile import (
-    Header,
     Raster,
     naming_errors,
     orient,
@@ -22,6 +24,7 @@ from sklearn_sspn._data._imagefile import (
     read_image,
     read_raster,
 )
+from sklearn_sspn._data._lazy import LazyImage
 from sklearn_sspn._data._masks import (
     IGNORED,
     MAX_CLASSES,
@@ -30,20 +33,30 @@ from sklearn_sspn._data._masks import (
     count_labels,
     load_labels,
 )
+from sklearn_sspn._data._metadata import UNKNOWN, Header, Metadata, PixelSize
+from sklearn_sspn._data._nodata import check_nodata, masked
 from sklearn_sspn._data._spacing import axis_scales, check_spacing
 from sklearn_sspn._data._spec import ImageSpec
+from sklearn_sspn._data._stored import NpyFile
+from sklearn_sspn._data._zarr import is_zarr
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion
 
 __all__ = [
     "IGNORED",
     "MAX_CLASSES",
+    "UNKNOWN",
     "Header",
     "ImageSpec",
     "Labels",
+    "LazyImage",
+    "Metadata",
+    "NpyFile",
+    "PixelSize",
     "Raster",
     "accuracy",
     "as_collection",
     "axis_scales",
+    "check_nodata",
     "check_pairs",
     "check_sample_weight",
     "check_spacing",
@@ -53,12 +66,17 @@ __all__ = [
     "describe",
     "file_stamps",
     "gather",
+    "header_of",
+    "is_zarr",
     "load",
     "load_image",
     "load_labels",
+    "load_masked",
+    "masked",
     "naming",
     "naming_errors",
     "orient",
+    "pixel_size",
     "pooled_confusion",
     "read_header",
     "read_image",

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data._imagefile import read_image
+from sklearn_sspn._data._imagefile import read_header, read_raster
+from sklearn_sspn._data._metadata import Header, PixelSize
+from sklearn_sspn._data._nodata import filled, is_transparency, masked
 from sklearn_sspn._utils import Array, Message, require_memory
 
 
@@ -48,28 +50,56 @@ def is_stack(items: Any) -> bool:
 
 
 def load(items: Any, i: int) -> Array:
-    """Return one item as an array, reading it if it is a path."""
-    return _as_array(items[i], i)
+    """Return one item as a plain array, reading it if it is a path."""
+    array = _as_array(items[i], i)
+    if np.ma.isMaskedArray(array):
+        raise ValueError(
+            f"Item {i} is a masked array, whose hidden values would be used. Call filled()."
+        )
+    return array
 
 
-def load_image(items: Any, i: int) -> Array:
-    """Return one image as an array. A Pillow image with a palette gives its colours."""
+def load_masked(items: Any, i: int) -> Array:
+    """Return one image as an array, which is a masked one if it hides some values.
+
+    A Pillow image with a palette gives its colours.
+    """
     item = items[i]
     if getattr(item, "mode", None) in ("P", "PA", "CMYK") and hasattr(item, "convert"):
         item = item.convert("RGB")
-    return _as_array(item, i)
+    array = _as_array(item, i)
+    if getattr(item, "mode", None) in ("LA", "RGBA") and is_transparency(array[..., -1]):
+        return masked(array, array[..., -1] > 0)
+    return array
+
+
+def load_image(items: Any, i: int) -> Array:
+    """Return one image as a plain array, with the mean of its values in place of hidden ones."""
+    image = load_masked(items, i)
+    if np.ma.isMaskedArray(image):
+        return filled(np.asarray(image), ~np.ma.getmaskarray(image))
+    return image
 
 
 def load_mask(items: Any, i: int) -> Array:
-    """Return one mask as an array. A picture's colours would pass for a volume, and are refused."""
-    item = items[i]
-    mask = _as_array(item, i)
-    is_volume_file = _is_path(item) and Path(item).suffix.lower() in (".npy", ".tif", ".tiff")
-    is_picture = hasattr(item, "getbands") or (_is_path(item) and not is_volume_file)
-    if is_picture and mask.ndim == 3 and mask.shape[-1] <= 4:
+    """Return one mask as an array, masked where it has no data.
+
+    A picture's colours would pass for a volume, and are refused.
+    """
+    item, doubt = items[i], ""
+    if _is_path(item):
+        raster = read_raster(item, as_mask=True)
+        mask, doubt = masked(raster.array, raster.valid), raster.header.doubt
+        is_painted = raster.palette is not None or (
+            raster.header.has_channels and mask.shape[-1] > 1
+        )
+    else:
+        mask = _as_array(item, i)
+        is_painted = hasattr(item, "getbands") and mask.ndim == 3
+    if is_painted:
         raise ValueError(
-            f"{describe(items, i, 'Mask')} holds colours, not labels. Read such files with "
-            "sklearn_sspn.io.load_folder, which gives each colour a label."
+            f"{describe(items, i, 'Mask')} holds colours or channels, not labels{doubt and ': '}"
+            f"{doubt}. Read such files with sklearn_sspn.io.load_folder, which gives each a label."
         )
     return without_channel(mask)
 
@@ -81,13 +111,11 @@ def without_channel(mask: Array) -> Array:
 
 def _as_array(item: Any, i: int) -> Array:
     if _is_path(item):
-        return read_image(item)
-    if isinstance(item, np.ma.MaskedArray) and np.ma.is_masked(item):
-        raise ValueError(
-            f"Item {i} is a masked array, whose hidden values would be used. Call its filled "
-            "method: with ignore_label for labels, or with any finite number for an image."
-        )
-    array = np.asarray(item)
+        return read_raster(item).image()
+    array = np.asanyarray(item)
+    if np.ma.is_masked(array):
+        return np.ma.masked_array(_as_array(np.asarray(array), i), np.ma.getmaskarray(array))
+    array = np.asarray(array)
     # Any array but a plain one is copied later. This comes before the first pass over its values.
     require_memory(
         array.size + (0 if array.flags.c_contiguous else array.nbytes),
@@ -99,8 +127,26 @@ def _as_array(item: Any, i: int) -> Array:
 
 def describe(items: Any, i: int, noun: str = "Image") -> str:
     """Name an item for a message, by its position and its file if it has one."""
-    item = items[i : i + 1].paths[0] if hasattr(items, "paths") else items[i]
-    return f"{noun} {i} ({item})" if _is_path(item) else f"{noun} {i}"
+    path = _path_of(items, i)
+    return f"{noun} {i}" if path is None else f"{noun} {i} ({path})"
+
+
+def _path_of(items: Any, i: int) -> Any:
+    if hasattr(items, "paths"):
+        return items[i : i + 1].paths[0]
+    return items[i] if _is_listed(items) and _is_path(items[i]) else None
+
+
+def header_of(items: Any, i: int) -> Header | None:
+    """Return the header of an item's file, if it comes from one."""
+    path = _path_of(items, i)
+    return None if path is None else read_header(path)
+
+
+def pixel_size(images: Any, i: int, n_spatial: int) -> PixelSize | None:
+    """Return the size of an image's pixels, if it comes from a file that gives it."""
+    header = header_of(images, i)
+    return None if header is None else header.metadata.pixel_size(n_spatial)
 
 
 @contextmanager
@@ -145,6 +191,8 @@ def gather(results: Iterable[Array], like: Any) -> Array:
                     f"{gathered.shape[1:]}, so they cannot be stacked. Give X as a list."
                 )
             gathered = gathered.astype(np.result_type(gathered, result), copy=False)
+        if is_stack(like) and np.ma.isMaskedArray(result):
+            gathered = np.ma.asarray(gathered)
         gathered[i] = result
     return gathered
 

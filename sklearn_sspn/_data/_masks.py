@@ -1,20 +1,22 @@
 """Masks: find their labels, and turn labels into class numbers."""
 
 import warnings
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from sklearn_sspn._data._collections import describe, load_mask
-from sklearn_sspn._utils import Array, Message, Option, require_memory
+from sklearn_sspn._data._doubts import INSTANCES_OPTION, find_doubts
+from sklearn_sspn._utils import Array, Message, require_memory
 
 IGNORED = -1
 MAX_CLASSES = 1000
+_MASKS_EXAMINED = 8
 
 
 def load_labels(masks: Any, i: int) -> Array:
-    """Return one mask as an array of numbers, booleans or strings."""
+    """Return one mask as an array of numbers, booleans or strings. What it masks is void."""
     mask = load_mask(masks, i)
     if mask.dtype.kind not in "fiubUS" or mask.ndim not in (2, 3):
         raise ValueError(
@@ -33,7 +35,7 @@ def count_labels(mask: Array, ignore_label: Any, name: str) -> dict[Any, int]:
         f"{name}, of shape {mask.shape},",
         "Use a smaller image, or split it.",
     )
-    values, counts = np.unique(mask, return_counts=True)
+    values, counts = np.unique(np.ma.compressed(mask), return_counts=True)
     if values.dtype.kind == "U":
         ignored += [str(label) for label in ignored if label is not None]
     elif any(label != label for label in ignored):
@@ -54,17 +56,25 @@ def check_label_count(n_labels: int) -> None:
     """Refuse more labels than can be classes."""
     if n_labels > MAX_CLASSES:
         raise ValueError(
-            f"The masks hold {n_labels:,} labels, but the limit is {MAX_CLASSES:,}. Give "
-            "one label per class, not per object, and check that X and y are not swapped."
+            Message(
+                f"The masks hold {n_labels:,} labels, but the limit is {MAX_CLASSES:,}. If each "
+                "object has its own id, use ",
+                INSTANCES_OPTION,
+                ". Otherwise give one label per class, resize masks with nearest-neighbour "
+                "interpolation, and check that images and masks are not swapped.",
+            )
         )
 
 
 def class_numbers(mask: Array, classes: Sequence[Any]) -> Array:
     """Return each pixel's position in `classes`, and IGNORED for any other label."""
     position = {label: i for i, label in enumerate(classes)}
+    hidden, mask = np.ma.getmask(mask), np.asarray(mask)
     values = np.unique(mask)
     numbers = np.array([position.get(value, IGNORED) for value in values.tolist()], np.int16)
     encoded: Array = numbers[np.searchsorted(values, mask)]
+    if hidden.ndim:
+        encoded[hidden] = IGNORED
     return encoded
 
 
@@ -78,7 +88,7 @@ class Labels:
     """
 
     def __init__(self, masks: Any, ignore_label: Any) -> None:
-        self._counts, dtypes = [], set()
+        self._masks, self._counts, dtypes = masks, [], set()
         for i in range(len(masks)):
             mask = load_labels(masks, i)
             self._counts.append(count_labels(mask, ignore_label, describe(masks, i, "Mask")))
@@ -114,18 +124,13 @@ class Labels:
             raise ValueError("Every labelled image has a sample_weight of 0. Give some a weight.")
         return table
 
-    def warn_of_void(self) -> None:
-        """Warn if 255 stands alone above a run of small labels."""
-        *others, last = self.found.tolist()
-        if last == 255 and len(others) > 1 and others[-1] < max(32, len(others) + 1) < 255:
-            warnings.warn(
-                Message(
-                    f"The label 255 looks like void, since the others end at {others[-1]}, but it "
-                    "is learned as a class. Pass ",
-                    Option(
-                        "ignore_label=255 to leave it out, or list it in classes.",
-                        "--ignore 255 to leave it out.",
-                    ),
-                ),
-                stacklevel=4,
-            )
+    def warn_of_doubts(self, read_image: Callable[[int], Array] | None = None) -> None:
+        """Warn if the labels do not look like classes. The images, channels last, help to tell."""
+        labels = self.found.tolist()
+        if self.found.dtype.kind == "U":
+            return
+        labelled = [i for i, counts in enumerate(self._counts) if counts]
+        some = labelled[:: -(-len(labelled) // _MASKS_EXAMINED)]
+        examined = ((i, class_numbers(load_labels(self._masks, i), labels)) for i in some)
+        for doubt in find_doubts(labels, self._counts, examined, read_image):
+            warnings.warn(doubt, stacklevel=4)

@@ -1,7 +1,8 @@
 """Which axes of the users' images are spatial, and how many channels they have."""
 
 import warnings
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ from sklearn_sspn._data._collections import (
     as_collection,
     check_pairs,
     describe,
+    header_of,
     is_stack,
-    load_image,
     load_mask,
+    load_masked,
+    naming,
 )
-from sklearn_sspn._utils import Array, Message, Option
+from sklearn_sspn._data._metadata import Header, PixelSize
+from sklearn_sspn._data._nodata import NODATA_OPTION, check_nodata, filled, holds, opaque_alpha
+from sklearn_sspn._utils import Array, Message, Option, listing
 
-_OPAQUE = (1, 255, 65535)
 _WRAP = "If this is a single image, wrap it in a list: [image]."
 
 
@@ -31,11 +35,19 @@ class ImageSpec:
     channel_axis : int or None
         Where images keep their channels, if they have such an axis.
     alpha : float or None
-        The value of the fourth channel, if it was opaque in all training images.
+        The value of the last channel, if it was opaque in all training images.
     narrowest : int
         The least length of the last spatial axis.
     peaks : tuple of float
         The least and the greatest of the images' largest magnitudes.
+    nodata : tuple of float or None
+        The value that marks a pixel without data, or one for each channel.
+    spacing, unit : tuple of float and str, or None
+        The size of a pixel, if the images' files give it.
+    reads_numbers : bool
+        False for a model of the first release, which saw ImageJ's display settings applied.
+    has_gaps : bool
+        Whether some training image lacks data somewhere. It is not saved.
     """
 
     n_spatial: int
@@ -44,17 +56,31 @@ class ImageSpec:
     alpha: float | None
     narrowest: int
     peaks: tuple[float, float]
+    nodata: tuple[float, ...] | None = None
+    spacing: tuple[float, ...] | None = None
+    unit: str | None = None
+    reads_numbers: bool = False
+    has_gaps: bool = field(default=False, compare=False)
 
     @classmethod
-    def survey(cls, images: Any, masks: Any, channel_axis: int | None) -> "ImageSpec":
+    def survey(
+        cls, images: Any, masks: Any, channel_axis: int | None, nodata: Any = None
+    ) -> "ImageSpec":
         """Check every image, against its mask if `masks` is not None."""
         if channel_axis is not None and not isinstance(channel_axis, int | np.integer):
             raise ValueError(f"channel_axis must be an integer or None; got {channel_axis!r}.")
+        nodata = check_nodata(nodata)
         n_spatial = _count_spatial_axes(images, masks, channel_axis)
-        counts, alphas, widths, peaks = [], [], [], []
+        counts, alphas, widths, peaks, sizes, has_gaps = [], [], [], [], {}, False
         for i in range(len(images)):
-            given, name = load_image(images, i), describe(images, i)
+            given, name, header = load_masked(images, i), describe(images, i), header_of(images, i)
             shape = None if masks is None else load_mask(masks, i).shape
+            if shape is not None and len(shape) != n_spatial and shape == given.shape[: len(shape)]:
+                raise ValueError(
+                    f"{name} and its mask are {len(shape)}-D, but the first pair is {n_spatial}-D. "
+                    "A model is for flat images or for volumes: fit one to each kind."
+                )
+            _check_axes(header, n_spatial, name)
             against = "" if shape is None else f", and its mask has shape {shape}"
             image = _channels_last(given, n_spatial, channel_axis, name, against)
             if shape not in (None, image.shape[:-1]):
@@ -66,21 +92,27 @@ class ImageSpec:
                         ".",
                     )
                 )
+            image, valid = _split_valid(image, nodata, name)
+            has_gaps |= valid is not None
             counts.append(image.shape[-1])
-            alphas.append(_opaque_alpha(image))
+            alphas.append(opaque_alpha(image, valid))
             widths.append(image.shape[-2])
             peaks.append(peak(image))
+            if header and (size := header.metadata.pixel_size(n_spatial)):
+                sizes[name] = size
         n_channels = min(counts)
         for i, (count, alpha) in enumerate(zip(counts, alphas, strict=True)):
-            if count != n_channels and not (n_channels == 3 and alpha):
+            if count != n_channels and not (count == n_channels + 1 and alpha):
                 raise ValueError(
                     f"{describe(images, i)} has {count} channels, but image "
                     f"{counts.index(n_channels)} has {n_channels}. Convert them to one kind."
                 )
-        alpha = alphas[0] if len(set(alphas)) == 1 else None
+        alpha = alphas[0] if len(set(alphas)) == 1 and len(set(counts)) == 1 else None
         axis = None if channel_axis is None else int(channel_axis)
         peaks = [value for value in peaks if value] or [0.0]
-        return cls(n_spatial, n_channels, axis, alpha, min(widths), (min(peaks), max(peaks)))
+        spacing, unit = _usual_size(sizes) or (None, None)
+        layout = (n_spatial, n_channels, axis, alpha, min(widths), (min(peaks), max(peaks)))
+        return cls(*layout, nodata, spacing, unit, reads_numbers=True, has_gaps=has_gaps)
 
     @property
     def is_multiband(self) -> bool:
@@ -108,19 +140,64 @@ class ImageSpec:
 
     def read(self, images: Any, i: int, name: str | None = None) -> Array:
         """Return one image, checked, with the training images' channels on its last axis."""
+        return self.read_valid(images, i, name)[0]
+
+    def read_valid(
+        self, images: Any, i: int, name: str | None = None
+    ) -> tuple[Array, Array | None]:
+        """Return one image as `read` does, and where it has data, or None if it has everywhere.
+
+        The other pixels get the mean of those, so nothing depends on what they held.
+        """
         name = name or describe(images, i)
-        image = _channels_last(load_image(images, i), self.n_spatial, self.channel_axis, name)
-        if self.n_channels == 3 and _opaque_alpha(image):
-            image = image[..., :3]
-        elif image.shape[-1] == 3 and self.alpha:
+        given = load_masked(images, i)
+        if given.ndim == self.n_spatial == 3:
+            _check_axes(header_of(images, i), self.n_spatial, name)
+        image = _channels_last(given, self.n_spatial, self.channel_axis, name)
+        image, valid = _split_valid(image, self.nodata, name)
+        is_empty = valid is not None and not valid.any()
+        if image.shape[-1] == self.n_channels + 1 and (is_empty or opaque_alpha(image, valid)):
+            image = image[..., :-1]
+        elif image.shape[-1] == self.n_channels - 1 and self.alpha:
             image = np.concatenate([image, np.full_like(image[..., :1], self.alpha)], axis=-1)
         if image.shape[-1] != self.n_channels:
             raise ValueError(
                 f"{name} has {image.shape[-1]} channel(s), but the images seen in fit had "
                 f"{self.n_channels}. Convert it to the same kind. Only an opaque alpha channel "
-                "is dropped."
+                f"is dropped.{self.reading_note(header_of(images, i))}"
             )
-        return np.ascontiguousarray(image, image.dtype.newbyteorder("="))
+        return np.ascontiguousarray(image, image.dtype.newbyteorder("=")), valid
+
+    def void_without_data(self, images: Any, masks: Any) -> Any:
+        """Return the training masks, made void wherever their images have no data."""
+        return _MasksOverData(self, images, masks) if self.has_gaps else masks
+
+    def file_warning(self, images: Any, i: int, name: str) -> str | None:
+        """Describe an image whose file says that it is unlike the training images."""
+        return self.header_warning(header_of(images, i), name)
+
+    def header_warning(self, header: Header | None, name: str) -> str | None:
+        """Do as `file_warning`, for a header that is at hand."""
+        if header is None:
+            return None
+        size = header.metadata.pixel_size(self.n_spatial)
+        if size and self.spacing and size.differs(own := PixelSize(self.spacing, self.unit or "")):
+            return (
+                f"{name} has a pixel size of {size}, but the images seen in fit had {own}. "
+                "Resample it to that, or the result may be poor."
+            )
+        if header.hides_display and not self.reads_numbers:
+            return f"{name} may give a poor result.{self.reading_note(header)}"
+        return None
+
+    def reading_note(self, header: Header | None) -> str:
+        """Say why a file may not have been read as the training images were."""
+        if header and header.hides_display and not self.reads_numbers:
+            return (
+                " It has a LUT, which the release that fitted this model applied, and this one "
+                "does not. If the training images had one too, fit the model again."
+            )
+        return f" It is read as channels: {header.doubt}." if header and header.doubt else ""
 
     def range_warning(self, image: Array, name: str) -> str | None:
         """Describe an image whose values seem to be on another scale than the training images'."""
@@ -138,13 +215,31 @@ class ImageSpec:
         )
 
 
+@dataclass(frozen=True)
+class _MasksOverData:
+    """Masks that are masked, as they are read, where their images have no data."""
+
+    spec: ImageSpec
+    images: Any
+    masks: Any
+
+    def __len__(self) -> int:
+        return len(self.masks)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return _MasksOverData(self.spec, self.images[key], self.masks[key])
+        mask, valid = load_mask(self.masks, key), self.spec.read_valid(self.images, key)[1]
+        return mask if valid is None else np.ma.masked_array(mask, ~valid)
+
+
 def peak(image: Array) -> float:
     """Return the largest magnitude in an image."""
     return max(-float(image.min()), float(image.max()))
 
 
 def _count_spatial_axes(images: Any, masks: Any, channel_axis: int | None) -> int:
-    shape, mask_shape = load_image(images, 0).shape, None
+    shape, mask_shape = load_masked(images, 0).shape, None
     if masks is None:
         n_spatial = len(shape) - (channel_axis is not None and len(shape) > 2)
         found = f"X has shape {getattr(images, 'shape', '(n, ...)')}, so an image has shape {shape}"
@@ -188,21 +283,56 @@ def _channels_last(
                 ".",
             )
         )
-    if image.dtype.kind == "f":
-        if not np.isfinite([image.min(), image.max()]).all():
-            raise ValueError(f"{name} holds NaN or infinity. Replace them, as np.nan_to_num does.")
-    elif image.dtype.kind == "b":
-        image = image.astype(np.uint8)
-    return image
+    return image.astype(np.uint8) if image.dtype.kind == "b" else image
+
+
+def _split_valid(
+    image: Array, nodata: tuple[float, ...] | None, name: str
+) -> tuple[Array, Array | None]:
+    """Return an image, channels last, as a plain and finite array, and where it has data."""
+    hidden = np.ma.getmaskarray(image).any(axis=-1) if np.ma.isMaskedArray(image) else None
+    image = np.asarray(image)
+    if nodata is not None:
+        has_alpha = len(nodata) < image.shape[-1] == 4 and opaque_alpha(image, None)
+        with naming(name):
+            marked = holds(image[..., :-1] if has_alpha else image, nodata)
+        hidden = marked if hidden is None else hidden | marked
+    valid = np.ascontiguousarray(~hidden) if hidden is not None and hidden.any() else None
+    if valid is not None:
+        image = filled(image, valid)
+    if image.dtype.kind == "f" and not np.isfinite([image.min(), image.max()]).all():
+        raise ValueError(
+            Message(
+                f"{name} holds NaN or infinity. If that marks pixels without data, pass ",
+                NODATA_OPTION,
+                " (or inf).",
+            )
+        )
+    return image, valid
+
+
+def _check_axes(header: Header | None, n_spatial: int, name: str) -> None:
+    """Refuse to take a file's declared channels for the width of a volume."""
+    if header and header.has_channels and len(header.shape) < n_spatial:
+        raise ValueError(
+            f"{name} is a flat image with channels, but volumes are expected"
+            f"{header.doubt and ': '}{header.doubt}. Give a stack of slices, and masks of labels."
+        )
+
+
+def _usual_size(sizes: dict[str, PixelSize]) -> PixelSize | None:
+    """Return the commonest pixel size, warning of the images that have quite another."""
+    if not sizes:
+        return None
+    usual = Counter(sizes.values()).most_common(1)[0][0]
+    if odd := [f"{name} has {size}" for name, size in sizes.items() if size.differs(usual)]:
+        warnings.warn(
+            f"The usual pixel size is {usual}, but {listing(odd, limit=3)}. Resample the images "
+            "to one size, or objects will look different in each.",
+            stacklevel=2,
+        )
+    return usual
 
 
 def _axis_option(channel_axis: int | None) -> Option:
     return Option(f"channel_axis={channel_axis}", f"--channel-axis {channel_axis}")
-
-
-def _opaque_alpha(image: Array) -> float | None:
-    """Return the value of a fourth channel that is fully opaque everywhere."""
-    if image.shape[-1] != 4:
-        return None
-    value = float(image[..., 3].min())
-    return value if value in _OPAQUE and value == image.max() else None

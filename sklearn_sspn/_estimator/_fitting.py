@@ -109,7 +109,7 @@ def _choose_classes(settings: Settings, labels: Labels, n_columns: int | None) -
         if classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
             raise ValueError(f"classes must list each label once; got {settings.classes!r}.")
     else:
-        labels.warn_of_void()
+        labels.warn_of_doubts()
         classes = found
         if isinstance(settings.grammar, Grammar):
             check_producible(settings.grammar, found.tolist(), settings.class_names)

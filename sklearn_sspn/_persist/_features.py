@@ -10,7 +10,8 @@ from sklearn_sspn.features._internal import Extractor, FilterSettings
 
 
 def _write_spec(spec: ImageSpec) -> Fields:
-    return named(spec, "n_spatial n_channels channel_axis alpha narrowest peaks")
+    layout = "n_spatial n_channels channel_axis alpha narrowest peaks"
+    return named(spec, f"{layout} nodata spacing unit reads_numbers")
 
 
 def _write_filters(filters: FilterFeatures) -> Fields:

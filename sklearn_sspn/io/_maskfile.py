@@ -54,7 +54,7 @@ def read_raw_mask(path: Path) -> RawMask:
     """Read a mask in any form."""
     suffix = path.suffix.lower()
     if suffix != ".json" and suffix not in SEPARATORS:
-        pixels = read_raster(path)
+        pixels = read_raster(path, as_mask=True)
         with naming_errors(path):
             return _from_pixels(path, pixels)
     with naming_errors(path):
@@ -87,7 +87,7 @@ def _from_pixels(path: Path, pixels: Raster) -> RawMask:
         # A ramp of greys is how BMP and GIF store plain values.
         if len(shown) == 1 or palette[:256] != list(range(0, 256 * GREY, GREY)):
             return RawMask(path, "palette", array, "P", shown, tuple(palette))
-    if pixels.has_channels and pixels.array.shape[-1] > 1:
+    if pixels.header.has_channels and pixels.array.shape[-1] > 1:
         array, storage, soft_alpha = _merge_channels(array, pixels.lossy)
         if array.dtype != np.uint8:
             return RawMask(
