@@ -245,7 +245,7 @@ def test_one_id_per_object_is_doubted(ids, is_doubted):
 
 
 @pytest.mark.parametrize("labels", [[0, 3, 1, 2], [0, 1000, 0, 1000], [200, 0, 100, 0]])
-@pytest.mark.parametrize("zoom", [0.7, 1.5, 3])
+@pytest.mark.parametrize("zoom", [0.9, 1.5, 3])
 def test_masks_that_were_resized_smoothly_are_doubted(labels, zoom):
     mask = np.kron(np.reshape(labels * 4, (4, 4)), np.ones((13, 13), "u2"))
     assert "nearest-neighbour" in doubts([ndimage.zoom(mask, zoom, order=1)])
