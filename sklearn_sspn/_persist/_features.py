@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._persist._schema import Component, Fields, named
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
@@ -43,19 +45,21 @@ def _read_filters(parameters: Fields, fitted: Fields | None) -> FilterFeatures:
     return filters
 
 
+_DEEP_FIELDS = "spec filters to_rgb black revision signature rgb_mean rgb_deviation overlap"
+
+
 def _write_deep(deep: DeepFeatures) -> Fields:
     fitted = None
     if hasattr(deep, "spec_"):
-        colours = {"to_rgb": deep.to_rgb_, "black": deep.black_}
-        fitted = {"spec": deep.spec_, "filters": deep.filters_, **colours}
+        fitted = {name: getattr(deep, f"{name}_") for name in _DEEP_FIELDS.split()}
     return {"parameters": deep.get_params(deep=False), "fitted": fitted}
 
 
 def _read_deep(parameters: Fields, fitted: Fields | None) -> DeepFeatures:
     deep = DeepFeatures(**parameters)
     if fitted:
-        deep.spec_, deep.filters_ = fitted["spec"], fitted["filters"]
-        deep.to_rgb_, deep.black_ = fitted["to_rgb"], fitted["black"]
+        for name in _DEEP_FIELDS.split():
+            setattr(deep, f"{name}_", fitted[name])
     return deep
 
 
@@ -87,10 +91,18 @@ _FILTERS_1 = {
     "n_varying": 6,
     "texton_sigma": 24,
     "n_textons": 24,
+    "gap_reach": 16,
     "colour_limit": 1e6,
     "texture_floor": 0.01,
     "variance_floor": 1e-3,
     "share_floor": 1e-4,
+}
+_DEEP_1 = {
+    "revision": None,
+    "signature": None,
+    "rgb_mean": np.array([0.485, 0.456, 0.406]),
+    "rgb_deviation": np.array([0.229, 0.224, 0.225]),
+    "overlap": 3,
 }
 
 
@@ -107,6 +119,8 @@ FORMAT_1: dict[str, Any] = {
     "filter_features": lambda parameters, fitted: _read_filters(
         parameters, _renamed(fitted, settings=_FILTERS_1)
     ),
-    "deep_features": lambda parameters, fitted: _read_deep(parameters, _renamed(fitted)),
+    "deep_features": lambda parameters, fitted: _read_deep(
+        parameters | {"layers": (-1,)}, _renamed(fitted, **_DEEP_1)
+    ),
     "per_image_transformer": lambda parameters, fitted: PerImageTransformer(**parameters),
 }

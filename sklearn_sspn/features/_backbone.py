@@ -1,120 +1,162 @@
 """The one place that calls torch and transformers."""
 
 import hashlib
+import inspect
 import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, Shape, require_memory
+from sklearn_sspn._utils import Array
 
-# ImageNet's channel statistics, with which DINOv2 and most other backbones were trained.
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
-# Patches at the rim of a tile give context only.
-_OVERLAP = 3
-# Fitting reads each image up to three times, so recent tokens are remembered.
+_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+# A search over parameters meets the same images again, so recent tokens are remembered.
 _CACHE_BYTES = 2**28
+# The patches of the picture that a backbone is tried on, and how many other tokens it may give.
+_TRIAL, _MOST_EXTRA = (5, 7), 16
+_REMEDY = "Use a plain vision transformer, such as 'facebook/dinov2-small'."
+_torch_lock = threading.Lock()
 
 
 class Backbone:
-    """A vision transformer that turns RGB images into grids of patch tokens."""
+    """A vision transformer that turns RGB images into grids of patch tokens.
+
+    Attributes
+    ----------
+    signature : ndarray
+        Some of its output for a fixed picture, by which other weights can be told from these.
+    """
 
     def __init__(self, network: Any, device: str) -> None:
         self.network, self.device = network, device
         self.patch_size: int = network.config.patch_size
+        self.n_layers: int = network.config.num_hidden_layers
+        self.width: int = network.config.hidden_size
         self._cache: dict[tuple[Any, ...], Array] = {}
         self._lock = threading.Lock()
+        shape = (3, *(n * self.patch_size for n in _TRIAL))
+        picture = np.sin(np.arange(np.prod(shape)) ** 1.2).reshape(shape).astype(np.float32)
+        with self.running():
+            first, second = (self._run(picture, (-1,)) for _ in range(2))
+        if not np.allclose(first, second, atol=1e-2):
+            raise ValueError("it shuffles or drops its patches")
+        self.signature: Array = first[::2, ::2, :16].copy()
 
-    def tokens(self, rgb: Array, patches: Shape, tile_size: int) -> Array:
-        """Resize an image in 0..1 to a grid of `patches`. Return (*patches, n_features)."""
-        rgb = np.ascontiguousarray(rgb, np.float32)
-        key = (hashlib.blake2b(rgb.data).digest(), rgb.shape, patches, tile_size)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold torch to one thread per call: its rounding must not depend on n_jobs."""
+        import torch
+
+        with _torch_lock:
+            threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+            try:
+                yield
+            finally:
+                torch.set_num_threads(threads)
+
+    def tokens(self, planes: Array, layers: tuple[int, ...]) -> Array:
+        """Return the tokens of `layers` for three normalised planes: (*patches, n_features)."""
+        key = (hashlib.blake2b(planes.tobytes()).digest(), planes.shape, layers)
+        tokens = self._cache.get(key)
+        if tokens is None:
+            limit = np.finfo(np.float16).max
+            tokens = self._run(planes, layers).clip(-limit, limit).astype(np.float16)
         with self._lock:
-            tokens = self._cache.pop(key, None)
-            if tokens is None:
-                tokens = self._tiled(rgb, patches, tile_size // self.patch_size)
+            self._cache.pop(key, None)
             self._cache[key] = tokens
             while sum(held.nbytes for held in self._cache.values()) > _CACHE_BYTES:
                 del self._cache[next(iter(self._cache))]
-        return tokens.astype(np.float32)
-
-    def _tiled(self, rgb: Array, patches: Shape, side: int) -> Array:
-        import torch
-
-        size, width = self.patch_size, self.network.config.hidden_size
-        require_memory(
-            patches[0] * patches[1] * (24 * size**2 + 6 * width),
-            f"Deep features for {patches} patches",
-            "Use a lower zoom, or a smaller image.",
-        )
-        pixels = torch.from_numpy((rgb - _MEAN) / _DEVIATION).permute(2, 0, 1)[None]
-        shape = [n * size for n in patches]
-        pixels = torch.nn.functional.interpolate(pixels, shape, mode="bilinear", antialias=True)
-        tokens = np.empty((*patches, width), np.float16)
-        for top, bottom, first_row in _spans(patches[0], side):
-            for left, right, first_column in _spans(patches[1], side):
-                tile = pixels[..., top * size : bottom * size, left * size : right * size]
-                grid = self._run(tile).reshape(bottom - top, right - left, width)
-                kept = grid[first_row - top :, first_column - left :]
-                tokens[first_row:bottom, first_column:right] = kept
         return tokens
 
-    def _run(self, tile: Any) -> Array:
+    def _run(self, planes: Array, layers: tuple[int, ...]) -> Array:
         import torch
 
-        n_patches = tile.shape[-2] * tile.shape[-1] // self.patch_size**2
-        # Plain ViTs need to be told to accept another size than they were trained on.
-        is_vit = self.network.config.model_type in ("vit", "deit")
-        options = {"interpolate_pos_encoding": True} if is_vit else {}
-        threads = torch.get_num_threads()
-        # Rounding depends on the number of threads, and results must not depend on n_jobs.
-        torch.set_num_threads(1)
-        try:
-            with torch.inference_mode():
-                output = self.network(pixel_values=tile.to(self.device), **options)
-        finally:
-            torch.set_num_threads(threads)
+        rows, columns = (n // self.patch_size for n in planes.shape[1:])
+        options = {"output_hidden_states": True}
+        # Some need to be told to accept another size than they were trained on.
+        if "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters:
+            options["interpolate_pos_encoding"] = True
+        with torch.inference_mode():
+            pixels = torch.from_numpy(planes)[None].to(self.device)
+            output = self.network(pixel_values=pixels, **options)
+        states = [*output.hidden_states[1:-1], output.last_hidden_state]
+        shape = tuple(states[-1].shape)
+        if shape[2:] != (self.width,) or not 0 <= shape[1] - rows * columns <= _MOST_EXTRA:
+            raise ValueError(f"for {rows}x{columns} patches it gives an array of shape {shape}")
         # Class and register tokens come first.
-        tokens: Array = output.last_hidden_state[0, -n_patches:].float().cpu().numpy()
-        return tokens
+        found = [states[i][0, -rows * columns :].float().cpu().numpy() for i in layers]
+        return np.concatenate(found, axis=-1).reshape(rows, columns, -1)
 
 
-def _spans(length: int, side: int) -> list[tuple[int, int, int]]:
-    """Cover an axis with overlapping spans: start, stop, and where each takes over."""
-    if length <= side:
-        return [(0, length, 0)]
-    overlap = min(_OVERLAP, (side - 1) // 2)
-    starts = [*range(0, length - side, side - 2 * overlap), length - side]
-    return [(start, start + side, start + overlap if start else 0) for start in starts]
+def describe_backbone(model: str) -> tuple[str | None, Array, Array]:
+    """Return a backbone's newest revision, if it has one, and its inputs' mean and deviation."""
+    with _loading(model) as transformers:
+        config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
+        # The hub's files are kept in a folder that is named after their commit.
+        folder = Path(transformers.utils.cached_file(model, "config.json")).parent
+    revision = None if Path(model).exists() else folder.name
+    try:
+        read = transformers.ImageProcessingMixin.get_image_processor_dict
+        stated = read(model, revision=revision)[0]
+    except OSError:
+        stated = {}
+    if not stated.get("do_normalize", True):
+        stated = {"image_mean": 0, "image_std": 1}
+    if not all(name in stated for name in _IMAGENET) and "dinov2" not in config.model_type:
+        warnings.warn(
+            f"The backbone {model!r} does not say how its images are normalised, so ImageNet's "
+            "statistics are used. Save its image processor in the same folder.",
+            stacklevel=2,
+        )
+    mean, deviation = (np.ones(3) * stated.get(name, value) for name, value in _IMAGENET.items())
+    return revision, mean, deviation
 
 
 @lru_cache(maxsize=2)
-def load_backbone(model: str, device: str) -> Backbone:
-    """Load a backbone once per process."""
-    try:
+def load_backbone(model: str, revision: str | None, device: str) -> Backbone:
+    """Load a backbone once per process, and check that it gives one token per patch."""
+    with _loading(model) as transformers:
         import torch
-        from transformers import AutoModel
+
+        network = transformers.AutoModel.from_pretrained(
+            model, revision=revision, use_safetensors=True, trust_remote_code=False
+        )
+    if not isinstance(getattr(network.config, "patch_size", None), int):
+        raise ValueError(f"{model!r} is not a vision transformer with square patches. {_REMEDY}")
+    try:
+        network = network.to(torch.device(device), torch.float32).eval()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"device={device!r} cannot be used ({error}). Try 'cpu'.") from error
+    try:
+        return Backbone(network, device)
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{model!r} is a {network.config.model_type} model, which does not give one token for "
+            f"each patch of an image of any size ({error}). {_REMEDY}"
+        ) from error
+
+
+@contextmanager
+def _loading(model: str) -> Iterator[Any]:
+    """Yield the transformers library, and explain what goes wrong while it reads a model."""
+    try:
+        import torch  # noqa: F401
+        import transformers
     except ImportError as error:
         raise ImportError(
             "DeepFeatures needs torch and transformers. Install the 'deep' extra: "
             'pip install ".[deep]" in a clone of sklearn_sspn.'
         ) from error
     try:
-        network = AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False)
+        yield transformers
     except (OSError, ValueError) as error:
         raise ValueError(
             f"The backbone {model!r} could not be loaded. Give a name on the Hugging Face hub, or "
             f"without a network a folder made by save_pretrained. The cause: {error}"
         ) from error
-    if not isinstance(getattr(network.config, "patch_size", None), int):
-        raise ValueError(
-            f"{model!r} is not a vision transformer with square patches. Use one such as "
-            "'facebook/dinov2-small'."
-        )
-    try:
-        network = network.to(torch.device(device), torch.float32).eval()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ValueError(f"device={device!r} cannot be used ({error}). Try 'cpu'.") from error
-    return Backbone(network, device)

@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +11,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._data import ImageSpec, as_collection, gather
-from sklearn_sspn._utils import Array, require_memory
+from sklearn_sspn._data import ImageSpec, as_collection, gather, masked
+from sklearn_sspn._utils import Array, Shape, require_memory
+from sklearn_sspn.features._frame import Frame
 from sklearn_sspn.features._maps import Maps
 
 
@@ -61,11 +64,11 @@ class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_ke
         -------
         ndarray
             One float32 array of shape (*spatial, n_features) per image: stacked if `X` is a
-            numeric array, else in an object array.
+            numeric array, else in an object array. It is masked where the image has no data.
         """
         check_is_fitted(self)
         X = self.spec_.collection(X)
-        return gather((_stack(self._maps(self.spec_.read(X, i))) for i in range(len(X))), X)
+        return gather((_stack(self._maps(*self.spec_.read_valid(X, i))) for i in range(len(X))), X)
 
     def _fit_spec(self, X: Any, spec: ImageSpec) -> Self:
         self._learn(X, spec)
@@ -77,8 +80,12 @@ class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_ke
         """Set the fitted attributes, from images that have been checked."""
 
     @abstractmethod
-    def _maps(self, image: Array) -> Maps:
+    def _maps(self, image: Array, valid: Array | None = None, frame: Frame | None = None) -> Maps:
         """Return the features of one checked image, whose channels are last."""
+
+    @abstractmethod
+    def _margin(self, far: bool) -> Shape:
+        """Return how many pixels away the features look, with or without the far ones."""
 
 
 def _stack(maps: Maps) -> Array:
@@ -88,7 +95,7 @@ def _stack(maps: Maps) -> Array:
         f"A stack of {n_features} features for {maps.shape} pixels",
         "Pass the transformer to SSPNSegmenter as features=, which works tile by tile.",
     )
-    return maps.apply(lambda rows: rows)
+    return masked(maps.apply(lambda rows: rows), maps.valid)
 
 
 def spread_over(n_items: int, count: int) -> list[int]:
@@ -96,10 +103,24 @@ def spread_over(n_items: int, count: int) -> list[int]:
     return sorted({round(position) for position in np.linspace(0, n_items - 1, count)})
 
 
+def sample_images(X: Any, spec: ImageSpec, count: int) -> Iterator[tuple[Array, Array | None]]:
+    """Yield up to `count` images that have data, spread over `X`, each with its valid pixels."""
+    starts, is_empty = spread_over(len(X), count), True
+    for start, stop in pairwise([*starts, len(X)]):
+        for i in range(start, stop):
+            image, valid = spec.read_valid(X, i)
+            if valid is None or valid.any():
+                is_empty = False
+                yield image, valid
+                break
+    if is_empty:
+        raise ValueError("No pixel of any image has data. Correct nodata, or the images' masks.")
+
+
 def sample_pixels(X: Any, spec: ImageSpec, n_images: int = 64, per_image: int = 2000) -> Array:
-    """Return the channels of some pixels, spread evenly over some of the images."""
+    """Return the channels of some pixels with data, spread evenly over some of the images."""
     rng, rows = np.random.default_rng(0), []
-    for i in spread_over(len(X), n_images):
-        pixels = spec.read(X, i).reshape(-1, spec.n_channels)
+    for image, valid in sample_images(X, spec, n_images):
+        pixels = image.reshape(-1, spec.n_channels) if valid is None else image[valid]
         rows.append(pixels[rng.choice(len(pixels), min(len(pixels), per_image), replace=False)])
     return np.concatenate(rows, dtype=float)

@@ -11,11 +11,15 @@ from sklearn_sspn._utils import Array, Window, kernel
 
 @dataclass(frozen=True)
 class Coarse:
-    """Features on a grid whose cells span `strides` pixels, interpolated between the centres."""
+    """Features on a grid whose cells span `strides` pixels, interpolated between the centres.
+
+    The grid starts `origin` pixels before the image does, as that of the whole does for a part.
+    """
 
     values: Array
     strides: Sequence[float]
     kind: str = "context"
+    origin: Sequence[float] = (0, 0, 0)
 
     @property
     def nbytes(self) -> int:
@@ -48,8 +52,9 @@ class Coarse:
         Also return, per axis, the cell in that box before each pixel, and the next cell's share.
         """
         box, lows, shares = [], [], []
-        for along, stride, length in zip(pixels, self.strides, self.values.shape, strict=False):
-            position = np.minimum(np.maximum((along + 0.5) / stride - 0.5, 0), length - 1)
+        axes = zip(pixels, self.origin, self.strides, self.values.shape, strict=False)
+        for along, origin, stride, length in axes:
+            position = np.minimum(np.maximum((along + origin + 0.5) / stride - 0.5, 0), length - 1)
             low = position.astype(np.intp)
             box.append(slice(int(low.min()), math.ceil(position.max()) + 1))
             lows.append(low - box[-1].start)

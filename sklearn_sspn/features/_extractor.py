@@ -8,12 +8,17 @@ import numpy as np
 from sklearn.base import clone
 
 from sklearn_sspn._data import ImageSpec
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, Shape, Window
 from sklearn_sspn.features._base import MapsTransformer
 from sklearn_sspn.features._deep import DeepFeatures
 from sklearn_sspn.features._filters import FilterFeatures
+from sklearn_sspn.features._frame import Frame, shifted
+from sklearn_sspn.features._gaps import fill_gaps
 from sklearn_sspn.features._maps import Dense, Layer, Maps
 from sklearn_sspn.features._per_image import PerImageTransformer
+
+# How far a user's features are taken to look, and how far pixels are mirrored into gaps for them.
+_USERS_MARGIN, _USERS_REACH = 64, 16
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,38 @@ class Extractor:
             f"function of one image; got {form!r}."
         )
 
-    def maps(self, image: Array) -> Maps:
-        """Return the features of a checked image, to be computed on demand where possible."""
+    def maps(self, image: Array, valid: Array | None = None, frame: Frame | None = None) -> Maps:
+        """Return the features of a checked image, to be computed on demand where possible.
+
+        Pixels that are not `valid` may hold anything. If the image is the part of a larger one
+        that a `frame` with our `margin` and `multiple` reads, its inner pixels get the same
+        features as in the whole.
+        """
         if isinstance(self.source, MapsTransformer):
-            return self.source._maps(image)
-        return Maps(image.shape[:-1], (Dense(self.stack(image)),))
+            return self.source._maps(image, valid, frame)
+        return Maps(image.shape[:-1], (Dense(self.stack(image, valid)),), valid, frame)
+
+    def margin(self, n_axes: int, summarised: bool = False) -> Shape:
+        """Return how many pixels away the features look, which is less if there is a summary."""
+        if isinstance(self.source, MapsTransformer):
+            return self.source._margin(not summarised)
+        return (0 if isinstance(self.source, slice) else _USERS_MARGIN,) * n_axes
+
+    def multiple(self, n_axes: int) -> Shape:
+        """Return the sides of the blocks at which a frame must start, and a summary's cells."""
+        quick = self.quick
+        return (1,) * n_axes if quick is None else quick.source._surroundings().far_strides
+
+    def summarise(self, image: Array, valid: Array | None, frame: Frame) -> tuple[Window, Array]:
+        """Return some cells of the whole image's summary, and their values, for a first pass.
+
+        The frame needs only the margin that applies with a summary. Its inner pixels must be
+        whole blocks of `multiple`, as far as the image allows. Without filters a cell is empty.
+        """
+        if (quick := self.quick) is not None:
+            found: tuple[Window, Array] = quick.source._summarise(image, valid, frame)
+            return found
+        return shifted(frame.inner, frame.origin), image[frame.inner][..., :0]
 
     @property
     def quick(self) -> "Extractor | None":
@@ -65,18 +97,20 @@ class Extractor:
         source = self.source.filters_ if isinstance(self.source, DeepFeatures) else self.source
         return Extractor(source, self.name) if isinstance(source, FilterFeatures) else None
 
-    def slow_layers(self, image: Array) -> tuple[Layer, ...]:
+    def slow_layers(self, image: Array, valid: Array | None = None) -> tuple[Layer, ...]:
         """Return the layers that are worth caching: a backbone's, or a user's transformer's."""
         if isinstance(self.source, DeepFeatures):
-            return (self.source._tokens(image),)
-        return () if isinstance(self.source, FilterFeatures | slice) else self.maps(image).layers
+            return (self.source._tokens(image, valid, None),)
+        is_quick = isinstance(self.source, FilterFeatures | slice)
+        return () if is_quick else self.maps(image, valid).layers
 
-    def stack(self, image: Array) -> Array:
+    def stack(self, image: Array, valid: Array | None = None) -> Array:
         """Return the features of all pixels of a checked image: (*spatial, n_features)."""
-        if isinstance(self.source, slice):
-            return image[..., self.source]
         if isinstance(self.source, MapsTransformer):
-            return self.source._maps(image).apply(lambda rows: rows)
+            return self.source._maps(image, valid).apply(lambda rows: rows)
+        if isinstance(self.source, slice):
+            return _without_gaps(image[..., self.source], valid, 0)
+        image = _without_gaps(image, valid, _USERS_REACH)
         shape = image.shape[:-1]
         values = np.asarray(self.source.transform(_squeezed(image)[None].copy())[0])
         if values.shape == shape:
@@ -89,6 +123,17 @@ class Extractor:
         if not np.isfinite(values).all():
             raise ValueError(f"{self.name} gave NaN or infinity. Make it return finite numbers.")
         return values
+
+
+def _without_gaps(image: Array, valid: Array | None, reach: float) -> Array:
+    """Fill the gaps with plausible values, for features that know nothing of them."""
+    if valid is None:
+        return image
+    # Where nothing is known, channels that are probabilities must still sum to 1.
+    blank = np.full(image.shape[-1], 1 / image.shape[-1])
+    if valid.any():
+        blank = image[valid].mean(axis=0, dtype=float)
+    return fill_gaps(image, valid, np.full(valid.ndim, reach), blank)
 
 
 def _squeezed(image: Array) -> Array:
@@ -109,4 +154,5 @@ class _Prepared(Sequence[Any]):
     def __getitem__(self, i: Any) -> Any:
         if isinstance(i, slice):
             return _Prepared(self.images[i], self.spec)
-        return _squeezed(self.spec.read(self.images, range(len(self))[i])).copy()
+        image, valid = self.spec.read_valid(self.images, range(len(self))[i])
+        return _squeezed(_without_gaps(image, valid, _USERS_REACH)).copy()

@@ -18,7 +18,9 @@ from sklearn_sspn._utils import (
     warm_allocator,
 )
 from sklearn_sspn.features import _settings
-from sklearn_sspn.features._base import MapsTransformer, sample_pixels, spread_over
+from sklearn_sspn.features._base import MapsTransformer, sample_images, sample_pixels
+from sklearn_sspn.features._frame import Frame, shifted
+from sklearn_sspn.features._gaps import block_weights, fill_gaps, gap_margin
 from sklearn_sspn.features._maps import Maps, Tiled, cell_counts, cells_of, large_tiles
 from sklearn_sspn.features._responses import FilterBank
 from sklearn_sspn.features._smoothing import pool_strides
@@ -101,11 +103,14 @@ class FilterFeatures(MapsTransformer):
         from sklearn.cluster import KMeans  # slow to import, and prediction does not need it
 
         rng, rows = np.random.default_rng(0), []
-        for i in spread_over(len(X), 24):
-            image = spec.read(X, i)
-            tile = rng.choice(np.array(list(tiles(image.shape[:-1], _TEXTON_PIXELS)), object))
-            pooled = self._narrow(image[tuple(tile)], hold=False)[1]
+        for image, valid in sample_images(X, spec, 24):
+            parts = tiles(image.shape[:-1], _TEXTON_PIXELS)
+            windows = [part for part in parts if valid is None or valid[part].any()]
+            tile = windows[rng.choice(len(windows))]
+            valid = None if valid is None else valid[tile]
+            _, pooled, weights = self._narrow(image[tile], valid, hold=False)
             pooled = logged(pooled, len(self.mean_), self.settings_.texture_floor)
+            pooled = pooled if weights is None else pooled[weights >= weights.max() / 2]
             rows.append(rng.permutation(pooled.reshape(-1, pooled.shape[-1]))[:400])
         blocks = np.concatenate(rows)
         self.texture_mean_ = blocks.mean(axis=0)
@@ -119,15 +124,32 @@ class FilterFeatures(MapsTransformer):
         self.textons_ = clusters.cluster_centers_.astype(np.float32)
         self.texton_width_ = max(float(clusters.inertia_) / len(blocks) / 2, 0.1)
 
-    def _maps(self, image: Array) -> Maps:
-        warm_allocator()
-        fine, pooled = self._narrow(image, hold=True)
-        wide, strides = self._surroundings(), self._strides()
-        far = wide.far(pooled, strides)
-        return Maps(image.shape[:-1], (fine, wide.near(pooled, strides), far))
+    def _maps(self, image: Array, valid: Array | None = None, frame: Frame | None = None) -> Maps:
+        shape, wide = image.shape[:-1], self._surroundings()
+        fine, pooled, weights = self._narrow(image, valid, hold=True)
+        if frame is not None and any(np.mod(frame.origin, wide.far_strides)):
+            raise ValueError(f"{frame.origin} is not a multiple of {wide.far_strides}.")
+        if frame is None or frame.summary is None:
+            summary, part = wide.summarise(pooled, weights), Frame.of_all(shape)
+        else:
+            summary, part = frame.summary, frame
+        far = wide.far(summary, cells_of(part.outer, wide.far_strides))
+        return Maps(shape, (fine, wide.near(pooled, weights), far), valid, frame)
 
-    def _strides(self) -> Shape:
-        return pool_strides(self.axis_scales_, self.settings_.near_side)
+    def _summarise(self, image: Array, valid: Array | None, frame: Frame) -> tuple[Window, Array]:
+        wide = self._surroundings()
+        window = shifted(frame.inner, frame.origin)
+        summary = wide.summarise(*self._narrow(image, valid, hold=False)[1:])
+        return cells_of(window, wide.far_strides), summary[cells_of(frame.inner, wide.far_strides)]
+
+    def _margin(self, far: bool) -> Shape:
+        narrow = np.add(
+            self._bank().margin, gap_margin(self.settings_.gap_reach * self.axis_scales_)
+        )
+        return tuple((narrow + self._surroundings().margin(far)).tolist())
+
+    def _bank(self) -> FilterBank:
+        return FilterBank(self.settings_, self.mean_, self.components_, self.axis_scales_)
 
     def _surroundings(self) -> Surroundings:
         return Surroundings(
@@ -140,16 +162,24 @@ class FilterFeatures(MapsTransformer):
             self.texton_width_,
         )
 
-    def _narrow(self, image: Array, hold: bool) -> tuple[Tiled, Array]:
-        """Return the full-resolution features, and colours and textures averaged over blocks."""
-        shape, strides = image.shape[:-1], self._strides()
+    def _narrow(
+        self, image: Array, valid: Array | None, hold: bool
+    ) -> tuple[Tiled, Array, Array | None]:
+        """Return the full-resolution features, and the blocks' means and weights."""
+        warm_allocator()
+        shape = image.shape[:-1]
+        strides = pool_strides(self.axis_scales_, self.settings_.near_side)
         cells = cell_counts(shape, strides)
         require_memory(
             math.prod(cells) * (500 + 40 * image.shape[-1]),
             f"Filtering an image of shape {image.shape}",
             "Use a smaller image, or split it.",
         )
-        bank = FilterBank(self.settings_, self.mean_, self.components_, self.axis_scales_)
+        if valid is not None:
+            image = fill_gaps(
+                image, valid, self.settings_.gap_reach * self.axis_scales_, self.mean_
+            )
+        bank = self._bank()
         hold = hold and 4 * bank.n_kept * math.prod(shape) <= _HELD_BYTES
         pooled = np.empty((*cells, bank.n_pooled), np.float32)
 
@@ -159,4 +189,5 @@ class FilterFeatures(MapsTransformer):
 
         windows = large_tiles(shape, strides)
         held = threaded(fill, windows)
-        return Tiled(bank.planes, image, bank.n_kept, windows, held if hold else ()), pooled
+        fine = Tiled(bank.planes, image, bank.n_kept, windows, held if hold else ())
+        return fine, pooled, block_weights(valid, strides)

@@ -3,6 +3,8 @@
 from sklearn_sspn.features._base import ImageEstimator, MapsTransformer, spread_over
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._extractor import Extractor
+from sklearn_sspn.features._frame import Frame
+from sklearn_sspn.features._gaps import block_weights
 from sklearn_sspn.features._maps import Dense, Layer, Maps
 from sklearn_sspn.features._perceptron import Perceptron
 from sklearn_sspn.features._settings import FilterSettings
@@ -13,11 +15,13 @@ __all__ = [
     "Dense",
     "Extractor",
     "FilterSettings",
+    "Frame",
     "ImageEstimator",
     "Layer",
     "Maps",
     "MapsTransformer",
     "Perceptron",
+    "block_weights",
     "blur",
     "pool",
     "pool_strides",

@@ -6,13 +6,14 @@ kept on a coarse grid and interpolated, and narrow ones are computed tile by til
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from sklearn_sspn._utils import Array, Shape, Window, threaded, tiles
 from sklearn_sspn.features._coarse import Coarse
+from sklearn_sspn.features._frame import Frame
 
 # Pixels per tile, by the number of axes. A volume's tiles are larger, or would be mostly margin.
 _TILE = {2: 80_000, 3: 2**18}
@@ -123,10 +124,20 @@ class Tiled:
 
 @dataclass(frozen=True)
 class Maps:
-    """All the features of an image of the spatial `shape`. Threads may share them."""
+    """All the features of an image of the spatial `shape`. Threads may share them.
+
+    Attributes
+    ----------
+    valid : ndarray of bool, or None
+        Which pixels have data, unless all do. The others' features are finite, and mean nothing.
+    frame : Frame or None
+        Where the image lies, if it is part of a larger one.
+    """
 
     shape: Shape
     layers: tuple[Layer, ...]
+    valid: Array | None = None
+    frame: Frame | None = None
 
     @property
     def n_features(self) -> int:
@@ -136,7 +147,7 @@ class Maps:
     @property
     def nbytes(self) -> int:
         """The memory that is held."""
-        return sum(layer.nbytes for layer in self.layers)
+        return sum(part.nbytes for part in (*self.layers, self.valid) if part is not None)
 
     @property
     def kinds(self) -> Array:
@@ -149,11 +160,18 @@ class Maps:
 
     def without(self, *kinds: str) -> "Maps":
         """Return the features of all other kinds."""
-        return Maps(self.shape, tuple(layer for layer in self.layers if layer.kind not in kinds))
+        return replace(self, layers=tuple(x for x in self.layers if x.kind not in kinds))
 
     def joined(self, *layers: Layer) -> "Maps":
         """Return these features followed by more."""
-        return Maps(self.shape, self.layers + layers)
+        return replace(self, layers=self.layers + layers)
+
+    def stretched(self, grid: Array) -> Coarse:
+        """Return a layer that stretches a grid of features over the whole image's last axes."""
+        frame = self.frame or Frame.of_all(self.shape)
+        values = grid.reshape((1,) * (len(self.shape) + 1 - grid.ndim) + grid.shape)
+        strides = np.divide(frame.whole, values.shape[:-1]).tolist()
+        return Coarse(values, strides, origin=frame.origin)
 
     def points(self, points: tuple[Array, ...]) -> Array:
         """Return the features at pixels: (n_points, n_features)."""

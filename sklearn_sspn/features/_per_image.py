@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
-from sklearn_sspn._data import as_collection, gather, load_image
+from sklearn_sspn._data import as_collection, describe, gather, load_image, load_masked, masked
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._base import ImageEstimator
 
@@ -22,6 +22,7 @@ class PerImageTransformer(TransformerMixin, ImageEstimator, auto_wrap_output_key
     ----------
     func : callable
         Maps an image to an array with the same spatial shape. It gets a copy of the image.
+        Pixels without data hold the mean of the others there, and are masked in the result.
     kw_args : dict, optional
         Keyword arguments for `func`.
 
@@ -69,8 +70,21 @@ class PerImageTransformer(TransformerMixin, ImageEstimator, auto_wrap_output_key
             The results: stacked if `X` is a numeric array, else in an object array.
         """
         X = as_collection(X, "X")
-        images = (load_image(X, i).copy() for i in range(len(X)))
-        return gather((np.asarray(self.func(x, **(self.kw_args or {}))) for x in images), X)
+        return gather((self._apply(X, i) for i in range(len(X))), X)
+
+    def _apply(self, X: Any, i: int) -> Array:
+        given = load_masked(X, i)
+        result = np.asarray(self.func(load_image([given], 0).copy(), **(self.kw_args or {})))
+        if not np.ma.is_masked(given):
+            return result
+        n_spatial = 3 if given.shape[:3] == result.shape[:3] and given.ndim > 2 else 2
+        if given.shape[:n_spatial] != result.shape[:n_spatial]:
+            raise ValueError(
+                f"{describe(X, i)} has pixels without data, which cannot be found again after func "
+                f"turned its shape {given.shape} into {result.shape}. Keep the spatial axes first."
+            )
+        hidden = np.ma.getmaskarray(given).reshape(*given.shape[:n_spatial], -1).any(axis=-1)
+        return masked(result, np.asarray(~hidden))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -26,6 +26,8 @@ class FilterSettings:
         Over what widths variation is measured, and of how many colours and textures.
     texton_sigma, n_textons
         Over what width the typical textures are counted, and how many there are at most.
+    gap_reach
+        How far the image is mirrored into its pixels without data.
     colour_limit
         Decorrelated colours are clipped to this magnitude.
     texture_floor, variance_floor, share_floor
@@ -44,6 +46,7 @@ class FilterSettings:
     n_varying: int
     texton_sigma: float
     n_textons: int
+    gap_reach: float
     colour_limit: float
     texture_floor: float
     variance_floor: float
@@ -64,8 +67,11 @@ FILTERS = FilterSettings(
     n_varying=6,
     texton_sigma=24,
     n_textons=24,
+    gap_reach=16,
     colour_limit=1e6,
     texture_floor=0.01,
     variance_floor=1e-3,
     share_floor=1e-4,
 )
+# The patches at the rim of a backbone's tile, which give context only.
+TILE_OVERLAP = 3

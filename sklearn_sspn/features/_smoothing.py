@@ -25,32 +25,44 @@ def blur_radius(sigma: float, truncate: float) -> int:
 
 
 def blur(
-    values: Array, sigmas: Iterable[float], truncate: float = 3.0, window: Window | None = None
+    values: Array,
+    sigmas: Iterable[float],
+    truncate: float = 3.0,
+    window: Window | None = None,
+    weights: Array | None = None,
 ) -> Array:
     """Smooth the leading axes, one per sigma, with Gaussians cut off at `truncate` sigmas.
 
     Values are mirrored at the edges. The result is a new float32 array that covers `window`,
-    which may reach beyond them.
+    which may reach beyond them. With positive `weights`, each position counts by its own.
     """
     filters = [_gaussian(float(sigma), truncate) for sigma in sigmas]
     window = window or tuple(slice(0, n) for n in values.shape[: len(filters)])
     plans = [
-        _mirrored(span.start - len(weights) // 2, span.stop + len(weights) // 2, length)
-        for span, weights, length in zip(window, filters, values.shape, strict=False)
+        _mirrored(span.start - len(taps) // 2, span.stop + len(taps) // 2, length)
+        for span, taps, length in zip(window, filters, values.shape, strict=False)
     ]
-    values = values[tuple(needed for needed, _ in plans)]
-    for axis, (weights, (_, sources)) in enumerate(zip(filters, plans, strict=True)):
-        values = _filter_axis(values, axis, sources, weights, 1)
-    return values
+    needed = tuple(part for part, _ in plans)
+    passes = [(sources, taps, 1) for (_, sources), taps in zip(plans, filters, strict=True)]
+    return _average(values[needed], None if weights is None else weights[needed], passes)
 
 
-def pool(values: Array, strides: Shape) -> Array:
+def pool(values: Array, strides: Shape, weights: Array | None = None) -> Array:
     """Average the leading axes over blocks, repeating the last pixels to fill the last blocks."""
-    for axis, stride in enumerate(strides):
-        length = values.shape[axis]
+    passes = []
+    for length, stride in zip(values.shape, strides, strict=False):
         sources = np.minimum(np.arange(length + -length % stride), length - 1)
-        weights = np.full(stride, 1 / stride, np.float32)
-        values = _filter_axis(values, axis, sources, weights, stride)
+        passes.append((sources, np.full(stride, 1 / stride, np.float32), stride))
+    return _average(values, weights, passes)
+
+
+def _average(values: Array, weights: Array | None, passes: list[tuple[Array, Array, int]]) -> Array:
+    if weights is not None:
+        weights = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
+        mean: Array = _average(values * weights, None, passes) / _average(weights, None, passes)
+        return mean
+    for axis, (sources, taps, step) in enumerate(passes):
+        values = _filter_axis(values, axis, sources, taps, step)
     return values
 
 

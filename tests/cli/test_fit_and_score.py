@@ -54,10 +54,11 @@ def test_volumes_with_channels_first(farm, sspn):
 
 
 def test_deep_features_get_their_backbone(farm, refused, monkeypatch):
-    def load_backbone(name, device):
+    def load_backbone(name, revision, device):
         raise ImportError(f"No {name} on {device}.")
 
     monkeypatch.setattr("sklearn_sspn.features._deep.load_backbone", load_backbone)
+    monkeypatch.setattr("sklearn_sspn.features._deep.describe_backbone", lambda _: (None, 0, 1))
     refused("fit farm -o m.sspn --features deep --backbone vit --device mps", "No vit on mps.")
 
 

@@ -1,10 +1,14 @@
 """Tiny scenes with known answers, and a segmenter that fits them quickly."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn.features._internal import Perceptron
+from sklearn_sspn.features import _deep
+from sklearn_sspn.features._internal import Perceptron, pool
 
 COLOURS = np.array([[70, 110, 190], [80, 170, 80], [190, 90, 70]])
 NAMES = {0: "sky", 1: "grass", 2: "barn"}
@@ -60,6 +64,25 @@ def random_network(n_features, n_hidden=20, n_classes=3, limit=np.inf):
     layers = [rng.normal(size=shape) / shape[0] ** 0.5 for shape in shapes]
     limits = np.full(n_features, -limit), np.full(n_features, limit)
     return Perceptron(*(array.astype(np.float32) for array in (mean, scale, *limits, *layers)))
+
+
+def use_backbone(monkeypatch, size, change=lambda tokens: tokens):
+    """Replace the network by one whose tokens are the mean colours of its patches.
+
+    Returns a list of the arguments with which it is loaded.
+    """
+    asked = []
+    backbone = SimpleNamespace(
+        patch_size=size,
+        n_layers=12,
+        width=3,
+        signature=np.ones(1),
+        running=nullcontext,
+        tokens=lambda planes, _: change(pool(np.moveaxis(planes, 0, -1), (size, size))),
+    )
+    monkeypatch.setattr(_deep, "load_backbone", lambda *given: asked.append(given) or backbone)
+    monkeypatch.setattr(_deep, "describe_backbone", lambda _: (None, np.zeros(3), np.ones(3)))
+    return asked
 
 
 def agreement(first, second):

@@ -2,19 +2,20 @@
 
 import pickle
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from skimage import data
-from skimage.transform import resize
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_sspn._data import ImageSpec
-from sklearn_sspn.features import DeepFeatures, FilterFeatures, _backbone, _deep
+from sklearn_sspn._utils import image_threads
+from sklearn_sspn.features import DeepFeatures, FilterFeatures, _backbone, _patches
 from sklearn_sspn.features._internal import Extractor, Maps
 from sklearn_sspn.io import load_model, save_model
-from tests.features.painting import assert_same, paint, quick, scenes
+from tests.features.painting import assert_same, paint, quick, scenes, use_backbone
+from tests.features.test_frames import check_windows
+from tests.features.test_gaps import blobs, fitted
 
 X, Y = scenes(3)
 WIDTH = 384
@@ -34,20 +35,20 @@ def test_bad_parameters(options):
 
 
 @pytest.mark.parametrize("side", [1, 4, 9, 40])
-def test_spans_overlap_and_cover_the_axis(side):
-    for length in range(1, 60):
+def test_tiles_give_each_patch_once(side):
+    for n in range(1, 60):
         covered = 0
-        for start, stop, first in _backbone._spans(length, side):
-            assert 0 <= start <= first <= covered < stop <= start + side
-            covered = stop
-        assert covered == length
+        for span in _patches.spans(10 * n, n, side, 3, 14, slice(0, 10 * n)):
+            assert span.target.start == covered
+            assert len(range(span.n_patches)[span.kept]) == span.target.stop - covered
+            assert span.pixels.start + span.box[0] + 10 * span.kept.start == 10 * covered
+            covered = span.target.stop
+        assert covered == n
 
 
 @pytest.fixture
 def colour_backbone(monkeypatch):
-    """Replace the network by one whose tokens are the colours that it is shown."""
-    backbone = SimpleNamespace(patch_size=2, tokens=lambda rgb, patches, _: resize(rgb, patches))
-    monkeypatch.setattr(_deep, "load_backbone", lambda *_: backbone)
+    use_backbone(monkeypatch, 1)
 
 
 @pytest.mark.usefixtures("colour_backbone")
@@ -56,14 +57,44 @@ def colour_backbone(monkeypatch):
 def test_the_backbone_sees_each_slice_in_place_from_black_to_white(n_channels, as_volume):
     unit = np.eye(3)[Y][..., :n_channels]
     images, masks = (unit[None], Y[None]) if as_volume else (unit, Y)
-    found = DeepFeatures(zoom=2).fit_transform(images * 4000 - 1000, masks)
-    np.testing.assert_allclose(found[..., -3:], images * np.ones(3), atol=1e-5)
+    found = DeepFeatures(zoom=1, filters=False).fit_transform(images * 4000 - 1000, masks)
+    np.testing.assert_allclose(found, images * np.ones(3), atol=1e-5)
+
+
+@pytest.mark.usefixtures("colour_backbone")
+@pytest.mark.parametrize("n_channels", [1, 3])
+def test_an_opaque_alpha_leaves_the_colours_true(n_channels):
+    plain, deep = X[..., :n_channels], DeepFeatures(filters=False)
+    opaque = np.concatenate([plain, np.full_like(X[..., :1], 255)], axis=-1)
+    np.testing.assert_allclose(deep.fit_transform(opaque), deep.fit_transform(plain), atol=1e-3)
+
+
+@pytest.mark.parametrize("zoom", [0.6, 2.3])
+@pytest.mark.parametrize("shape", [(30, 1301, 3), (301, 290, 1), (2, 1301, 9, 1)])
+def test_windows_and_gaps(shape, zoom, monkeypatch):
+    # As with attention, each token depends on all of its tile.
+    use_backbone(monkeypatch, 14, lambda tokens: 10 * (tokens - tokens.mean()))
+    image, valid = np.random.default_rng(0).random(shape), blobs(shape[:-1])
+    zoom = zoom if max(shape) > 1000 else 2 + zoom
+    extractor = fitted(DeepFeatures(zoom=zoom, tile_size=128, filters=False), image)
+    expected = extractor.stack(image, valid)
+    image[~valid] = np.nan
+    with image_threads(2):
+        assert_same(extractor.stack(image, valid), expected)
+    check_windows(extractor, image, valid, summarised=True, atol=5e-3)
+
+
+@pytest.mark.usefixtures("colour_backbone")
+@pytest.mark.parametrize("layers", [[], [12], [-13], 3, [1.5], "last"], ids=str)
+def test_bad_layers(layers):
+    with pytest.raises(ValueError, match="layers must be .* from -12 to 11"):
+        DeepFeatures(layers=layers).fit(X)
 
 
 @pytest.mark.usefixtures("colour_backbone")
 def test_the_backbone_sees_the_principal_components_of_many_channels():
     images = paint(Y // 2, noise=3, colours=np.array([[50] * 13, [200] * 13]))
-    found = DeepFeatures(zoom=2, filters=False).fit_transform(images)
+    found = DeepFeatures(zoom=1, filters=False).fit_transform(images)
     assert np.corrcoef(found[..., 0].ravel(), Y.ravel() // 2)[0, 1] > 0.99
 
 
@@ -96,7 +127,7 @@ def test_tokens_are_the_networks_own():
 @pytest.mark.deep
 def test_a_folder_equals_the_hub_and_the_filters_come_first(tmp_path):
     from_hub = DeepFeatures().fit_transform(X)
-    _backbone.load_backbone("facebook/dinov2-small", "cpu").network.save_pretrained(tmp_path)
+    _backbone.load_backbone("facebook/dinov2-small", None, "cpu").network.save_pretrained(tmp_path)
     assert_same(DeepFeatures(tmp_path).fit_transform(X), from_hub)
     assert_same(from_hub[..., :-WIDTH], FilterFeatures().fit_transform(X))
 
@@ -151,6 +182,7 @@ def test_a_bad_device(device):
 
 
 @pytest.mark.deep
+@pytest.mark.filterwarnings("ignore:.*ImageNet")
 def test_a_bad_model(tmp_path):
     from transformers import BertConfig, BertModel
 

@@ -11,6 +11,7 @@ from tests.features.painting import assert_same, quick, scenes
 from tests.persist.test_fixtures import check, each_fixture
 
 X, Y = scenes(2)
+GAPPED = [np.ma.array(X[0], mask=np.indices(X[0].shape)[1] > 12)]
 DEFAULTS = asdict(_settings.FILTERS)
 OTHERS = {
     name: tuple(2 * x for x in value) if isinstance(value, tuple) else type(value)(value / 2)
@@ -19,16 +20,17 @@ OTHERS = {
 
 
 def change_defaults(monkeypatch, values):
+    monkeypatch.setattr(_settings, "TILE_OVERLAP", 1)
     monkeypatch.setattr(_settings, "FILTERS", _settings.FilterSettings(**DEFAULTS | values))
 
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_each_setting_reaches_new_fits_only(name, monkeypatch):
     filters = FilterFeatures().fit(X)
-    before = filters.transform(X)
+    before = filters.transform(GAPPED)[0]
     change_defaults(monkeypatch, {name: OTHERS[name]})
-    assert_same(filters.transform(X), before)
-    assert not np.array_equal(FilterFeatures().fit_transform(X), before)
+    assert_same(filters.transform(GAPPED)[0], before)
+    assert not np.array_equal(FilterFeatures().fit(X).transform(GAPPED)[0], before)
 
 
 @each_fixture

@@ -35,8 +35,9 @@ from sklearn.svm import LinearSVC
 
 from sklearn_sspn import Grammar, SSPNSegmenter
 from sklearn_sspn.datasets import make_scenes
-from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer, _deep
+from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
 from sklearn_sspn.io import MaskFormat, load_model, save_model
+from tests.features.painting import use_backbone
 
 X, y = make_scenes(4, grammar="Scene -> sky grass cow", shape=(20, 24), random_state=0)
 FORMAT = MaskFormat.from_dict(
@@ -229,25 +230,14 @@ def test_memory_caches_in_the_same_folder_and_loading_writes_nothing(kind, path,
 
 
 def test_deep_features_name_their_backbone_and_do_not_load_it(path, monkeypatch):
-    asked = []
-
-    class Backbone:
-        patch_size = 14
-
-        def __init__(self, *arguments):
-            asked.append(arguments)
-
-        def tokens(self, rgb, patches, tile_size):
-            return np.broadcast_to(rgb.mean(axis=(0, 1)), (*patches, 3)).astype(np.float32)
-
-    monkeypatch.setattr(_deep, "load_backbone", Backbone)
+    asked = use_backbone(monkeypatch, 14)
     model = quick(features=DeepFeatures(Path("some/backbone"))).fit(X, y)
     asked.clear()
     save_model(model, path)
     assert load_model(path).features.model == Path("some/backbone")
     assert not asked
     reloaded(model, path)
-    assert set(asked) == {(str(Path("some/backbone")), "cpu")}
+    assert set(asked) == {(str(Path("some/backbone")), None, "cpu")}
 
 
 def test_pipelines_and_the_mask_format(path):
