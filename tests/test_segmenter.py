@@ -255,7 +255,11 @@ def test_each_form_of_features_equals_computing_them_first(name):
     form, compute = FORMS[name]
     features = compute()
     expected = quick().fit(features, Y).predict_proba(features)
-    np.testing.assert_allclose(quick(features=form).fit(X, Y).predict_proba(X), expected, atol=5e-3)
+    np.testing.assert_allclose(
+        quick(features=form, augment=False, normalize=None).fit(X, Y).predict_proba(X),
+        expected,
+        atol=5e-3,
+    )
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -1,135 +1,219 @@
-"""Fit the pixel classifiers: one on everything, and one per fold for honest class costs."""
+"""Fit the pixel classifier, and one per fold, deciding on the folds what it is to learn from."""
 
-import warnings
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
-from sklearn_sspn._classify._context import Context, height_matters, position_grid
+from sklearn_sspn._classify._blend import Blend, Networks
+from sklearn_sspn._classify._context import Context
 from sklearn_sspn._classify._data import TrainingSet
-from sklearn_sspn._classify._model import Classifier, ClassModel, UserClassifier
-from sklearn_sspn._classify._network import train_network
+from sklearn_sspn._classify._exposure import Exposure
+from sklearn_sspn._classify._held_out import HeldOut
+from sklearn_sspn._classify._model import ClassModel, Passthrough
 from sklearn_sspn._classify._pieces import N_FOLDS, by_image
-from sklearn_sspn._classify._sampling import Pixels, Sampler
-from sklearn_sspn._utils import Array, Workers
-from sklearn_sspn.features._internal import MapsTransformer, Perceptron
+from sklearn_sspn._classify._position import Position
+from sklearn_sspn._classify._sampling import WHOLE_COPY_PIXELS, Sampler
+from sklearn_sspn._classify._source import FeatureSource
+from sklearn_sspn._classify._trials import Recipe, Trainer, Trial
+from sklearn_sspn._classify._user import fit_user_classifier
+from sklearn_sspn._classify._variation import Variation
+from sklearn_sspn._data import load_labels
+from sklearn_sspn._utils import Array
+from sklearn_sspn.features._internal import Extractor
 
-_ALL = -1
-# With fewer images, the first classifier's held-out predictions are too poor to learn from.
-_CONTEXT_IMAGES = 40
-# Built-in features are of order 1. A wide one hardly varies within a few images, and scaling it
-# up would make any new image look extreme.
-_LEAST_SCALE = 0.15
+_LOOKS = ("narrow", "near", "far", "given", "deep")
+_ANY_WAY_UP = Recipe("any way up", _LOOKS, turned=True)
+_UPRIGHT = Recipe("upright", (*_LOOKS, "position"), turned=False)
+_LOCAL = Recipe("local", ("narrow",), turned=True)
+_DEEP = Recipe("deep", _LOOKS, turned=True)
+_CONTEXT = Recipe("context", (*_LOOKS, "position", "context"), turned=True, blurred=4.0)
 
-
-def fit_class_models(
-    data: TrainingSet, sampler: Sampler, classifier: Any, odds: Array, reach: Array, folds: bool
-) -> tuple[ClassModel, list[ClassModel]]:
-    """Return the model, and if `folds` is true, one for each fold that has not seen it.
-
-    The default classifier is given context, and position where held-out images show that it helps.
-    """
-    floor = 0.0
-    if isinstance(sampler.extractor.source, MapsTransformer):
-        floor = 1.0 if data.spec.is_multiband else _LEAST_SCALE
-    trainer = _Trainer(classifier, odds / sampler.rates, floor, sampler.seed, data.workers)
-    pixels = sampler.draw(data, "Sampling pixels")
-    n_features = pixels.rows.shape[1] - 2
-    n_images = len(by_image(data.pieces)) if classifier is None else 0
-    # Undoing the sampling gives each class its natural share.
-    shares = 1 / sampler.rates[pixels.targets]
-    heights = pixels.rows[:, n_features]
-    position = n_images >= N_FOLDS and height_matters(
-        heights, pixels.targets, pixels.images, shares
-    )
-    has_context = n_images >= _CONTEXT_IMAGES
-    stages = trainer.fit(pixels, n_features + 2 * position, folds or has_context)
-    models = [ClassModel(stage, position_grid() if position else None) for stage in stages]
-    if has_context:
-        del pixels
-        # The second classifier learns from what the first makes of images that it has not seen.
-        models = [replace(m, context=Context.around(m.classifier, reach, position)) for m in models]
-        pixels = sampler.draw(data, "Sampling context", models[1:])
-        lasts = trainer.fit(pixels, pixels.rows.shape[1], folds)
-        models = [
-            replace(model, classifier=last) for model, last in zip(models, lasts, strict=False)
-        ]
-    return models[0], models[1:]
+# Of all images together, about this many copies and pixels are filtered, and copies embedded.
+_COPIES, _COPIED_PIXELS, _DEEP_COPIES = 96, 1e7, 32
+_MOST_VIEWS = 12
+# Context has 24 features per class.
+_CONTEXT_CLASSES = 24
+# An image whose sides differ from all in fit by more than this ratio is framed in another way.
+_OTHER_FRAMING = 2.0
 
 
 @dataclass(frozen=True)
-class _Trainer:
+class ClassifierTask:
+    """What is to be fitted.
+
+    Attributes
+    ----------
+    classifier : classifier, "passthrough" or None
+        None is the default network.
+    needs_folds : bool
+        Whether held-out costs are wanted. If not, a user's classifier is fitted only once.
+    """
+
     classifier: Any
-    odds: Array
-    least_scale: float
+    features: Extractor
+    augment: bool
+    normalize: str | None
+    class_weights: Array
+    axis_scales: Array
+    max_pixels: int
     seed: int
-    workers: Workers
-
-    def fit(self, pixels: Pixels, width: int, folds: bool) -> list[Classifier]:
-        """Fit on the first `width` features: to all pixels, and then without each fold."""
-        jobs = [(width, fold) for fold in range(_ALL, N_FOLDS if folds else 0)]
-        title = "Fitting classifiers"
-        stages = []
-        shared = (self, pixels)
-        for stage, caught in self.workers.map(_fit, shared, jobs, total=len(jobs), title=title):
-            stages.append(stage)
-            for warning in caught:
-                warnings.warn(warning, stacklevel=2)
-        return stages
+    memory: Any
+    needs_folds: bool
 
 
-def _fit(shared: tuple[_Trainer, Pixels], width: int, fold: int) -> tuple[Classifier, list[Any]]:
-    """Fit without one fold. Also return the warnings, which a worker process would swallow."""
-    trainer, pixels = shared
-    keep = pixels.folds != fold
-    if not keep.any():
-        keep = ~keep
-    rows, targets = pixels.rows[keep, :width], pixels.targets[keep].astype(np.intp)
-    mean = rows.mean(axis=0, dtype=float).astype(np.float32)
-    rows -= mean
-    scale = np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=float) / len(rows)).astype(np.float32)
-    np.maximum(scale, trainer.least_scale, out=scale)
-    # What varies by rounding error alone is constant.
-    scale[scale <= 1e-6 * np.abs(mean)] = np.inf
-    rows /= scale
-    seen = np.bincount(targets, minlength=len(trainer.odds)) > 0
-    odds = np.where(seen, trainer.odds, 0.0)
-    odds = odds / odds.max() if odds.any() else seen.astype(float)
-    if seen.sum() == 1:
-        return UserClassifier(None, mean, scale, odds), []
-    if trainer.classifier is None:
-        *layers, bias = train_network(rows, targets, len(odds), trainer.seed)
-        bias += np.log(np.maximum(odds, 1e-30))
-        low, high = rows.min(axis=0), rows.max(axis=0)
-        return Perceptron(mean, scale, low, high, layers[0], layers[1], layers[2], bias), []
-    classifier = clone(trainer.classifier)
-    parameters = classifier.get_params().items()
-    unseeded = [k for k, v in parameters if k.split("__")[-1] == "random_state" and v is None]
-    classifier.set_params(**dict.fromkeys(unseeded, trainer.seed))
-    with warnings.catch_warnings(record=True) as caught:
-        classifier.fit(rows, targets)
-    return UserClassifier(classifier, mean, scale, odds), [
-        w.message for w in caught if fold == _ALL
-    ]
+def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[ClassModel, HeldOut]:
+    """Return the model, and those that give held-out costs. The latter hold the exposure."""
+    variation = Variation.survey(data)
+    choices = [task.normalize == "image"]
+    if task.normalize == "auto" and task.features.quick is not None and data.has_unseen_images:
+        choices.append(True)
+    exposures = [Exposure(variation.levels, choice) for choice in choices]
+    if isinstance(task.classifier, str):
+        source = FeatureSource(task.features, exposures[0], task.memory)
+        model = ClassModel(Passthrough(task.class_weights))
+        held_out = HeldOut(source, [model] * N_FOLDS)
+        # This fails at once if the features are not probabilities.
+        next(data.map(HeldOut.costs, held_out, None, data.labelled[:1]))
+        return model, held_out
 
-
-def check_classifier(classifier: Any) -> None:
-    """Refuse what gives no probabilities, before any slow work."""
-    if classifier is None or (isinstance(classifier, str) and classifier == "passthrough"):
-        return
-    fitted = classifier
-    if hasattr(type(classifier), "predict_proba") and not hasattr(classifier, "predict_proba"):
-        # Some, such as stacks, know only once they are fitted whether they have the method.
-        rows = np.random.default_rng(0).random((60, 4))
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                fitted = clone(classifier).fit(rows, np.arange(len(rows)) % 2)
-            except ValueError:  # it needs other data, so the real fit will tell
-                return
-    if isinstance(classifier, type) or not hasattr(fitted, "predict_proba"):
-        raise ValueError(
-            "classifier must be None, 'passthrough' or a classifier with predict_proba; got "
-            f"{classifier!r}. CalibratedClassifierCV adds that method to any classifier."
+    samplers = [_sampler(task, data, variation, exposure) for exposure in exposures]
+    if task.classifier is not None and len(samplers) == samplers[0].n_views == 1:
+        return fit_user_classifier(
+            task.classifier,
+            task.class_weights,
+            data,
+            _full(task, data, samplers[0]),
+            task.needs_folds,
         )
+    trainer = Trainer.plan(data, task.seed)
+    sampler, first = _choose_exposure(data, trainer, samplers)
+    others = [_UPRIGHT] * (sampler.n_views > 1 or sampler.position is not None)
+    others += [_LOCAL] * (task.classifier is None and "narrow" in first.pixels.kinds)
+    trials = [first, *trainer.attempt(data, first.pixels, others)]
+    blend = Blend.fit(trials)
+    # What follows learns from all the features, and in the way that has proved better.
+    may_turn = blend.share(_UPRIGHT) <= blend.share(_ANY_WAY_UP)
+    sampler = replace(_full(task, data, sampler), may_turn=may_turn)
+    if task.classifier is not None:
+        return fit_user_classifier(
+            task.classifier, task.class_weights, data, sampler, task.needs_folds
+        )
+    if task.features.is_slow and task.features.quick is not None:
+        trials += trainer.attempt(data, sampler.draw(data, "Sampling deep features"), [_DEEP])
+        blend = Blend.fit(trials)
+    kinds = trials[-1].pixels.kinds
+    if not blend.share(_UPRIGHT):
+        sampler, kinds = replace(sampler, position=None), kinds[kinds != "position"]
+    design = _Design(blend, kinds, sampler.position, task.axis_scales, not sampler.may_turn)
+    if data.has_unseen_images and 1 < len(data.classes) <= _CONTEXT_CLASSES:
+        design = _try_context(data, trainer, sampler, design)
+    model, *fold_models = _finish(task, data, trainer, design, trials)
+    return model, HeldOut(sampler.source, fold_models)
+
+
+def _sampler(
+    task: ClassifierTask, data: TrainingSet, variation: Variation, exposure: Exposure
+) -> Sampler:
+    """Plan the first draw, which is from the filters alone if there are slower features too."""
+    features = task.features.quick or task.features
+    n_views, position = _count_views(task, data, features), None
+    if task.classifier is None and data.has_unseen_images:
+        position = Position.plain()
+    return Sampler(
+        FeatureSource(features, exposure, task.memory),
+        variation.jitter(exposure),
+        task.max_pixels,
+        task.seed,
+        n_views=n_views,
+        most_views=n_views,
+        may_turn=True,
+        is_square=math.isclose(*task.axis_scales[-2:], rel_tol=0.1),
+        position=position,
+    )
+
+
+def _full(task: ClassifierTask, data: TrainingSet, sampler: Sampler) -> Sampler:
+    """Plan the later draws, which are from all the features."""
+    source = replace(sampler.source, extractor=task.features)
+    return replace(sampler, source=source, n_views=_count_views(task, data, task.features))
+
+
+def _count_views(task: ClassifierTask, data: TrainingSet, features: Extractor) -> int:
+    """Return how many copies of each image there is time for, itself included.
+
+    Channels and users' features may have a meaning that copies would not keep.
+    """
+    if not (task.augment and features.is_built_in):
+        return 1
+    sizes = [sum(piece.size for piece in own) for own in by_image(data.pieces).values()]
+    affordable = _COPIED_PIXELS / np.minimum(sizes, WHOLE_COPY_PIXELS).sum()
+    if features.is_slow:
+        return max(
+            1, round(min(_COPIES / len(sizes), affordable, _MOST_VIEWS) * _DEEP_COPIES / _COPIES)
+        )
+    return max(3, round(min(_COPIES / len(sizes), affordable, _MOST_VIEWS)))
+
+
+def _choose_exposure(
+    data: TrainingSet, trainer: Trainer, samplers: list[Sampler]
+) -> tuple[Sampler, Trial]:
+    """Return the sampler whose pixels teach the better network, and that trial."""
+    trials = [
+        trainer.attempt(data, s.draw(data, "Sampling pixels"), [_ANY_WAY_UP])[0] for s in samplers
+    ]
+    best = int(np.argmin([Blend.fit([trial]).loss for trial in trials]))
+    return samplers[best], trials[best]
+
+
+@dataclass(frozen=True)
+class _Design:
+    """A blend over features of some `kinds`, and maybe a `second` that reads its results too."""
+
+    first: Blend
+    kinds: Array
+    position: Position | None
+    axis_scales: Array
+    is_upright: bool
+    second: Blend | None = None
+
+    def context(self, networks: Networks) -> Context:
+        network = self.first.network(networks, self.kinds, 0.0)
+        return Context.around(network, self.axis_scales, self.is_upright)
+
+    def model(self, networks: Networks, bias: Array) -> ClassModel:
+        if self.second is None:
+            return ClassModel(self.first.network(networks, self.kinds, bias), self.position)
+        network = self.second.network(networks, self.second.trials[-1].pixels.kinds, bias)
+        return ClassModel(network, self.position, self.context(networks))
+
+
+def _try_context(data: TrainingSet, trainer: Trainer, sampler: Sampler, design: _Design) -> _Design:
+    """Train a network on what the first blend makes of images that it has not seen."""
+    contexts = [design.context(fold) for fold in range(N_FOLDS)]
+    pixels = replace(sampler, contexts=contexts).draw(data, "Sampling context")
+    blend = Blend.fit(design.first.trials + trainer.attempt(data, pixels, [_CONTEXT]))
+    return replace(design, second=blend) if blend.share(_CONTEXT) else design
+
+
+def _finish(
+    task: ClassifierTask, data: TrainingSet, trainer: Trainer, design: _Design, trials: list[Trial]
+) -> list[ClassModel]:
+    """Return the model that is trained on everything, and then those of the folds."""
+    totals = data.weights @ data.counts
+    odds = task.class_weights * totals / np.where(totals > 0, trainer.shares, 1)
+    # The floor is low enough for a probability of exactly 0.
+    bias = np.log(np.maximum(odds / odds.max(), 1e-200))
+    plain = None
+    if design.position is not None:
+        plain = Blend.fit([trial for trial in trials if trial.recipe != _UPRIGHT])
+    blends = [blend for blend in (design.first, design.second, plain) if blend is not None]
+    networks = trainer.finish(data, list({t.recipe: t for b in blends for t in b.trials}.values()))
+    model = design.model(networks, bias)
+    if plain is not None:
+        sides = np.array([load_labels(data.masks, i).shape[-2:] for i in data.labelled])
+        limits = np.array([sides.min(axis=0) / _OTHER_FRAMING, sides.max(axis=0) * _OTHER_FRAMING])
+        network = plain.network(networks, design.kinds[design.kinds != "position"], bias)
+        model = replace(model, sides=limits, otherwise=ClassModel(network))
+    return [model, *(design.model(fold, bias) for fold in range(N_FOLDS))]

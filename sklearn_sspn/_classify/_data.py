@@ -1,14 +1,19 @@
 """The training set, as the learners see it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sklearn_sspn._classify._pieces import Piece, by_image
 from sklearn_sspn._data import ImageSpec, class_numbers, load_labels
 from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn.features._internal import Layer
 
 Result = TypeVar("Result")
+# The slow features of one image, by the number of its copy.
+Kept = dict[int, tuple[Layer, ...]]
+
+_KEPT_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -21,10 +26,15 @@ class Example:
     classes: list[Any]
     weight: float
     pieces: list[Piece]
+    kept: Kept = field(default_factory=dict)
+
+    def read(self) -> tuple[Array, Array | None]:
+        """Return the image, with its channels last, and where it has data if not everywhere."""
+        return self.spec.read_valid(self.images, 0)
 
     def image(self) -> Array:
         """Return the image, with its channels last."""
-        return self.spec.read(self.images, 0)
+        return self.read()[0]
 
     def truth(self) -> Array:
         """Return each pixel's class number, or IGNORED."""
@@ -41,6 +51,8 @@ class TrainingSet:
         The labelled pixels of each class; none in an image of weight 0.
     weights : ndarray of shape (n_images,)
         The weight of each image.
+    kept : dict
+        By image, the slow features that an earlier stage has computed.
     """
 
     images: Any
@@ -51,12 +63,24 @@ class TrainingSet:
     weights: Array
     pieces: list[Piece]
     workers: Workers
+    kept: dict[int, Kept] = field(default_factory=dict)
+
+    @property
+    def labelled(self) -> list[int]:
+        """The numbers of the images that have labels and weight."""
+        return list(by_image(self.pieces))
+
+    @property
+    def has_unseen_images(self) -> bool:
+        """Whether there are several folds, and no image lies in more than one."""
+        places = {(piece.image, piece.fold) for piece in self.pieces}
+        return len(places) == len(self.labelled) and len({fold for _, fold in places}) > 1
 
     def map(
         self,
         function: Callable[[Any, Example], Result],
         shared: Any,
-        title: str,
+        title: str | None,
         images: Iterable[int] | None = None,
     ) -> Iterator[Result]:
         """Yield ``function(shared, example)`` for `images`, or else for all labelled ones."""
@@ -65,6 +89,12 @@ class TrainingSet:
         jobs = ((self._example(i, own),) for i, own in groups.items())
         return self.workers.map(function, shared, jobs, total=len(groups), title=title)
 
+    def keep(self, image: int, features: Kept) -> None:
+        """Hold slow features for the later stages, as far as there is room."""
+        held = [features, *self.kept.values()]
+        if sum(x.nbytes for own in held for layers in own.values() for x in layers) <= _KEPT_BYTES:
+            self.kept[image] = {**self.kept.get(image, {}), **features}
+
     def _example(self, i: int, pieces: list[Piece]) -> Example:
-        images, masks = self.images[i : i + 1], self.masks[i : i + 1]
-        return Example(images, masks, self.spec, self.classes, float(self.weights[i]), pieces)
+        own = (self.images[i : i + 1], self.masks[i : i + 1], self.spec, self.classes)
+        return Example(*own, float(self.weights[i]), pieces, self.kept.get(i, {}))

@@ -6,20 +6,20 @@ import numpy as np
 
 from sklearn_sspn._classify._data import Example
 from sklearn_sspn._classify._model import ClassModel
+from sklearn_sspn._classify._source import FeatureSource
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Extractor
 
 
 @dataclass(frozen=True)
 class HeldOut:
     """The features, and one class model per fold."""
 
-    features: Extractor
+    source: FeatureSource
     models: list[ClassModel]
 
     def costs(self, example: Example) -> Array:
         """Return the float32 costs of a whole training image: (*spatial, n_classes)."""
-        maps = self.features.maps(example.image())
+        maps, _ = self.source.maps(*self.source.exposed(example), example.kept.get(0))
         first = example.pieces[0].fold
         costs = self.models[first].costs(maps, len(example.classes))
         for piece in example.pieces:

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from sklearn_sspn._classify._context import Context, position_layer
+from sklearn_sspn._classify._context import Context
+from sklearn_sspn._classify._position import Position
 from sklearn_sspn._utils import Array, Shape, Window, require_memory
 from sklearn_sspn.features._internal import Maps
 
@@ -82,20 +83,32 @@ class ClassModel:
 
     Attributes
     ----------
-    position : ndarray or None
-        A small grid of features that is stretched over the last two axes of each image.
+    position : Position or None
+        Where each pixel lies in its image.
     context : Context or None
         What a first classifier makes of each pixel's surroundings.
+    sides, otherwise : ndarray of shape (2, 2) and ClassModel, or None
+        The least and the greatest height and width for which position can mean what it did in
+        fit, and the model without position that other images get.
     """
 
     classifier: Classifier
-    position: Array | None = None
+    position: Position | None = None
     context: Context | None = None
+    sides: Array | None = None
+    otherwise: "ClassModel | None" = None
+
+    def for_shape(self, shape: Shape) -> "ClassModel":
+        """Return the model for images of a spatial shape."""
+        if self.sides is None or self.otherwise is None:
+            return self
+        fits = (self.sides[0] <= shape[-2:]) & (shape[-2:] <= self.sides[1])
+        return self if fits.all() else self.otherwise
 
     def inputs(self, maps: Maps) -> Maps:
         """Return what the classifier sees."""
         if self.position is not None:
-            maps = maps.joined(position_layer(self.position, maps.shape))
+            maps = maps.joined(self.position.layer(maps))
         return maps if self.context is None else maps.joined(self.context.layer(maps))
 
     def costs(self, maps: Maps, n_classes: int, window: Window | None = None) -> Array:
@@ -115,13 +128,17 @@ class ClassModel:
             f"Classifying {n_pixels:,} pixels into {n_classes} classes",
             "Use a smaller image, or split it.",
         )
-        return self.classifier.costs(self.inputs(maps), window)
+        model = self.for_shape(maps.shape if maps.frame is None else maps.frame.whole)
+        return model.classifier.costs(model.inputs(maps), window)
 
 
 def _weighted_costs(probabilities: Array, odds: Array) -> Array:
     """Multiply each class's probability by its odds, normalise again, and take logarithms."""
-    # The trace keeps rows positive where a class of weight 0 had all the probability.
-    weighted = (probabilities + np.float32(1e-20)) * odds.astype(np.float32)
-    weighted /= weighted @ np.ones((len(odds), 1), np.float32)
-    costs: Array = -np.log(np.maximum(weighted, np.float32(1e-30)))
+    weighted = (probabilities * odds).astype(np.float32)
+    ones = np.ones(len(odds), np.float32)
+    # A class of weight 0 may have had all the probability.
+    weighted[weighted @ ones == 0] = odds
+    weighted /= (weighted @ ones)[:, None]
+    with np.errstate(divide="ignore"):
+        costs: Array = -np.log(weighted)
     return costs

@@ -33,9 +33,12 @@ class Piece:
 
 
 def make_pieces(
-    masks: Any, classes: list[Any], counts: Array, rng: np.random.Generator
+    masks: Any, classes: list[Any], counts: Array, groups: Array | None, rng: np.random.Generator
 ) -> list[Piece]:
-    """Cut up the images whose row of `counts` (pixels per class) is not zero."""
+    """Cut up the images whose row of `counts` (pixels per class) is not zero.
+
+    Images of one group share a fold. With too few images or groups, pieces are dealt instead.
+    """
     images = np.flatnonzero(counts.any(axis=1)).tolist()
     n_parts = 1 if len(images) >= _ENOUGH_IMAGES else _WANTED_PIECES / len(images)
     found, present = [], []
@@ -50,8 +53,12 @@ def make_pieces(
             if has.any():
                 found.append((image, window))
                 present.append(has)
-    if len(images) >= N_FOLDS:
-        fold_of = dict(zip(images, _deal(counts[images] > 0, rng), strict=True))
+    names, numbers = np.unique(images if groups is None else groups[images], return_inverse=True)
+    if len(images) >= N_FOLDS or (groups is not None and len(names) > 1):
+        numbers = numbers if len(names) > 1 else np.arange(len(images))
+        totals = np.zeros((numbers.max() + 1, len(classes)))
+        np.add.at(totals, numbers, counts[images])
+        fold_of = dict(zip(images, np.take(_deal(totals > 0, rng), numbers).tolist(), strict=True))
         return [Piece(image, window, fold_of[image]) for image, window in found]
     folds = _deal(np.array(present), rng)
     return [Piece(*place, fold) for place, fold in zip(found, folds, strict=True)]

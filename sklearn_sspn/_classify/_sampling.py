@@ -1,77 +1,184 @@
-"""Draw a bounded sample of labelled pixels, so that memory does not grow with the data set."""
+"""Draw a bounded sample of labelled pixels from the training images and their copies."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._classify._context import position_grid, position_layer
-from sklearn_sspn._classify._data import Example, TrainingSet
-from sklearn_sspn._classify._model import ClassModel
-from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Extractor
+from sklearn_sspn._classify._context import Context
+from sklearn_sspn._classify._data import Example, Kept, TrainingSet
+from sklearn_sspn._classify._position import Position
+from sklearn_sspn._classify._source import FeatureSource
+from sklearn_sspn._classify._views import Jitter, View
+from sklearn_sspn._data import IGNORED
+from sklearn_sspn._utils import Array, padded
 
 # Neighbouring pixels are so alike that more than this many per piece add little.
-_PER_PIECE = 4000
-# A rare class is sampled more densely, up to this share of an even split.
-_RARE_SHARE = 0.25
+_PER_PIECE = 10_000
+# Classifiers are compared on about this many pixels at most, and on this many of their costs.
+_N_CHECKS, _N_CHECK_COSTS = 30_000, 10**6
+# Of an image with more pixels, a copy shows one piece with a margin.
+WHOLE_COPY_PIXELS, _MARGIN = 2**19, 64
+# Built-in features are of order 1. A wide one hardly varies within a few images, and scaling it
+# up would make any new image look extreme.
+_LEAST_SCALE = 0.15
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """Sampled pixels: their features, classes, folds and images."""
+    """Sampled pixels.
 
+    Attributes
+    ----------
+    rows : ndarray of shape (n_pixels, n_features)
+        The features, less `mean` and divided by `scale`. They then lie from `low` to `high`.
+        Each is of one of the `kinds`.
+    targets, folds : ndarray of shape (n_pixels,)
+        Each pixel's class and fold.
+    is_turned, is_check : ndarray of shape (n_pixels,)
+        Whether it comes from a turned copy, and whether it is one of the pixels of the images
+        themselves on which classifiers are compared. Those are the same in every draw of a fit.
+    """
+
+    rows: Array
+    mean: Array
+    scale: Array
+    low: Array
+    high: Array
+    kinds: Array
+    targets: Array
+    folds: Array
+    is_turned: Array
+    is_check: Array
+
+
+class _Part(NamedTuple):
     rows: Array
     targets: Array
     folds: Array
-    images: Array
+    is_turned: Array
+    is_check: Array
+
+
+def sampled_shares(data: TrainingSet) -> Array:
+    """Return each class's share of a sample. Rare classes get more than their natural share."""
+    roots: Array = np.sqrt(data.weights @ data.counts)
+    return roots / roots.sum()
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Picks the same pixels every time, at a rate per class."""
+    """Picks the same pixels every time.
 
-    extractor: Extractor
-    rates: Array
+    Attributes
+    ----------
+    n_views, most_views : int
+        Of how many copies of each image, itself included; and the most in any draw of this fit.
+    may_turn, is_square : bool
+        Whether copies may be turned, and whether the last two axes have one spacing.
+    position, contexts
+        What follows the features, if anything. There is one context per fold.
+    """
+
+    source: FeatureSource
+    jitter: Jitter
+    max_pixels: int
     seed: int
+    n_views: int
+    most_views: int
+    may_turn: bool
+    is_square: bool
+    position: Position | None
+    contexts: list[Context] | None = None
 
-    @classmethod
-    def plan(cls, data: TrainingSet, extractor: Extractor, max_pixels: int, seed: int) -> "Sampler":
-        """Choose the rates, so that about `max_pixels` are drawn at most."""
+    def draw(self, data: TrainingSet, title: str) -> Pixels:
+        """Sample about `max_pixels` at most."""
         totals = np.maximum(data.weights @ data.counts, 1e-300)
-        budget = min(max_pixels, _PER_PIECE * len(data.pieces))
-        shares = np.maximum(totals / totals.sum(), _RARE_SHARE / len(totals))
-        rates = np.minimum(budget * shares / shares.sum() / totals, 1 / data.weights.max())
-        return cls(extractor, rates, seed)
+        per_pixel = sampled_shares(data) / totals
+        budget = min(self.max_pixels, _PER_PIECE * len(data.pieces))
+        n_checks = min(budget / self.most_views, _N_CHECKS, _N_CHECK_COSTS / len(totals))
+        rates, check_rates = (
+            np.minimum(n * per_pixel, 1 / data.weights.max())
+            for n in (budget / self.n_views, n_checks)
+        )
+        parts: list[_Part] = []
+        drawn = data.map(_draw, (self, rates, check_rates), title)
+        for image, (own, kinds, kept) in zip(data.labelled, drawn, strict=True):  # noqa: B007
+            parts += own
+            data.keep(image, kept)
+        rows, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+        del parts
+        floor = 1.0 if data.spec.is_multiband else _LEAST_SCALE
+        floors = np.select(
+            [kinds == "given", np.isin(kinds, ("position", "context"))], [0, 0.15], floor
+        )
+        return Pixels(rows, *_standardise(rows, floors), kinds, *columns)
 
-    def draw(self, data: TrainingSet, title: str, models: list[ClassModel] | None = None) -> Pixels:
-        """Return what each fold's model shows its last classifier, or features and position."""
-        drawn = [part for parts in data.map(_draw, (self, models), title) for part in parts]
-        rows, targets = (np.concatenate(column) for column in zip(*drawn, strict=True))
-        sizes = [len(part[1]) for part in drawn]
-        folds = np.repeat([piece.fold for piece in data.pieces], sizes)
-        images = np.repeat([piece.image for piece in data.pieces], sizes)
-        return Pixels(rows, targets, folds, images)
+    def view(
+        self, example: Example, number: int, shape: tuple[int, ...]
+    ) -> tuple[View, np.random.Generator]:
+        """Return a copy of an image, and the generator of its exposure.
+
+        These do not depend on the seed, so that a refit finds their features in the cache.
+        """
+        rng = np.random.default_rng([example.pieces[0].image, number])
+        if number == 0:
+            return View.whole(shape), rng
+        window = tuple(slice(0, length) for length in shape)
+        if math.prod(shape) > WHOLE_COPY_PIXELS:
+            piece = example.pieces[rng.integers(len(example.pieces))]
+            window = padded(piece.window, _MARGIN, shape)[0]
+        may_turn = self.may_turn and (number + example.pieces[0].image) % 2 == 0
+        return View.draw(window, may_turn, self.is_square, rng), rng
 
 
 def _draw(
-    shared: tuple[Sampler, list[ClassModel] | None], example: Example
-) -> list[tuple[Array, Array]]:
-    sampler, models = shared
-    rng = np.random.default_rng([sampler.seed, example.pieces[0].image])
-    truth, maps = example.truth(), sampler.extractor.maps(example.image())
-    if models is None:
-        maps = maps.joined(position_layer(position_grid(), maps.shape))
-    else:
-        maps = models[example.pieces[0].fold].inputs(maps)
-    # Ignored pixels are -1, and so take the last rate.
-    rates = np.append(sampler.rates * example.weight, 0.0)
-    found = []
+    shared: tuple[Sampler, Array, Array], example: Example
+) -> tuple[list[_Part], Array, Kept]:
+    sampler, rates, check_rates = shared
+    (image, valid), truth = sampler.source.exposed(example), example.truth()
+    folds = np.zeros(truth.shape, np.int8)
     for piece in example.pieces:
-        part = truth[piece.window]
-        luck = rng.random(part.shape) / np.maximum(rates[part], 1e-300)
-        chosen = (luck < 1).nonzero()
-        if len(chosen[0]) == 0:
-            chosen = np.unravel_index([luck.argmin()], part.shape)
-        points = tuple(p + span.start for p, span in zip(chosen, piece.window, strict=True))
-        found.append((maps.points(points), part[chosen]))
-    return found
+        folds[piece.window] = piece.fold
+    n_labelled = np.count_nonzero(truth != IGNORED)
+    parts, kept = [], {}
+    for number in range(sampler.n_views):
+        view, rng = sampler.view(example, number, truth.shape)
+        labels = view.of(truth)
+        places = np.flatnonzero(labels != IGNORED)
+        if len(places) == 0:
+            continue
+        copy = sampler.jitter.apply(view.of(image), rng) if number else image
+        own_valid = None if valid is None else view.of(valid)
+        maps, kept[number] = sampler.source.maps(copy, own_valid, example.kept.get(number))
+        if sampler.position is not None:
+            maps = maps.joined(sampler.position.of_view(view, truth.shape).layer(maps))
+        if sampler.contexts is not None:
+            maps = maps.joined(sampler.contexts[example.pieces[0].fold].layer(maps))
+
+        rng = np.random.default_rng([sampler.seed, example.pieces[0].image, number])
+        targets = labels.ravel()[places]
+        # Each copy gives as many pixels as the image, whatever its size.
+        luck = rng.random(len(places), np.float32) * (len(places) / n_labelled / example.weight)
+        luck[luck.argmin()] = -1
+        chosen = np.flatnonzero(luck < rates[targets])
+        points, targets = np.unravel_index(places[chosen], labels.shape), targets[chosen]
+        is_check = (luck[chosen] < check_rates[targets]) & (number == 0)
+        is_turned = np.full(len(chosen), view.is_turned)
+        parts.append(
+            _Part(maps.points(points), targets, folds[view.origins(points)], is_turned, is_check)
+        )
+    return parts, maps.kinds, {n: own for n, own in kept.items() if own and n not in example.kept}
+
+
+def _standardise(rows: Array, floors: Array) -> tuple[Array, Array, Array, Array]:
+    """Centre and scale the columns in place. Return their means, scales and new extremes."""
+    mean = rows.mean(axis=0, dtype=float).astype(np.float32)
+    rows -= mean
+    spread = np.sqrt(np.einsum("ij,ij->j", rows, rows, dtype=float) / len(rows))
+    scale = np.maximum(spread, floors).astype(np.float32)
+    # What varies by rounding error alone is constant.
+    scale[scale <= 1e-6 * np.abs(mean)] = np.inf
+    rows /= scale
+    return mean, scale, rows.min(axis=0), rows.max(axis=0)

@@ -1,20 +1,17 @@
-"""The steps of ``SSPNSegmenter.fit``, as one function of its inputs that can be cached."""
+"""The stages of ``SSPNSegmenter.fit``, as one function of its inputs that can be cached."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_sspn._classify import (
-    N_FOLDS,
-    ClassModel,
+    ClassifierTask,
     HeldOut,
-    Passthrough,
-    Sampler,
     TrainingSet,
-    fit_class_models,
+    fit_classifier,
     make_pieces,
 )
 from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing
@@ -51,6 +48,9 @@ class Settings:
     spacing: Sequence[float] | None
     class_weight: Any
     max_pixels: int
+    augment: bool | str
+    normalize: str | None
+    nodata: Any
 
     @property
     def is_passthrough(self) -> bool:
@@ -58,47 +58,88 @@ class Settings:
         return isinstance(self.classifier, str)
 
 
+class Inputs(NamedTuple):
+    """The checked arguments of ``fit``: collections of images and masks, and a value per image."""
+
+    X: Any
+    y: Any
+    weights: Array
+    groups: Array | None
+
+
+class Fitted(NamedTuple):
+    """What a fit learns."""
+
+    classes: Array
+    image_model: ImageModel
+    grammar: Grammar
+
+
 def fit_segmenter(
-    settings: Settings, X: Any, y: Any, weights: Array, seed: int, workers: Workers
-) -> tuple[Array, ImageModel, Grammar]:
-    """Return the classes, the model of the images, and the grammar."""
-    rng = np.random.default_rng(seed)
-    spec = ImageSpec.survey(X, y, settings.channel_axis)
-    spacing = check_spacing(settings.spacing, spec.n_spatial)
+    settings: Settings, inputs: Inputs, seed: int, workers: Workers, memory: Any = None
+) -> tuple[Fitted, TrainingSet, HeldOut]:
+    """Run the stages in turn. Also return what gives held-out costs, for further stages."""
+    # 1. Survey the images and the masks.
+    X, weights = inputs.X, inputs.weights
+    spec = ImageSpec.survey(X, inputs.y, settings.channel_axis, settings.nodata)
+    y = spec.void_without_data(X, inputs.y)
+    given = spec.spacing if settings.spacing is None else settings.spacing
+    spacing = check_spacing(given, spec.n_spatial)
     labels = Labels(y, settings.ignore_label)
-    form = settings.features
-    if settings.is_passthrough and isinstance(form, str) and form == "filters":
-        form = "raw"
-    features = Extractor.fit(form, "features", X, y, spec, spacing)
+    if settings.classes is None:
+        labels.warn_of_doubts(lambda i: spec.read(X, i))
+
+    # 2. Fit the features, and those that contrast is measured on.
+    features, n_columns = _fit_features(settings, X, y, spec, spacing)
     edges = Extractor.fit(settings.boundary_features, "boundary_features", X, y, spec, spacing)
-    n_columns = features.stack(spec.read(X, 0)).shape[-1] if settings.is_passthrough else None
+    contrast = ContrastModel.fit(edges, X, spec, spacing)
+
+    # 3. Settle the classes, and check the grammar against them.
     classes = _choose_classes(settings, labels, n_columns)
     counts, known = labels.counts(classes, weights), labels.among(classes)
     grammar = _check_grammar(settings, labels, classes)
-    pieces = make_pieces(y, known, counts, rng)
+    class_weights = _class_weights(settings.class_weight, classes, weights @ counts)
+
+    # 4. Deal the images into folds.
+    pieces = make_pieces(y, known, counts, inputs.groups, np.random.default_rng(seed))
     data = TrainingSet(X, y, spec, known, counts, weights, pieces, workers)
 
-    class_weights = _class_weights(settings.class_weight, classes, weights @ counts)
+    # 5. Fit the classifier, and one without each fold.
     is_open = grammar is None or (bool(settings.fit_weights) and fill_weights(grammar) != grammar)
-    ratios = axis_scales(spacing, spec.n_spatial)
-    if settings.is_passthrough:
-        model = ClassModel(Passthrough(class_weights))
-        model.costs(features.maps(spec.read(X, 0)), len(classes))  # fails early on other values
-        fold_models = [model] * N_FOLDS
-    else:
-        sampler = Sampler.plan(data, features, settings.max_pixels, seed)
-        model, fold_models = fit_class_models(
-            data, sampler, settings.classifier, class_weights, ratios, folds=is_open
-        )
-    contrast = ContrastModel.fit(edges, X, spec, spacing)
+    task = ClassifierTask(
+        settings.classifier,
+        features,
+        augment=bool(settings.augment),
+        normalize=settings.normalize,
+        class_weights=class_weights,
+        axis_scales=axis_scales(spacing, spec.n_spatial),
+        max_pixels=settings.max_pixels,
+        seed=seed,
+        memory=memory,
+        needs_folds=is_open,
+    )
+    model, held_out = fit_classifier(task, data)
+
+    # 6. Fit the grammar and the contrast to the held-out costs.
     if grammar is None or is_open:
-        names = settings.class_names
-        task = GrammarTask(
-            grammar, classes.tolist(), names, settings.objective, class_weights, seed
-        )
-        grammar, contrast = fit_grammar(task, data, HeldOut(features, fold_models), contrast)
+        names, objective = settings.class_names, settings.objective
+        goal = GrammarTask(grammar, classes.tolist(), names, objective, class_weights, seed)
+        grammar, contrast, *_ = fit_grammar(goal, data, held_out, contrast)
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
-    return classes, ImageModel(spec, features, model, contrast), grammar
+    image_model = ImageModel(spec, features, model, contrast, held_out.source.exposure)
+    return Fitted(classes, image_model, grammar), data, held_out
+
+
+def _fit_features(
+    settings: Settings, X: Any, y: Any, spec: ImageSpec, spacing: Sequence[float]
+) -> tuple[Extractor, int | None]:
+    """Return the features, and how many there are if they are the probabilities."""
+    form = settings.features
+    if not settings.is_passthrough:
+        return Extractor.fit(form, "features", X, y, spec, spacing), None
+    form = "raw" if isinstance(form, str) and form == "filters" else form
+    features = Extractor.fit(form, "features", X, y, spec, spacing)
+    return features, features.stack(spec.read(X, 0)).shape[-1]
 
 
 def _choose_classes(settings: Settings, labels: Labels, n_columns: int | None) -> Array:
@@ -109,7 +150,6 @@ def _choose_classes(settings: Settings, labels: Labels, n_columns: int | None) -
         if classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
             raise ValueError(f"classes must list each label once; got {settings.classes!r}.")
     else:
-        labels.warn_of_doubts()
         classes = found
         if isinstance(settings.grammar, Grammar):
             check_producible(settings.grammar, found.tolist(), settings.class_names)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sklearn_sspn._classify import Passthrough
 from sklearn_sspn._data import describe, naming
 from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._utils import Array, Workers
@@ -41,17 +40,14 @@ class Predictor:
 
     def run(self, images: Any, name: str, output: Output) -> tuple[Any, str | None]:
         """Process the only image of a collection. Return the result, and any warning to give."""
-        spec = self.image_model.spec
-        image = spec.read(images, 0, name)
-        is_given = isinstance(self.image_model.classifier.classifier, Passthrough)
-        # Probabilities are checked themselves, and contrast does not depend on the scale.
-        is_given &= isinstance(self.image_model.features.source, slice)
-        warning = None if is_given else spec.range_warning(image, name)
+        model, n_classes = self.image_model, len(self.classes)
+        image, valid = model.spec.read_valid(images, 0, name)
         with naming(name):
-            maps = self.image_model.features.maps(image)
+            maps, warning = model.describe(image, valid, name)
+            warning = model.spec.file_warning(images, 0, name) or warning
             if output == "probabilities":
-                return self.image_model.classifier.probabilities(maps, len(self.classes)), warning
-            costs = self.image_model.classifier.costs(maps, len(self.classes))
+                return model.classifier.probabilities(maps, n_classes), warning
+            costs = model.classifier.costs(maps, n_classes)
             del maps
             alone = self.classes[costs.argmin(axis=-1)] if output == "comparison" else None
             parse = self._parse(costs, image)

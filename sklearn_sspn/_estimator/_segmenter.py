@@ -20,10 +20,9 @@ from sklearn_sspn._data import (
     gather,
     pooled_confusion,
 )
-from sklearn_sspn._estimator._fitting import Settings, fit_segmenter
-from sklearn_sspn._estimator._image_model import ImageModel
+from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter
 from sklearn_sspn._estimator._predicting import Output, Predictor
-from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn._utils import Array, Workers, code_version
 from sklearn_sspn.features._internal import ImageEstimator
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar, check_boundary_factor, scale_boundaries
@@ -56,8 +55,19 @@ class SSPNSegmenter(ImageEstimator):
         What contrast is measured on. Outlines are cheap where these change sharply.
     classifier : classifier, "passthrough" or None, default=None
         Any scikit-learn classifier with ``predict_proba``; it gets standardised features. None is
-        a small neural network, which also uses position and context where they help. With
-        ``"passthrough"`` the features are the probabilities, and ``"filters"`` means ``"raw"``.
+        a small neural network, which also uses position and context where held-out images show that
+        they help. With ``"passthrough"`` the features are the probabilities, and ``"filters"``
+        means ``"raw"``.
+    augment : "auto" or False, default="auto"
+        Also learn from copies of the images that are mirrored, zoomed, turned if that helps, and
+        exposed anew as far as the training images vary. Only built-in features are augmented.
+    normalize : "auto", "image" or None, default="auto"
+        ``"image"`` gives each image the median and the range that are typical in ``fit``, so that
+        exposure and offset do not matter. None keeps the values. ``"auto"`` chooses on held-out
+        images, and is None with fewer than three images or without the built-in filters.
+    nodata : float or sequence of float, optional
+        The value, such as 0 or NaN, that a pixel without data has in every channel. Masked arrays
+        and files' own tags count as well. Such pixels get no class, and affect no others.
     boundary_factor : float or dict, default=1.0
         Multiplies every boundary, or those of the heads that a dict names. Larger values give
         smoother outlines and erase small regions. It acts at prediction only, so changing it needs
@@ -86,7 +96,8 @@ class SSPNSegmenter(ImageEstimator):
         About how many pixels, at most, are sampled to train the classifier.
     memory : str, path or joblib.Memory, optional
         Caches ``fit``, so that a search over parameters that act at prediction fits once per fold.
-        Changed data and files are noticed, but edits to your own functions and classes are not.
+        Deep features and your own are cached per image too, so new masks do not compute them again.
+        Changed data, files and versions of this package are noticed; edits to your code are not.
     n_jobs : int, optional
         The number of joblib workers; each image is one job. Results do not depend on it.
     random_state : int or RandomState, optional
@@ -100,6 +111,12 @@ class SSPNSegmenter(ImageEstimator):
         The labels.
     grammar_ : Grammar
         The fitted grammar, without `boundary_factor`. Print it, edit the text and pass it back.
+    features_ : transformer or slice
+        What gives the classifier's input.
+    classifier_ : object
+        The fitted copy of `classifier`, or the default network, or ``"passthrough"``.
+    normalize_ : "image" or None
+        Whether each image is normalised.
 
     See Also
     --------
@@ -122,6 +139,9 @@ class SSPNSegmenter(ImageEstimator):
         features: Any = "filters",
         boundary_features: Any = "raw",
         classifier: Any = None,
+        augment: bool | str = "auto",
+        normalize: str | None = "auto",
+        nodata: float | Sequence[float] | None = None,
         boundary_factor: float | Mapping[str, float] = 1.0,
         fit_weights: bool | str = "auto",
         objective: str = "accuracy",
@@ -143,6 +163,9 @@ class SSPNSegmenter(ImageEstimator):
         self.features = features
         self.boundary_features = boundary_features
         self.classifier = classifier
+        self.augment = augment
+        self.normalize = normalize
+        self.nodata = nodata
         self.boundary_factor = boundary_factor
         self.fit_weights = fit_weights
         self.objective = objective
@@ -160,7 +183,13 @@ class SSPNSegmenter(ImageEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit the classifier and the grammar.
 
         Parameters
@@ -171,6 +200,8 @@ class SSPNSegmenter(ImageEstimator):
             Whole numbers, booleans or strings, in 2-D or 3-D.
         sample_weight : array-like of shape (n_images,), optional
             The weight of each image's pixels.
+        groups : array-like of shape (n_images,), optional
+            Images of one group, such as tiles of one scene, are held out together.
 
         Returns
         -------
@@ -181,14 +212,17 @@ class SSPNSegmenter(ImageEstimator):
         if y is None:
             raise ValueError("SSPNSegmenter requires y to be passed, but the target y is None.")
         X, y = as_collection(X, "X"), as_collection(y, "y")
-        weights = check_sample_weight(sample_weight, len(X))
-        fit = _memory(self.memory, settings).cache(_fit, ignore=["workers"])
-        stamps = None if self.memory is None else file_stamps(X) + file_stamps(y)
+        inputs = Inputs(
+            X, y, check_sample_weight(sample_weight, len(X)), _check_groups(groups, len(X))
+        )
+        memory = _memory(self.memory, settings)
+        fit = _fit if memory is None else memory.cache(_fit, ignore=["workers", "memory"])
+        stamps = None if memory is None else [code_version(), *file_stamps(X), *file_stamps(y)]
         # A generator advances with each fit, so the cache is keyed on what it draws.
         state = self.random_state
         state = None if state is None else check_random_state(state).randint(2**31 - 1)
-        fitted = fit(settings, X, y, weights, state, stamps, self._workers())
-        check_boundary_factor(self.boundary_factor, fitted[2])
+        fitted = fit(settings, inputs, state, stamps, self._workers(), memory)
+        check_boundary_factor(self.boundary_factor, fitted.grammar)
         self.classes_, self._image_model, self.grammar_ = fitted
         # A loaded model's format describes the masks of its earlier fit.
         self.__dict__.pop("mask_format_", None)
@@ -282,6 +316,12 @@ class SSPNSegmenter(ImageEstimator):
             return fitted.estimator
         return "passthrough" if isinstance(fitted, Passthrough) else fitted
 
+    @property
+    def normalize_(self) -> str | None:
+        """``"image"`` if each image is normalised, else None."""
+        exposure = self._image_model.exposure
+        return "image" if exposure is not None and exposure.normalize else None
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -303,6 +343,15 @@ class SSPNSegmenter(ImageEstimator):
         if not (isinstance(self.max_pixels, int | np.integer) and self.max_pixels > 0):
             raise ValueError(f"max_pixels must be a positive integer; got {self.max_pixels!r}.")
         check_classifier(self.classifier)
+        if not (isinstance(self.augment, bool | np.bool_) or self.augment == "auto"):
+            raise ValueError(f"augment must be 'auto' or False; got {self.augment!r}.")
+        if not (self.normalize is None or self.normalize in ("auto", "image")):
+            raise ValueError(f"normalize must be 'auto', 'image' or None; got {self.normalize!r}.")
+        if self.normalize == "image" and isinstance(self.classifier, str):
+            raise ValueError(
+                "normalize='image' would spoil the probabilities of classifier='passthrough'. "
+                "Normalise the images before the model that gives them, and leave normalize out."
+            )
         is_given = not (isinstance(self.grammar, str) and self.grammar in ("auto", "flat"))
         grammar = as_grammar(self.grammar) if is_given else self.grammar
         check_boundary_factor(
@@ -328,28 +377,35 @@ class SSPNSegmenter(ImageEstimator):
         return self._predictor().map(X, output, self._workers())
 
 
+def _check_groups(groups: ArrayLike | None, n_images: int) -> Array | None:
+    if groups is None:
+        return None
+    groups = np.asarray(groups)
+    if groups.shape != (n_images,):
+        raise ValueError(
+            f"groups has shape {groups.shape}. Give one name or number for each of the "
+            f"{n_images} images."
+        )
+    return groups.astype(str)
+
+
 def _memory(memory: Any, settings: Settings) -> Any:
-    """Return the cache, having checked that the settings can be stored in it."""
-    if memory is not None:
-        try:
-            pickle.dumps(settings)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise ValueError(
-                f"With memory, every parameter must be picklable ({error}). Define functions with "
-                "def at the top level of a module, or pass memory=None."
-            ) from error
+    """Return the cache, if any, having checked that the settings can be stored in it."""
+    if memory is None:
+        return None
+    try:
+        pickle.dumps(settings)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise ValueError(
+            f"With memory, every parameter must be picklable ({error}). Define functions with "
+            "def at the top level of a module, or pass memory=None."
+        ) from error
     return check_memory(os.fspath(memory) if isinstance(memory, os.PathLike) else memory)
 
 
 def _fit(
-    settings: Settings,
-    X: Any,
-    y: Any,
-    weights: Array,
-    seed: int | None,
-    stamps: Any,
-    workers: Workers,
-) -> tuple[Array, ImageModel, Grammar]:
-    """Fit. `stamps` only makes the cache notice files that have changed."""
+    settings: Settings, inputs: Inputs, seed: int | None, stamps: Any, workers: Workers, memory: Any
+) -> Fitted:
+    """Fit. `stamps` only makes the cache notice code and files that have changed."""
     seed = check_random_state(None).randint(2**31 - 1) if seed is None else seed
-    return fit_segmenter(settings, X, y, weights, seed, workers)
+    return fit_segmenter(settings, inputs, seed, workers, memory)[0]

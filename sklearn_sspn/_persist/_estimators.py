@@ -1,6 +1,13 @@
 """Components for the estimators and their classifiers."""
 
-from sklearn_sspn._classify import ClassModel, Context, Passthrough, UserClassifier
+from sklearn_sspn._classify import (
+    ClassModel,
+    Context,
+    Exposure,
+    Passthrough,
+    Position,
+    UserClassifier,
+)
 from sklearn_sspn._estimator import ImageModel, SSPNSegmenter
 from sklearn_sspn._persist._schema import Component, Fields, named
 from sklearn_sspn._utils import Array
@@ -39,9 +46,11 @@ def _record(kind: str, type: type, fields: str) -> Component:
 
 COMPONENTS = [
     Component("segmenter", SSPNSegmenter, _write_segmenter, {1: read_segmenter}),
-    _record("image_model", ImageModel, "spec features classifier contrast"),
-    _record("class_model", ClassModel, "classifier position context"),
-    _record("context", Context, "classifier strides sigmas whole"),
+    _record("image_model", ImageModel, "spec features classifier contrast exposure"),
+    _record("exposure", Exposure, "levels normalize tail"),
+    _record("position", Position, "grid"),
+    _record("class_model", ClassModel, "classifier position context sides otherwise"),
+    _record("context", Context, "classifier strides sigmas whole offsets"),
     _record("user_classifier", UserClassifier, "estimator mean scale odds"),
     _record("passthrough", Passthrough, "odds"),
     _record(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._classify import ClassModel, Context, Passthrough, UserClassifier
+from sklearn_sspn._classify import ClassModel, Context, Passthrough, Position, UserClassifier
 from sklearn_sspn._estimator import ImageModel
 from sklearn_sspn._persist import _builtin, _contrast, _features
 from sklearn_sspn._persist._estimators import read_segmenter
@@ -35,7 +35,7 @@ def _class_model(last: Any, reach: Array, first: Any, position: bool) -> ClassMo
     if position:
         steps = np.linspace(0, 1, _POSITION_CELLS)
         planes = np.meshgrid(steps, np.abs(2 * steps - 1), indexing="ij")
-        grid = np.stack(planes, axis=-1, dtype=np.float32)
+        grid = Position(np.stack(planes, axis=-1, dtype=np.float32))
     if first is not None:
         strides = tuple(max(1, round(_CONTEXT_BLOCK * float(scale))) for scale in reach)
         sigmas = np.outer(_CONTEXT_SIGMAS, reach * _CONTEXT_BLOCK / strides)

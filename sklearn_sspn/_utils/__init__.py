@@ -9,6 +9,7 @@ from sklearn_sspn._utils._pipeline import split_pipeline
 from sklearn_sspn._utils._threads import image_threads, threaded
 from sklearn_sspn._utils._tiles import Window, neighbours, padded, tiles
 from sklearn_sspn._utils._typing import Array, Shape, StrPath
+from sklearn_sspn._utils._version import code_version
 
 __all__ = [
     "Array",
@@ -19,6 +20,7 @@ __all__ = [
     "Window",
     "Workers",
     "atomic_write",
+    "code_version",
     "image_threads",
     "kernel",
     "listing",

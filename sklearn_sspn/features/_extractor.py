@@ -92,6 +92,16 @@ class Extractor:
         return shifted(frame.inner, frame.origin), image[frame.inner][..., :0]
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether these are our own features, which describe how any image looks."""
+        return isinstance(self.source, MapsTransformer)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether there are `slow_layers`."""
+        return not isinstance(self.source, FilterFeatures | slice)
+
+    @property
     def quick(self) -> "Extractor | None":
         """The filters among these features, if there are any. They come first in the maps."""
         source = self.source.filters_ if isinstance(self.source, DeepFeatures) else self.source
