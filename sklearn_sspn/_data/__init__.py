@@ -14,10 +14,12 @@ from sklearn_sspn._data._collections import (
     load_masked,
     naming,
     pixel_size,
+    stamp,
     without_channel,
 )
 from sklearn_sspn._data._imagefile import (
     Raster,
+    image_files,
     naming_errors,
     orient,
     read_header,
@@ -38,12 +40,14 @@ from sklearn_sspn._data._nodata import check_nodata, masked
 from sklearn_sspn._data._spacing import axis_scales, check_spacing
 from sklearn_sspn._data._spec import ImageSpec
 from sklearn_sspn._data._stored import NpyFile
+from sklearn_sspn._data._tiff_tags import NODATA_TAG
 from sklearn_sspn._data._zarr import is_zarr
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion
 
 __all__ = [
     "IGNORED",
     "MAX_CLASSES",
+    "NODATA_TAG",
     "UNKNOWN",
     "Header",
     "ImageSpec",
@@ -67,6 +71,7 @@ __all__ = [
     "file_stamps",
     "gather",
     "header_of",
+    "image_files",
     "is_zarr",
     "load",
     "load_image",
@@ -81,5 +86,6 @@ __all__ = [
     "read_header",
     "read_image",
     "read_raster",
+    "stamp",
     "without_channel",
 ]

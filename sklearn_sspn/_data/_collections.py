@@ -3,15 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data._imagefile import read_header, read_raster
+from sklearn_sspn._data._imagefile import image_files, read_header, read_raster
 from sklearn_sspn._data._metadata import Header, PixelSize
 from sklearn_sspn._data._nodata import filled, is_transparency, masked
-from sklearn_sspn._utils import Array, Message, require_memory
+from sklearn_sspn._utils import Array, Message, StrPath, require_memory
 
 
 def as_collection(items: Any, name: str) -> Any:
@@ -160,11 +159,17 @@ def naming(name: str) -> Iterator[None]:
 
 
 def file_stamps(items: Any) -> list[tuple[int, int]]:
-    """Return the size and modification time of the paths in a list, so that caches see edits."""
-    if not _is_listed(items):
-        return []
-    stats = (Path(item).stat() for item in items if _is_path(item))
-    return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
+    """Return the stamps of the paths in a list, so that caches see edits."""
+    return [stamp(item) for item in items if _is_path(item)] if _is_listed(items) else []
+
+
+def stamp(path: StrPath) -> tuple[int, int]:
+    """Return the size and the latest modification time of all that an image is stored in."""
+    try:
+        stats = [file.stat() for file in image_files(path)]
+    except OSError:  # reported when the file is read, so that a batch can go on
+        return 0, 0
+    return sum(s.st_size for s in stats), max(s.st_mtime_ns for s in stats)
 
 
 def gather(results: Iterable[Array], like: Any) -> Array:

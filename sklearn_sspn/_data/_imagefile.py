@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -90,8 +90,14 @@ def read_image(path: StrPath) -> Array:
     return raster.image()
 
 
-def read_raster(path: StrPath, *, as_mask: bool = False, window: Slices = ()) -> Raster:
-    """Read a file, or a `window` of its first axes. A mask gives its stored numbers."""
+def read_raster(
+    path: StrPath, *, as_mask: bool = False, window: Slices = (), frame: int | None = None
+) -> Raster:
+    """Read a file, a `window` of its first axes, or one `frame` of the first.
+
+    A mask gives its stored numbers.
+    """
+    window = window if frame is None else (slice(frame, frame + 1),)
     with open_stored(path, as_mask) as stored:
         header = stored.header
         window += (slice(None),) * (len(header.shape) - len(window))
@@ -101,6 +107,8 @@ def read_raster(path: StrPath, *, as_mask: bool = False, window: Slices = ()) ->
             rows = len(window) - 2
             array = orient(array, header.orientation, rows)[window]
             valid = None if valid is None else orient(valid, header.orientation, rows)[window]
+        if frame is not None:
+            array, valid = array[0], None if valid is None else valid[0]
         return Raster(
             array, _upright(header), valid, stored.palette, stored.has_alpha, stored.lossy
         )
@@ -110,6 +118,16 @@ def read_header(path: StrPath) -> Header:
     """Read an image's size, axes and metadata."""
     with open_stored(path, as_mask=False) as stored:
         return _upright(stored.header)
+
+
+def image_files(path: StrPath) -> list[Path]:
+    """List all that an image is stored in: a file, the files of an OME-TIFF, or a zarr's."""
+    if is_zarr(path):
+        return sorted(file for file in Path(path).rglob("*") if file.is_file())
+    if ".ome." in Path(path).name.lower():
+        with suppress(ValueError):  # reported when the image is read
+            return [Path(file) for file in read_header(path).files or [os.fspath(path)]]
+    return [Path(path)]
 
 
 @contextmanager
@@ -152,7 +170,13 @@ def naming_errors(path: StrPath) -> Iterator[None]:
     except (MemoryError, Image.DecompressionBombError) as error:
         raise ValueError(f"Cannot read {name}: it is too large. Cut it into tiles.") from error
     except Exception as error:  # on damaged files, decoders raise nearly every type there is
-        reason = str(error).rstrip(".") or type(error).__name__
+        if isinstance(error, ValueError) and name in str(error):
+            raise
+        reason = (
+            f"it lacks {error}"
+            if isinstance(error, KeyError)
+            else str(error).rstrip(".") or type(error).__name__
+        )
         remedy = "" if "; " in reason else " Replace or remove it."
         raise ValueError(f"Cannot read {name}: {reason}.{remedy}") from error
 
@@ -198,7 +222,11 @@ def _read(stored: Stored, window: Slices) -> tuple[Array, Array | None]:
 def _upright(header: Header) -> Header:
     if not 5 <= header.orientation <= 8:
         return header
-    shape, swap = header.shape, {"X": "Y", "Y": "X"}
-    sizes = {swap.get(letter, letter): size for letter, size in header.metadata.sizes.items()}
-    metadata = replace(header.metadata, sizes=sizes)
+    shape, stored, swap = header.shape, header.metadata, str.maketrans("XY", "YX")
+    metadata = replace(
+        stored,
+        sizes={letter.translate(swap): size for letter, size in stored.sizes.items()},
+        extras={key.translate(swap): value for key, value in stored.extras.items()},
+        resolution=stored.resolution[1::-1] + stored.resolution[2:],
+    )
     return replace(header, shape=(*shape[:-2], shape[-1], shape[-2]), metadata=metadata)

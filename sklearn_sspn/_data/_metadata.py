@@ -57,7 +57,9 @@ class Metadata:
     dialect : str
         "imagej" or "ome", if the file is one.
     extras : dict
-        The time step and the origin, under that dialect's keys.
+        The calibration, the time step and the origin, as that dialect spells them.
+    resolution : tuple
+        A TIFF's pixels per unit across and down, as fractions, and its unit's code.
     geotags : tuple
         A GeoTIFF's tags, as tifffile writes them.
     nodata : float or None
@@ -69,6 +71,7 @@ class Metadata:
     unit: str = ""
     dialect: str = ""
     extras: Mapping[str, Any] = field(default_factory=dict)
+    resolution: tuple[Any, ...] = ()
     geotags: tuple[tuple[Any, ...], ...] = ()
     nodata: float | None = None
 

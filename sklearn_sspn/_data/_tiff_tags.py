@@ -12,14 +12,27 @@ NODATA_TAG = 42113
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _GEO_UNITS = {9001: "m", 9002: "ft", 9003: "ft"}
 _GEOGRAPHIC = 2
-_IMAGEJ_EXTRAS = ("finterval", "tunit", "xorigin", "yorigin", "zorigin")
-_OME_EXTRAS = ("TimeIncrement", "TimeIncrementUnit")
+_IMAGEJ_EXTRAS = (
+    "unit",
+    "yunit",
+    "zunit",
+    "spacing",
+    "finterval",
+    "tunit",
+    "xorigin",
+    "yorigin",
+    "zorigin",
+)
+_OME_EXTRAS = ("PhysicalSize", "TimeIncrement")
 _OME_PLANE = ("PositionX", "PositionXUnit", "PositionY", "PositionYUnit")
 
 
 def read_metadata(tiff: Any, page: Any, axes: str) -> Metadata:
     """Read what a file says about an image with these `axes`."""
     fields = _ome(tiff) if tiff.ome_metadata else _imagej(tiff, page) if tiff.is_imagej else {}
+    across, down = (page.tags.valueof(f"{letter}Resolution", (0, 0)) for letter in "XY")
+    if all(isinstance(fraction, tuple) and all(fraction) for fraction in (across, down)):
+        fields["resolution"] = (across[:2], down[:2], int(page.resolutionunit))
     tags = [page.tags[code] for code in _GEO_TAGS if code in page.tags]
     if tags:
         fields |= _geo_calibration(page)
@@ -52,7 +65,7 @@ def _ome(tiff: Any) -> dict[str, Any]:
         letter: (told.get(f"PhysicalSize{letter}"), told.get(f"PhysicalSize{letter}Unit", "µm"))
         for letter in "XYZ"
     }
-    extras = {key: told[key] for key in _OME_EXTRAS if key in told}
+    extras = {key: value for key, value in told.items() if key.startswith(_OME_EXTRAS)}
     plane = _first(told.get("Plane") or {})
     if position := {key: plane[key] for key in _OME_PLANE if key in plane}:
         extras["Plane"] = position

@@ -6,6 +6,7 @@ from sklearn_sspn._utils._memory import require_memory, warm_allocator
 from sklearn_sspn._utils._messages import Message, Option, listing
 from sklearn_sspn._utils._parallel import Workers
 from sklearn_sspn._utils._pipeline import split_pipeline
+from sklearn_sspn._utils._text import decode_text
 from sklearn_sspn._utils._threads import image_threads, threaded
 from sklearn_sspn._utils._tiles import Window, neighbours, padded, tiles
 from sklearn_sspn._utils._typing import Array, Shape, StrPath
@@ -21,6 +22,7 @@ __all__ = [
     "Workers",
     "atomic_write",
     "code_version",
+    "decode_text",
     "image_threads",
     "kernel",
     "listing",

@@ -1,6 +1,5 @@
 """Read the text form, versions 1 and 2, which docs/grammar_format.rst defines."""
 
-import codecs
 import os
 import re
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from sklearn_sspn._utils import decode_text
 from sklearn_sspn.grammar._errors import Fault, GrammarError, Part, PartError, did_you_mean, shorten
 from sklearn_sspn.grammar._production import (
     KEYS,
@@ -116,17 +116,15 @@ def load(path: str | os.PathLike[str]) -> Source:
     if len(data) > MAX_FILE_BYTES:
         message = f"A grammar file may hold at most {MAX_FILE_BYTES >> 20} MiB. Check the path."
         raise GrammarError(message, filename=filename)
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding = "utf-16" if is_utf16 else "utf-8"
     try:
-        text = data.decode(encoding)
+        text = decode_text(data)
         # Wider encodings decode without complaint, but leave NULs.
         readable, found, _ = text.partition("\0")
         if not found:
             return Source(text, filename)
         cause = "There is a NUL character here"
     except UnicodeDecodeError as error:
-        readable = data[: error.start].decode(encoding)
+        readable = data[: error.start].decode(error.encoding)
         cause = f"The byte 0x{data[error.start]:02x} cannot be decoded"
     lines = (readable.removeprefix("\ufeff") + "?").splitlines()
     message = (

@@ -1,18 +1,26 @@
 """Loading folders of images and masks."""
 
 import os
+import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sklearn.utils import Bunch
 
-from sklearn_sspn._data import Header, read_header
-from sklearn_sspn._utils import Shape, StrPath, listing
-from sklearn_sspn.io._format import MaskFormat, scan
+from sklearn_sspn._data import image_files, is_zarr
+from sklearn_sspn._utils import StrPath, listing
+from sklearn_sspn.io._coco import is_coco, pair_coco
+from sklearn_sspn.io._files import IMAGE_SUFFIXES, File, find_files
+from sklearn_sspn.io._format import INSTANCES, MaskFormat
 from sklearn_sspn.io._lazy import Entry, LazyFiles
-from sklearn_sspn.io._pairing import IMAGE_SUFFIXES, File, find_files, pair, split
-from sklearn_sspn.io._report import MASKS_OPTION, SUFFIX_OPTION, map_files, refusal, warn
+from sklearn_sspn.io._loading import load_pairs
+from sklearn_sspn.io._pairing import pair, split
+from sklearn_sspn.io._raw import Source
+from sklearn_sspn.io._report import MASKS_OPTION, SUFFIX_OPTION, refusal, warn
 
 
 def load_folder(
@@ -23,6 +31,8 @@ def load_folder(
     mask_format: MaskFormat | None = None,
     mask_suffix: str | None = None,
     snap: bool | None = None,
+    image_suffix: str | None = None,
+    instances: bool = False,
 ) -> Bunch:
     """Pair the images and masks in a folder by name, and load them lazily.
 
@@ -34,8 +44,8 @@ def load_folder(
     images : str or path-like
         The folder of images, searched at any depth.
     masks : str or path-like, default=None
-        The folder of masks. By default they are found in `images`: in subfolders such as
-        ``masks`` or ``labels``, or beside their images.
+        The folder of masks, or a COCO file. By default they are found in `images`: in subfolders
+        such as ``masks`` or ``labels``, or beside their images.
     ignore : int, str or list, default=None
         What to read as void, -1: values or palette indices (``255``), colours (``"#9b9b9b"``,
         ``"black"``, ``"transparent"``, ``[(155, 155, 155)]``) or class names.
@@ -48,6 +58,11 @@ def load_folder(
     snap : bool, default=None
         Whether to snap JPEG noise, soft edges and stray values to the real classes, with a
         warning. If False, every value is a class. By default True, or as in `mask_format`.
+    image_suffix : str, default=None
+        How the images' names end, such as ``"_dapi.tif"``, where a mask fits several.
+    instances : bool, default=False
+        Whether the masks give each object its own id, colour, file or outline. They are then read
+        as ids, with 0 for the background. The `mask_format` of such a set implies this.
 
     Returns
     -------
@@ -59,6 +74,9 @@ def load_folder(
             The images' paths within their folder.
         mask_format : MaskFormat
             How the labels are stored.
+        labels, label_format : lazy sequence and MaskFormat, or None
+            Only with `instances`: the masks of classes, if the files give those too. Pass
+            `label_format` as the `mask_format` of another set to keep its labels.
         unpaired_images, unpaired_masks : tuple of pathlib.Path
             The files that were left out, which a warning also lists.
 
@@ -76,28 +94,56 @@ def load_folder(
     """
     if mask_format is not None and not isinstance(mask_format, MaskFormat):
         raise TypeError(f"mask_format must be a MaskFormat, not {type(mask_format).__name__}.")
-    image_files, mask_files = _find(Path(images), masks, mask_suffix)
-    pairs = pair(image_files, mask_files, mask_suffix)
+    return load_set(images, masks, ignore, mask_format, mask_suffix, snap, image_suffix, instances)
+
+
+def load_set(
+    images: StrPath,
+    masks: StrPath | None,
+    ignore: Any,
+    mask_format: MaskFormat | None,
+    mask_suffix: str | None,
+    snap: bool | None,
+    image_suffix: str | None,
+    instances: bool,
+    *,
+    frames: bool = True,
+) -> Bunch:
+    """Do as `load_folder`. Without `frames`, a time series stays one image."""
+    has_ids = mask_format is not None and mask_format.form == "instances"
+    instances = instances or has_ids
+    photos, drawings = _find(Path(images), masks, mask_suffix, image_suffix)
+    objects = [f for f in drawings if f.names_objects and f.suffix != ".json"]
+    classes = [f for f in drawings if not f.names_objects or f.suffix == ".json"]
+    preferred, others = (objects, classes) if instances else (classes, objects)
+    pairs = _pair(photos, preferred, mask_suffix)
+    if not pairs:
+        preferred, others, pairs = others, [], _pair(photos, others, mask_suffix)
     if not pairs:
         raise refusal(
             f"Found no image with a mask of the same name in {os.fspath(images)}. Images: "
-            f"{listing(f.name for f in image_files[:3]) or 'none'}. Masks: "
-            f"{listing(f.name for f in mask_files[:3]) or 'none'}. Give the folder of masks as ",
+            f"{listing(f.name for f in photos[:3]) or 'none'}. Masks: "
+            f"{listing(f.name for f in drawings[:3]) or 'none'}. Give the folder of masks as ",
             MASKS_OPTION,
             ", or the end of their names as ",
             SUFFIX_OPTION,
             ".",
         )
-    used = set(pairs.values())
-    suffixes = {*IMAGE_SUFFIXES, *(f.suffix for f in used)}  # a stray table or note is no mask
-    lone_images = [f for f in image_files if f not in pairs]
-    lone_masks = [f for f in mask_files if f not in used and f.suffix in suffixes]
-    for lone, what in (lone_images, "image(s) without a mask"), (lone_masks, "unpaired mask(s)"):
-        if lone:
-            warn(f"Left out {len(lone)} {what}: {listing(f.name for f in lone)}.")
-    data = load_pairs(pairs, mask_format, ignore, snap)
-    data.unpaired_images = tuple(f.path for f in lone_images)
-    data.unpaired_masks = tuple(f.path for f in lone_masks)
+    pairs = {image: pairs[image] for image in _whole(list(pairs))}
+    lone_images, lone_masks = _left_out(photos, preferred, pairs)
+    folder = Path(os.path.abspath(images if masks is None else masks))
+    load = partial(load_pairs, snap=snap, mask_folder=folder, frames=frames)
+    data = load(pairs, mask_format if has_ids or not instances else INSTANCES, ignore)
+    data.unpaired_images, data.unpaired_masks = lone_images, lone_masks
+    if instances:
+        data.labels = data.label_format = None
+        kinds = pair(list(pairs), others, mask_suffix) or {
+            image: source for image, source in pairs.items() if _names_classes(source)
+        }
+        if len(kinds) == len(pairs):
+            with warnings.catch_warnings(action="ignore") if kinds == pairs else nullcontext():
+                named = load(kinds, None if has_ids else mask_format, ignore)
+            data.labels, data.label_format = named.masks, named.mask_format
     return data
 
 
@@ -126,91 +172,89 @@ def load_images(
     for source in sources:
         if not source.exists():
             raise FileNotFoundError(f"There is no file or folder {source}.")
-        paths += _images_in(source, mask_suffix) if source.is_dir() else [source]
+        paths += _images_in(source, mask_suffix) if _is_folder(source) else [source]
     if not paths:
         raise ValueError(
             f"Found no images in {listing(sources) or 'an empty list'}. Their names must end in "
             f"one of {', '.join(IMAGE_SUFFIXES)}."
         )
-    root = os.path.commonpath([s if s.is_dir() else s.parent for s in sources])
-    return LazyFiles(Entry(str(path), path.relative_to(root).as_posix()) for path in paths)
+    root = os.path.commonpath([s if _is_folder(s) else s.parent for s in sources])
+    return LazyFiles(Entry(Source(path), path.relative_to(root).as_posix()) for path in paths)
 
 
 def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
     """List a folder's images, warning of the masks that are left out."""
     images, masks = split(find_files(folder), mask_suffix)
+    # COCO keeps its pictures of ids in a folder that has the name of their file.
+    panoptic = {f.path.with_suffix("") for f in masks if "panoptic" in f.stem}
+    masks += [f for f in images if f.path.parent in panoptic]
+    images = [f for f in images if f.path.parent not in panoptic]
     if masks := [f for f in masks if f.suffix in IMAGE_SUFFIXES]:
         warn(
             f"Left out {len(masks)} file(s) in {folder} that look like masks: "
             f"{listing(f.name for f in masks)}. To take them as images, give their paths."
         )
-    return [f.path for f in images]
+    return [f.path for f in _whole(images)]
 
 
-def load_pairs(
-    pairs: dict[File, File], base: MaskFormat | None, ignore: Any, snap: bool | None
-) -> Bunch:
-    """Check images against their masks, and wrap both in lazy sequences."""
-    mask_format, shapes = scan([mask.path for mask in pairs.values()], base, ignore, snap)
-    headers = map_files(read_header, [image.path for image in pairs])
-    turns = _align(list(pairs.items()), headers, shapes)
-    images = LazyFiles(Entry(str(f.path), f.name) for f in pairs)
-    masks = (Entry(str(f.path), f.name, t) for f, t in zip(pairs.values(), turns, strict=True))
-    return Bunch(
-        images=images,
-        masks=LazyFiles(masks, mask_format),
-        names=images.names,
-        mask_format=mask_format,
-    )
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr(path)
 
 
 def _find(
-    images: Path, masks: StrPath | None, mask_suffix: str | None
+    images: Path, masks: StrPath | None, mask_suffix: str | None, image_suffix: str | None
 ) -> tuple[list[File], list[File]]:
     if masks is None or Path(masks).resolve() == images.resolve():
-        image_files, mask_files = split(find_files(images), mask_suffix)
+        photos, drawings = split(find_files(images), mask_suffix)
     else:
-        image_files, _ = split(find_files(images, skip=Path(masks)), None)
-        mask_files = find_files(Path(masks), skip=images)
+        photos, _ = split(find_files(images, skip=Path(masks)), None)
+        path = Path(os.path.abspath(masks))
+        is_one = path.is_file() and is_coco(path)
+        drawings = [File(path, path.name)] if is_one else find_files(Path(masks), skip=images)
     if mask_suffix is not None:
-        mask_files = [f for f in mask_files if f.ends_with(mask_suffix)]
-    return image_files, mask_files
+        drawings = [f for f in drawings if f.ends_with(mask_suffix)]
+    if image_suffix is not None:
+        photos = [replace(f, ending=image_suffix) for f in photos if f.ends_with(image_suffix)]
+    return photos, drawings
 
 
-def _fits(header: Header, shape: Shape) -> bool:
-    without_channels = (header.shape[:-1], header.shape[1:]) if header.may_hide_channels else ()
-    return shape == header.shape or shape in without_channels
+def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, Source]:
+    """Pair by name or, where nothing but its own pictures would pair so, by COCO files."""
+    stems = {image.stem for image in images}
+    coco = [f for f in masks if f.stem not in stems and is_coco(f.path)]
+    if not any("panoptic" in f.stem for f in coco):
+        pairs = pair(images, [f for f in masks if f not in coco], mask_suffix)
+        if pairs or not coco:
+            return pairs
+    return pair_coco(images, [f.path for f in coco])
 
 
-def _align(pairs: list[tuple[File, File]], headers: list[Header], shapes: list[Shape]) -> list[int]:
-    """Return the EXIF turn that brings each mask in line with its image."""
+def _names_classes(source: Source) -> bool:
+    return bool(source.parts) or source.path.suffix.lower() == ".json"
 
-    def frame(i: int) -> str:
-        """Tell whether a mask was drawn on the image as shown or as stored."""
-        header, shape = headers[i], shapes[i]
-        shown = _fits(header, shape)
-        stored = _fits(header, (*shape[:-2], shape[-1], shape[-2]))
-        if header.orientation < 5:
-            stored = shown
-        if not shown and not stored:
-            raise ValueError(
-                f"The mask {pairs[i][1].path} has shape {shape}, but its image {pairs[i][0].path} "
-                f"has shape {header.shape}. Export the mask at the image's size."
-            )
-        if header.orientation == 1:
-            return "upright"
-        return "either" if shown and stored else "shown" if shown else "stored"
 
-    frames = map_files(frame, range(len(pairs)))
-    # A half turn or a square image leaves no trace in the size; the rest of the set decides.
-    follow = "stored" in frames and "shown" not in frames
-    turned = [f == "stored" or (f == "either" and follow) for f in frames]
-    if names := [mask.name for (_, mask), turn in zip(pairs, turned, strict=True) if turn]:
-        warn(f"Turned {len(names)} mask(s) to follow the images' EXIF rotation: {listing(names)}.")
-    unsure = [image.name for (image, _), f in zip(pairs, frames, strict=True) if f == "either"]
-    if unsure and not follow and ("stored" in frames or "shown" not in frames):
-        warn(
-            "These images have an EXIF rotation that keeps their size, and their masks are taken "
-            f"to match them as a viewer shows them; check that they do: {listing(unsure)}."
-        )
-    return [h.orientation if turn else 1 for h, turn in zip(headers, turned, strict=True)]
+def _whole(images: list[File]) -> list[File]:
+    """Keep the first file of each image that is stored in several."""
+    kept, seen = [], set()
+    for image in images:
+        if image.path.resolve() not in seen:
+            kept.append(image)
+            parts = [] if image.path.is_dir() else image_files(image.path)
+            seen |= {part.resolve() for part in parts if len(parts) > 1}
+    return kept
+
+
+def _left_out(
+    images: list[File], masks: list[File], pairs: dict[File, Source]
+) -> list[tuple[Path, ...]]:
+    """Warn of the images and of the masks that are in no pair, and return both."""
+    paths = {path for image, source in pairs.items() for path in (image.path, *source.files)}
+    used = paths | {part for path in paths if path.is_file() for part in image_files(path)}
+    # A stray table or note is no mask.
+    suffixes = {*IMAGE_SUFFIXES, *(source.path.suffix.lower() for source in pairs.values())}
+    lone_images = [f for f in images if f.path not in used]
+    lone_masks = [f for f in masks if f.path not in used and f.suffix in suffixes]
+    for lone, what in (lone_images, "image(s) without a mask"), (lone_masks, "unpaired mask(s)"):
+        if lone:
+            warn(f"Left out {len(lone)} {what}: {listing(f.name for f in lone)}.")
+    return [tuple(f.path for f in lone) for lone in (lone_images, lone_masks)]

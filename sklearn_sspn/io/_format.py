@@ -11,29 +11,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._data import naming_errors, without_channel
-from sklearn_sspn._utils import Array, Shape, StrPath, atomic_write, listing
-from sklearn_sspn.io import _maskfile as files
-from sklearn_sspn.io._colors import from_text, to_text
-from sklearn_sspn.io._labelme import IGNORE, image_path, labelme_text
-from sklearn_sspn.io._legend import Legend, choose_legend
-from sklearn_sspn.io._pairing import names_masks
-from sklearn_sspn.io._report import (
-    FORMAT_OPTION,
-    IGNORE_OPTION,
-    NO_SNAP_OPTION,
-    map_files,
-    refusal,
-    warn,
-)
+from sklearn_sspn._data import Metadata, read_header, without_channel
+from sklearn_sspn._utils import Array, StrPath, atomic_write, listing
+from sklearn_sspn.io._colors import TRANSPARENT, from_text, to_text
+from sklearn_sspn.io._files import PICTURES, TIFFS
+from sklearn_sspn.io._labelme import image_path, labelme_text
+from sklearn_sspn.io._legend import Legend
+from sklearn_sspn.io._maskfile import read_raw_mask
+from sklearn_sspn.io._maskwriter import write_colors, write_palette, write_values
+from sklearn_sspn.io._raw import IGNORE, MODES, VOID, Source, whole_numbers
+from sklearn_sspn.io._report import IGNORE_OPTION, refusal
+from sklearn_sspn.io._scan import Scan, additions, scan, warn_snapped
 from sklearn_sspn.io._snap import survey
-from sklearn_sspn.io._text import SEPARATORS, read_text
+from sklearn_sspn.io._text import SEPARATORS
 
 _SUFFIXES = {  # what holds each form without loss; the first is the fallback
-    "values": (*files.PICTURES, *files.TIFFS, ".npy", *SEPARATORS),
-    "palette": (*files.PICTURES, *files.TIFFS),
-    "colors": (".png", ".bmp", *files.TIFFS),
+    "values": (*PICTURES, *TIFFS, ".npy", *SEPARATORS),
+    "palette": (*PICTURES, *TIFFS),
+    "colors": (".png", ".bmp", *TIFFS),
     "labelme": (".json",),
+    "instances": (*TIFFS, ".png", ".npy"),
 }
 
 
@@ -62,7 +59,7 @@ class MaskFormat:
 
     @property
     def form(self) -> str:
-        """What the files hold: "values", "palette", "colors" or "labelme"."""
+        """What the files hold: "values", "palette", "colors", "labelme" or "instances"."""
         return self._legend.form
 
     @property
@@ -108,7 +105,7 @@ class MaskFormat:
         mask_format : MaskFormat
         """
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        return scan([Path(path) for path in given], None, ignore, snap)[0]
+        return find_format([Source(Path(path)) for path in given], None, ignore, snap)[0]
 
     def read(self, path: StrPath) -> Array:
         """Read a mask.
@@ -123,15 +120,17 @@ class MaskFormat:
         labels : ndarray of int
             With -1 where the mask is void.
         """
-        mask = files.read_raw_mask(Path(path))
+        mask = read_raw_mask(Source(Path(path)))
+        if self.form == "instances":
+            return self._legend.decode(mask)
         legend, rough = self._legend.extended([survey(mask, self._snap)], self._snap)
         numbered = self.form == "values" or self._legend.holds_labels(mask)
-        if not numbered and (new := _additions(self._legend, legend)):
+        if not numbered and (new := additions(self._legend, legend)):
             raise ValueError(
                 f"{mask.path} holds classes that the format has no label for: {new}. Pass the "
                 "format to load_folder as `mask_format`, which adds them."
             )
-        _warn_snapped(rough)
+        warn_snapped(rough)
         return legend.decode(mask)
 
     def write(self, path: StrPath, labels: ArrayLike, *, image: StrPath | None = None) -> None:
@@ -143,9 +142,11 @@ class MaskFormat:
             The file, which is replaced if it exists. It ends in :attr:`suffix`, or in another
             extension that holds this form without loss. Missing folders are made.
         labels : array-like of int
-            The mask. -1 is written as the first entry of :attr:`ignore`.
+            The mask. -1, and what a masked array hides, is written as the first entry of
+            :attr:`ignore`.
         image : str or path-like, default=None
-            The image that a LabelMe file points to; by default the JPEG of the same name.
+            The mask's image. A TIFF gets its axes, pixel size and coordinates. A LabelMe
+            file points to it, or by default to the JPEG of the same name.
         """
         path, array, legend = Path(path), without_channel(np.asarray(labels)), self._legend
         if path.suffix.lower() not in self._suffixes():
@@ -153,31 +154,37 @@ class MaskFormat:
                 f"Cannot write {path}: {path.suffix!r} cannot hold masks of the form "
                 f"{self.form!r} without loss. End the name in {self.suffix!r}."
             )
-        if array.ndim not in ((2,) if self.form == "labelme" else (2, 3)) or not array.size:
+        if array.ndim not in ((2,) if self.form == "labelme" else (2, 3, 4)) or not array.size:
             raise ValueError(f"Cannot write {path}: shape {array.shape} is not that of a mask.")
         try:
-            array = files.whole_numbers(array)
+            array = whole_numbers(array)
+            array[without_channel(np.ma.getmaskarray(np.asanyarray(labels)))] = VOID
         except ValueError as error:
             raise ValueError(f"Cannot write {path}: {error}.") from error
+        tiff: dict[str, Any] = {"tiled": False}
+        if image is not None and path.suffix.lower() in TIFFS:
+            tiff["metadata"] = metadata_for(image, array.shape)
         if self.form == "labelme":
-            names = {**legend.names, files.VOID: IGNORE}
+            names = {**legend.names, VOID: IGNORE}
             _require_known(path, array, names)
             target = path.stem + ".jpg" if image is None else image_path(image, path)
             with atomic_write(path) as temporary:
                 temporary.write_text(labelme_text(array, names, target), encoding="utf-8")
         elif self.form == "colors":
-            table = dict(zip([files.VOID], legend.void_colors, strict=False)) | legend.colors
+            table = dict(zip([VOID], legend.void_colors, strict=False)) | legend.colors
             _require_known(path, array, table)
-            lookup = np.array([table.get(i, 0) for i in [*range(max(table) + 1), files.VOID]])
-            files.write_colors(path, lookup[array], self._storage)
+            lookup = np.array([table.get(i, 0) for i in [*range(max(table) + 1), VOID]])
+            write_colors(path, lookup[array], self._storage, **tiff)
         else:
-            void = next((label for label in legend.void_labels if label >= 0), files.VOID)
+            void = next((label for label in legend.void_labels if label >= 0), VOID)
             array = np.where(array < 0, np.int64(void), array)
-            if self.form == "values":
-                files.write_values(path, array, self._storage)
+            if void != VOID or array.min() == VOID:
+                tiff["nodata"] = void
+            if self.form != "palette":
+                write_values(path, array, self._storage, **tiff)
             else:
                 _require_known(path, array, dict.fromkeys(range(256)))
-                files.write_palette(path, array, legend.colors)
+                write_palette(path, array, legend.colors, **tiff)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the format as plain JSON types, for :meth:`from_dict`."""
@@ -218,7 +225,7 @@ class MaskFormat:
             colors, names = dict(sorted(colors.items())), dict(sorted(names.items()))
             legend = Legend(form, colors, names, snapped=bool(state.get("snapped")))
             storage = state.get("storage", "L")
-            if storage not in files.MODES and np.dtype(storage).kind not in "biuf":
+            if storage not in MODES and np.dtype(storage).kind not in "biuf":
                 raise ValueError(f"{storage!r} cannot store labels")
             suffix = state.get("suffix", _SUFFIXES[form][0])
             if suffix not in _SUFFIXES[form]:
@@ -227,6 +234,19 @@ class MaskFormat:
         except (AttributeError, TypeError, ValueError) as error:
             raise ValueError(f"Not a mask format that this version can read: {error}") from error
         return cls(legend, suffix, storage, bool(state.get("snap", True)))
+
+    def _with_void(self, classes: Iterable[int]) -> "MaskFormat":
+        """Return a format that can write void, by a value or a colour that no class has."""
+        legend, taken = self._legend, {*classes}
+        if self.form == "colors":
+            spare = [0, 0xFFFFFF, 0xFF00FF, 0x010203]
+            spare = spare if self.suffix == ".bmp" else [TRANSPARENT, *spare]
+            free = [to_text(color) for color in spare if color not in legend.colors.values()]
+            return self if legend.void_colors else replace(self, _legend=legend.ignoring(free[:1]))
+        if self.form == "labelme" or any(label >= 0 for label in legend.void_labels):
+            return self
+        numbers = (number for number in range(255, -1, -1) if number not in taken)
+        return replace(self, _legend=legend.ignoring(next(numbers, 2**16 - 1)))
 
     def _suffixes(self) -> tuple[str, ...]:
         has_alpha = self._storage == "RGBA"
@@ -241,64 +261,30 @@ class MaskFormat:
         return f"MaskFormat({', '.join(parts)})"
 
 
-def scan(
-    paths: list[Path], base: MaskFormat | None, ignore: Any, snap: bool | None
-) -> tuple[MaskFormat, list[Shape]]:
-    """Read masks one by one; return the format that covers them and `base`, and their shapes."""
-    if not paths:
-        raise ValueError("There are no mask files to find a format from.")
+INSTANCES = MaskFormat(Legend("instances", {}, {}), ".tif", "uint16", False)
+
+
+def find_format(
+    sources: list[Source], base: MaskFormat | None, ignore: Any, snap: bool | None
+) -> tuple[MaskFormat, Scan]:
+    """Return the format that covers some masks and `base`, and what the pass over them found."""
     snaps = (base is None or base._snap) if snap is None else snap
-    surveys = map_files(lambda path: survey(files.read_raw_mask(path), snaps), paths)
-    masks = [s.mask for s in surveys]
-    result = _first_format(masks) if base is None else base
-    before = result._legend.ignoring(ignore)
-    legend, rough = before.extended(surveys, snaps)
-    _warn_snapped(rough)
-    if base is not None and before.form != "values" and (new := _additions(before, legend)):
-        warn(
-            "These masks hold classes that ", FORMAT_OPTION, f" lacks, which get new labels: {new}."
-        )
-    return replace(result, _legend=legend, _snap=snaps), [s.shape for s in surveys]
-
-
-def _first_format(masks: list[files.RawMask]) -> MaskFormat:
-    legend = choose_legend(masks)
-    if legend.form != "colors":
-        legend = replace(legend, names=_listed_names(masks[0].path))
-    kinds = Counter((m.path.suffix.lower(), m.storage) for m in masks if m.form == legend.form)
+    found = scan(sources, None if base is None else base._legend, ignore, snaps)
+    if base is not None:
+        return replace(base, _legend=found.legend, _snap=snaps), found
+    alike = (mask for mask in found.masks if mask.form == found.legend.form)
+    kinds = Counter((mask.path.suffix.lower(), mask.storage) for mask in alike)
     suffix, storage = kinds.most_common(1)[0][0] if kinds else (".png", "RGB")
-    if any(mask.form == "colors" and mask.storage == "RGBA" for mask in masks):
+    if any(mask.form == "colors" and mask.storage == "RGBA" for mask in found.masks):
         storage = "RGBA"
-    result = MaskFormat(legend, suffix, storage)
-    return result if suffix in result._suffixes() else replace(result, _suffix=".png")
+    result = MaskFormat(found.legend, suffix, storage, snaps)
+    return result if suffix in result._suffixes() else replace(result, _suffix=".png"), found
 
 
-def _listed_names(mask: Path) -> dict[int, str]:
-    """Read the list of names, one a label, that LabelMe exports beside or above its masks."""
-    home = mask.absolute().parent
-    for folder in [home, home.parent] if names_masks(home) else [home]:
-        if (path := folder / "class_names.txt").is_file():
-            with naming_errors(path):
-                lines = [line.strip() for line in read_text(path).splitlines()]
-            return dict(enumerate(line for line in lines if line and line != IGNORE))
-    return {}
-
-
-def _additions(before: Legend, after: Legend) -> str:
-    new = {k: to_text(color) for k, color in after.colors.items() if k not in before.colors}
-    new |= {k: repr(name) for k, name in after.names.items() if k not in before.names}
-    return listing(f"{text} ({label})" for label, text in new.items())
-
-
-def _warn_snapped(masks: list[files.RawMask]) -> None:
-    if masks:
-        warn(
-            f"JPEG noise, soft edges or stray values were snapped to the real classes in "
-            f"{len(masks)} mask(s): {listing(mask.path for mask in masks)}. If every value is a "
-            "class, pass ",
-            NO_SNAP_OPTION,
-            ".",
-        )
+def metadata_for(image: StrPath, shape: tuple[int, ...]) -> Metadata | None:
+    """Return an image's metadata, if they hold for a result of this shape."""
+    header = read_header(image)
+    return header.metadata if header.shape[-2:] == shape[-2:] else None
 
 
 def _require_known(path: Path, labels: Array, table: Mapping[int, object]) -> None:

@@ -2,18 +2,25 @@
 
 from sklearn_sspn._persist import is_model_file
 from sklearn_sspn.io._colors import from_text, to_text
-from sklearn_sspn.io._folder import load_pairs
+from sklearn_sspn.io._files import KINDS, RECORDS, TIFFS, File, fold_name
+from sklearn_sspn.io._folder import load_set
+from sklearn_sspn.io._loading import load_pairs
 from sklearn_sspn.io._model import final_segmenter
-from sklearn_sspn.io._pairing import KINDS, RECORDS, File, fold_name
+from sklearn_sspn.io._raw import Source
+from sklearn_sspn.io._tiffwriter import write_tiff
 
 __all__ = [
     "KINDS",
     "RECORDS",
+    "TIFFS",
     "File",
+    "Source",
     "final_segmenter",
     "fold_name",
     "from_text",
     "is_model_file",
     "load_pairs",
+    "load_set",
     "to_text",
+    "write_tiff",
 ]

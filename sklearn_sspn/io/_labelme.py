@@ -4,57 +4,57 @@ import base64
 import io
 import json
 import os
-import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from sklearn_sspn._data import read_header
 from sklearn_sspn._utils import Array, StrPath
-from sklearn_sspn.io._text import read_text
+from sklearn_sspn.io._raw import RawMask
+from sklearn_sspn.io._text import MAX_COORDINATE, class_name, pixel_counts, read_json
 
 BACKGROUND = "_background_"
-IGNORE = "__ignore__"
 
 _LINE_WIDTH = 10  # these two are the sizes in LabelMe's own exports
 _POINT_RADIUS = 5
-_MAX_PIXELS = 2**28
-_MAX_COORDINATE = 2**20
 # The least and the greatest number of points.
 _POINTS = {
-    "polygon": (3, np.inf),
+    "polygon": (1, np.inf),
     "oriented_rectangle": (4, 4),
     "rectangle": (2, 4),
     "circle": (2, 2),
     "line": (2, 2),
-    "linestrip": (2, np.inf),
+    "linestrip": (1, np.inf),
     "point": (1, 1),
     "mask": (2, 2),
 }
 
 
-def read_labelme(path: Path) -> tuple[Array, tuple[str, ...]]:
-    """Draw the shapes; return each pixel's position in the names, and the names."""
-    try:
-        document = json.loads(read_text(path), object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is not valid JSON ({error})") from error
+def read_labelme(path: Path) -> RawMask:
+    """Draw the shapes. Each is an object, unless it shares its label and group with others."""
+    document = read_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
         raise ValueError('it has no list of "shapes", so it is not a LabelMe file')
-    size = _side(document, "imageWidth"), _side(document, "imageHeight")
-    if size[0] * size[1] > _MAX_PIXELS:
-        raise MemoryError
-    canvas = Image.new("I", size)
-    names = {BACKGROUND: 0}
+    height, width = _shape(document, path)
+    canvas = Image.new("I", (width, height))
+    objects: dict[tuple[str, Any], int] = {}
     for number, shape in enumerate(document["shapes"], 1):
         try:
-            _draw(canvas, shape, names.setdefault(_name(shape), len(names)))
-        except (TypeError, ValueError, OSError) as error:
+            name, group = class_name(shape.get("label")), shape.get("group_id")
+            key = (name, f"shape {number}" if group is None else group)
+            _draw(canvas, shape, objects.setdefault(key, len(objects) + 1))
+        except (AttributeError, TypeError, ValueError, OSError) as error:
             raise ValueError(f"shape {number} is malformed: {error}") from error
-    return np.array(canvas), tuple(names)
+    names = {BACKGROUND: 0}
+    codes = np.array([0] + [names.setdefault(name, len(names)) for name, _ in objects], np.int32)
+    ids = np.array(canvas)
+    drawn = codes[ids]
+    by_code = dict(enumerate(names))
+    return RawMask(path, "labelme", drawn, "int32", names=by_code, objects=ids * (drawn > 0))
 
 
 def image_path(image: StrPath, annotation: Path) -> str:
@@ -100,32 +100,18 @@ def labelme_text(labels: Array, names: Mapping[int, str], image_path: str) -> st
     return json.dumps(document, indent=2)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    for key, value in pairs:
-        if value is not members[key] and value != members[key]:
-            raise ValueError(f'"{key}" is given twice, with different values')
-    return members
-
-
-def _side(document: dict[str, Any], key: str) -> int:
-    value = document.get(key)
-    if isinstance(value, str) and value.strip().isdecimal():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, int | float) or value < 1 or value % 1:
-        raise ValueError(f'"{key}" is {value!r}, not a number of pixels')
-    return int(value)
-
-
-def _name(shape: Any) -> str:
-    label = shape.get("label") if isinstance(shape, dict) else None
-    if type(label) not in (str, int) or not str(label).strip():
-        raise ValueError('it has no "label"')
-    # Names that look alike must be one class.
-    name = unicodedata.normalize("NFC", " ".join(str(label).split()))
-    if any(unicodedata.category(character) == "Cc" for character in name):
-        raise ValueError(f"the label {name!r} holds control characters")
-    return name
+def _shape(document: dict[str, Any], path: Path) -> tuple[int, ...]:
+    """Return the image's size, which a file may leave to the image itself."""
+    if None in (document.get("imageHeight"), document.get("imageWidth")):
+        if document.get("imageData"):
+            data = io.BytesIO(base64.b64decode(document["imageData"]))
+            with Image.open(data, "r", ["PNG", "JPEG", "TIFF"]) as image:
+                return image.size[::-1]
+        told = PureWindowsPath(document.get("imagePath") or "")
+        for beside in path.parent / told.as_posix(), path.parent / told.name:
+            if beside.is_file():
+                return read_header(beside).shape[-2:]
+    return pixel_counts(document, "imageHeight", "imageWidth")
 
 
 def _draw(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
@@ -133,7 +119,7 @@ def _draw(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
     if kind not in _POINTS:
         raise ValueError(f'"shape_type" is {kind!r}, not one of {", ".join(_POINTS)}')
     points = np.array(shape.get("points"), dtype=float)
-    if points.ndim != 2 or points.shape[1] != 2 or not (np.abs(points) < _MAX_COORDINATE).all():
+    if points.ndim != 2 or points.shape[1] != 2 or not (np.abs(points) < MAX_COORDINATE).all():
         raise ValueError('"points" is not a list of pixel positions [x, y]')
     if not _POINTS[kind][0] <= len(points) <= _POINTS[kind][1]:
         raise ValueError(f"a {kind} cannot have {len(points)} points")
@@ -144,10 +130,15 @@ def _draw(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
         radius = np.hypot(*(points[1] - points[0])) if kind == "circle" else _POINT_RADIUS
         draw.ellipse([*(points[0] - radius), *(points[0] + radius)], fill=value)
     elif kind in ("line", "linestrip"):
-        draw.line(points.ravel().tolist(), fill=value, width=_LINE_WIDTH)
+        draw.line(points.ravel().tolist(), fill=value, width=_LINE_WIDTH, joint="curve")
     elif kind == "mask":
         with Image.open(io.BytesIO(base64.b64decode(shape.get("mask", ""))), "r", ["PNG"]) as bits:
-            inside = Image.fromarray(np.array(bits.convert("L")) > 0)
-        draw.bitmap(points.min(axis=0).astype(int).tolist(), inside, fill=value)
+            inside = np.array(bits.convert("L")) > 0
+        corners = np.sort(points, axis=0).round().astype(int)
+        if not (points % 1).any():  # LabelMe crops to the box only if that lies on whole pixels
+            width, height = corners[1] - corners[0] + 1
+            inside = inside[:height, :width]
+        draw.bitmap(corners[0].tolist(), Image.fromarray(inside), fill=value)
     else:
-        draw.polygon(points.ravel().tolist(), fill=value, outline=value)
+        outline = points if len(points) > 1 else np.repeat(points, 2, axis=0)
+        draw.polygon(outline.ravel().tolist(), fill=value, outline=value)

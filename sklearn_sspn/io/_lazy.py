@@ -7,17 +7,18 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from sklearn_sspn._data import orient, read_image
+from sklearn_sspn._data import orient, read_raster, stamp
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._format import MaskFormat
 from sklearn_sspn.io._maskfile import read_raw_mask
+from sklearn_sspn.io._raw import Source
 
 
 @dataclass(frozen=True)
 class Entry:
     """One file of a lazy sequence."""
 
-    path: str  # absolute, because workers may run in another folder
+    source: Source  # with absolute paths, because workers may run in another folder
     name: str
     orientation: int = 1  # the turn that brings a mask in line with its image
 
@@ -36,7 +37,7 @@ class LazyFiles(Sequence[Array]):
     @property
     def paths(self) -> tuple[Path, ...]:
         """The files' absolute paths."""
-        return tuple(Path(entry.path) for entry in self._entries)
+        return tuple(entry.source.path for entry in self._entries)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -74,28 +75,21 @@ class LazyFiles(Sequence[Array]):
 
     def _read(self, entry: Entry) -> Array:
         if self._format is None:
-            return read_image(entry.path)
-        labels = self._format._legend.decode(read_raw_mask(Path(entry.path)))
+            return read_raster(entry.source.path, frame=entry.source.frame).image()
+        labels = self._format._legend.decode(read_raw_mask(entry.source))
         return orient(labels, entry.orientation, labels.ndim - 2)
 
     def __getstate__(self) -> dict[str, Any]:
         # joblib.Memory hashes this state, so the stamps make it notice a changed file.
         return {
-            "files": [(e.path, e.name, e.orientation, *_stamp(e.path)) for e in self._entries],
+            "entries": self._entries,
+            "stamps": [stamp(path) for entry in self._entries for path in entry.source.files],
             "format": None if self._format is None else self._format.to_dict(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._entries = tuple(Entry(*row[:3]) for row in state["files"])
+        self._entries = state["entries"]
         self._format = None if state["format"] is None else MaskFormat.from_dict(state["format"])
 
     def __repr__(self) -> str:
         return f"<{len(self)} {'image' if self._format is None else 'mask'} file(s), read lazily>"
-
-
-def _stamp(path: str) -> tuple[int, ...]:
-    try:
-        status = Path(path).stat()
-    except OSError:  # reported when the file is read, so that a batch can go on
-        return ()
-    return status.st_size, status.st_mtime_ns

@@ -4,14 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sklearn_sspn._utils import Array, Option
 from sklearn_sspn.io._colors import GREY, from_text, pack, to_text
-from sklearn_sspn.io._labelme import BACKGROUND, IGNORE
-from sklearn_sspn.io._maskfile import VOID, RawMask, whole_numbers
+from sklearn_sspn.io._instances import object_ids
+from sklearn_sspn.io._labelme import BACKGROUND
+from sklearn_sspn.io._raw import IGNORE, VOID, RawMask, whole_numbers
 from sklearn_sspn.io._report import SUFFIX_OPTION, refusal
 from sklearn_sspn.io._snap import Survey, find_classes, refuse_scattered, snap_colors
 
@@ -44,7 +46,7 @@ class Legend:
                     Option("ignore=['#9b9b9b', 'black'].", "--ignore '#9b9b9b' black."),
                 )
             return int(entry)
-        if isinstance(entry, str) and self.form == "labelme":
+        if isinstance(entry, str) and self.form in ("labelme", "instances"):
             return entry
         if isinstance(entry, str) and entry in self.names.values():
             return next(label for label, name in self.names.items() if name == entry)
@@ -63,7 +65,7 @@ class Legend:
     @property
     def void_colors(self) -> list[int]:
         """The packed colours that are void."""
-        texts = [] if self.form == "labelme" else self.ignore
+        texts = [] if self.form in ("labelme", "instances") else self.ignore
         return [from_text(text) for text in texts if isinstance(text, str)]
 
     @property
@@ -109,16 +111,34 @@ class Legend:
                 ".",
             )
 
-    def extended(self, surveys: list[Survey], snap: bool) -> tuple["Legend", list[RawMask]]:
-        """Give new classes new labels; also return the masks that need snapping."""
+    def named(self, masks: list[RawMask]) -> "Legend":
+        """Give each new name one label: its own number, if no file gives that another name."""
+        if self.form not in ("values", "palette"):
+            return self
+        pairs = {pair for mask in masks for pair in mask.names.items()}
+        is_agreed = len(dict(pairs)) == len(pairs)
+        names, left = dict(self.names), set()
+        for code, name in sorted(pairs):
+            if name not in names.values() and code not in names and (is_agreed or code == 0):
+                names[code] = name
+            left.add(name)
+        for name in sorted(left - set(names.values())):
+            names[max(names, default=0) + 1] = name
+        colors = dict(self.colors)
+        for mask in masks if self.form == "palette" and not is_agreed else ():
+            colors = {k: mask.palette[k] for k in names if k < len(mask.palette)} | colors
+        return replace(self, names=dict(sorted(names.items())), colors=colors)
+
+    def extended(self, surveys: list[Survey], snap: bool) -> tuple["Legend", dict[Path, list[int]]]:
+        """Give new classes new labels; also return the colours to be snapped, by their masks."""
         for s in surveys:
             self.check(s.mask)
         if self.form == "labelme":
             names = dict(self.names) or {0: BACKGROUND}
-            found = {name for s in surveys for name in s.mask.names}
+            found = {name for s in surveys for name in s.mask.names.values()}
             for name in sorted(found - {*names.values(), IGNORE, *self.ignore}):
                 names[max(names) + 1] = name
-            return replace(self, names=names), []
+            return replace(self, names=names), {}
 
         colors = dict(self.colors)
         direct = [s for s in surveys if self.holds_labels(s.mask)]
@@ -134,13 +154,16 @@ class Legend:
             void = [label * GREY for label in self.void_labels if 0 <= label < 256]
         classes = find_classes(painted, set(colors.values()), void, snap)
         colors |= self._new_labels(sorted(classes - {*colors.values(), *void}), colors, painted)
-        rough = [
-            s.mask
+        rough = {
+            s.mask.path: sorted(s.tally.keys() - classes, key=lambda color: -s.tally[color][0])
             for s in painted
             if s.mask.soft_alpha or (snap and s.mask.lossy) or s.tally.keys() - classes
-        ]
-        colors = dict(sorted(colors.items()))
-        return replace(self, colors=colors, snapped=self.snapped or bool(rough)), rough
+        }
+        colors, names = dict(sorted(colors.items())), dict(self.names)
+        for s in surveys if self.form == "colors" else ():
+            listed = s.mask.color_names
+            names = {label: listed[c] for label, c in colors.items() if c in listed} | names
+        return replace(self, colors=colors, names=names, snapped=self.snapped or bool(rough)), rough
 
     def _new_labels(
         self, new: list[int], colors: dict[int, int], surveys: list[Survey]
@@ -162,19 +185,35 @@ class Legend:
 
     def decode(self, mask: RawMask) -> Array:
         """Turn a file's contents into labels."""
+        if self.form == "instances":
+            return object_ids(mask, self.ignore)
         self.check(mask)
         if self.form == "labelme":
-            by_name = {name: label for label, name in self.names.items()}
-            by_name |= {name: VOID for name in (IGNORE, *self.ignore) if isinstance(name, str)}
-            if unknown := set(mask.names) - by_name.keys():
-                raise _changed(mask, repr(min(unknown)))
-            labels: Array = np.array([by_name[name] for name in mask.names], np.int32)[mask.codes]
+            labels = mask.codes
         elif self.holds_labels(mask) or (mask.form == self.form == "values" and not self.snapped):
             labels = whole_numbers(mask.codes)
         else:
             labels = self._decode_colors(mask)
+        if self.form in ("labelme", "values") or self.holds_labels(mask):
+            labels = self._renumbered(labels, mask)
         if void := self.void_labels:
             labels[np.isin(labels, void)] = VOID
+        if mask.valid is not None:
+            labels[~mask.valid] = VOID
+        return labels
+
+    def _renumbered(self, codes: Array, mask: RawMask) -> Array:
+        """Turn the numbers that a file gives its names into those that the set gives them."""
+        by_name = {name: label for label, name in self.names.items()}
+        if self.form == "labelme":
+            by_name |= {name: VOID for name in (IGNORE, *self.ignore) if isinstance(name, str)}
+        moved = {code: name for code, name in mask.names.items() if by_name.get(name) != code}
+        labels = codes.copy() if moved and by_name else codes
+        for code, name in moved.items() if by_name else ():
+            where = codes == code
+            if name not in by_name and where.any():
+                raise _changed(mask, repr(name))
+            labels[where] = by_name.get(name, VOID)
         return labels
 
     def _decode_colors(self, mask: RawMask) -> Array:

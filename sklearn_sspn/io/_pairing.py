@@ -1,129 +1,26 @@
-"""Finding images and masks in folders, and pairing them by name."""
+"""Telling images from masks, and pairing them by name."""
 
-import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
 from sklearn_sspn._utils import listing
-from sklearn_sspn.io._report import MASKS_OPTION, SUFFIX_OPTION, refusal
-
-# Of two files with the same name in one folder, the one further along is the mask.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".ppm", ".pnm", ".tif", ".tiff"),
-    *(".pgm", ".pbm", ".png", ".gif", ".npy"),
+from sklearn_sspn.io._files import RANK, TEXT_SUFFIXES, File, fold_name, image_stem, mask_stem
+from sklearn_sspn.io._parts import OBJECT, find_parts
+from sklearn_sspn.io._raw import Part, Source
+from sklearn_sspn.io._report import (
+    IMAGE_SUFFIX_OPTION,
+    MASKS_OPTION,
+    SUFFIX_OPTION,
+    refusal,
+    warn,
 )
-_TEXT_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
-_RANK = {suffix: rank for rank, suffix in enumerate(IMAGE_SUFFIXES + _TEXT_SUFFIXES)}
-_RANK |= dict.fromkeys((".jpeg", ".jpe", ".jfif"), 0) | {".tiff": _RANK[".tif"]}
-
-# What ``sspn predict`` writes: a folder of records, and beside it one for each kind of result.
-RECORDS = ".sspn"
-KINDS = ("masks", "overlays", "parses")
-
-_MASK_WORDS = (
-    r"(?:colou?r[-_ ]?)?masks?|labels?|annotations?|annots?|anno|ground[-_ ]?truths?|gt|"
-    r"segmentationclass|segmentations?|segs?|trimaps?|regions"
-)
-_IMAGE_WORDS = r"jpegimages|images?|imgs?|im|photos?|raw"
-
-
-def _marker(words: str) -> re.Pattern[str]:
-    """Match one of the words at the end of a name, or else at its start."""
-    return re.compile(rf"(.*?)(?:[-_. ]+|(?<![a-z]))(?:{words})|(?:{words})(?![a-z])[-_. ]*(.*)")
-
-
-_MASK_MARK, _IMAGE_MARK = _marker(_MASK_WORDS), _marker(_IMAGE_WORDS)
-
-
-def _without(mark: re.Pattern[str], name: str) -> str | None:
-    match = mark.fullmatch(name)
-    return None if match is None else match[1] or match[2] or ""
-
-
-def names_masks(folder: Path) -> bool:
-    """Tell whether a folder's name says that it holds masks."""
-    return _without(_MASK_MARK, fold_name(folder.name)) is not None
-
-
-def fold_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-@dataclass(frozen=True)
-class File:
-    """A file and its name within the folder that was searched."""
-
-    path: Path
-    name: str
-
-    @cached_property
-    def stem(self) -> str:
-        """The name to pair by."""
-        return fold_name(self.path.stem)
-
-    @cached_property
-    def suffix(self) -> str:
-        """The extension in lower case."""
-        return self.path.suffix.lower()
-
-    @cached_property
-    def place(self) -> tuple[tuple[str, ...], str | None]:
-        """The subfolders without words such as "masks", and the role that the last word gives."""
-        parts, role = [], None
-        for part in map(fold_name, PurePosixPath(self.name).parts[:-1]):
-            if (rest := _without(_MASK_MARK, part)) is not None:
-                part, role = rest, "mask"
-            elif (rest := _without(_IMAGE_MARK, part)) is not None:
-                part, role = rest, "image"
-            parts.append(part)
-        return tuple(filter(None, parts)), role
-
-    def ends_with(self, ending: str) -> bool:
-        """Whether the name ends so, in any case."""
-        return fold_name(self.name).endswith(fold_name(ending))
-
-
-def find_files(root: Path, skip: Path | None = None) -> list[File]:
-    """List what may be images or masks, at any depth.
-
-    Hidden files and `skip` are left out. So are predictions, which would pass for true masks,
-    unless `root` itself is their folder.
-    """
-    if not root.exists():
-        raise FileNotFoundError(f"There is no folder {root}.")
-    if not root.is_dir():
-        raise ValueError(f"{root} is a file. Give the folder that holds it.")
-
-    def walk(folder: Path, closed: frozenset[Path]) -> Iterator[Path]:
-        closed |= {folder.resolve()}  # a link may lead back up
-        for path in sorted(folder.iterdir(), key=lambda path: path.name):
-            if path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir", "class_names.txt"):
-                continue
-            if path.is_dir():
-                if path.resolve() not in closed and not _holds_results(path):
-                    yield from walk(path, closed)
-            elif path.suffix.lower() in _RANK and (path.is_file() or not path.exists()):
-                yield path
-
-    root = Path(os.path.abspath(root))
-    paths = walk(root, frozenset([] if skip is None else [skip.resolve()]))
-    return [File(path, path.relative_to(root).as_posix()) for path in paths]
-
-
-def _holds_results(folder: Path) -> bool:
-    return any(
-        p.name in KINDS and (p.parent / RECORDS).is_dir() for p in (folder, folder.resolve())
-    )
 
 
 def split(files: list[File], mask_suffix: str | None) -> tuple[list[File], list[File]]:
     """Sort the files of one folder into images and masks."""
-    masks = {f for f in files if f.place[1] == "mask" or f.suffix in _TEXT_SUFFIXES}
+    masks = {f for f in files if f.place[1] == "mask" or f.suffix in TEXT_SUFFIXES}
     in_mask_folders = {f.place[0] for f in masks if f.place[1] == "mask"}
     # With a folder of masks beside it, a folder of images holds nothing else.
     loose = [
@@ -133,32 +30,37 @@ def split(files: list[File], mask_suffix: str | None) -> tuple[list[File], list[
     ]
     if mask_suffix is not None:
         masks |= {f for f in loose if f.ends_with(mask_suffix)}
-    marked = {f for f in loose if _without(_MASK_MARK, f.stem) is not None}
+    marked = {f for f in loose if mask_stem(f.stem) is not None}
+    numbered = _numbered(loose, marked)
+    marked |= {f for files in numbered.values() for f in files}
     others = [f for f in loose if f not in marked and f not in masks]
     # A word such as "mask" counts only where it pairs, as it may be what the photographs show.
-    if any(_candidates(others, list(marked), None).values()):
+    if _candidates(others, list(marked), None) or _is_in_parts(find_parts(others, list(marked))):
         masks |= marked
     if mask_suffix is None:
         lowest: dict[tuple[Path, str], int] = {}
-        for f in sorted(loose, key=lambda f: _RANK[f.suffix]):
-            if lowest.setdefault((f.path.parent, f.stem), _RANK[f.suffix]) < _RANK[f.suffix]:
+        for f in sorted(loose, key=lambda f: RANK.get(f.suffix, 0)):
+            if lowest.setdefault((f.path.parent, f.stem), RANK.get(f.suffix, 0)) < RANK.get(
+                f.suffix, 0
+            ):
                 masks.add(f)
     return [f for f in files if f not in masks], [f for f in files if f in masks]
 
 
-def pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, File]:
+def pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, Source]:
     """Return the mask of each image that has one, in the images' order."""
     found: dict[File, list[File]] = defaultdict(list)
     for mask, matches in _candidates(images, masks, mask_suffix).items():
         if len(matches) > 1:
             raise refusal(
                 f"The mask {mask.path} fits several images: {listing(f.name for f in matches)}. "
-                "Rename or move all but one, or say how masks end with ",
+                "Say how the names of masks end with ",
                 SUFFIX_OPTION,
+                ", or those of images with ",
+                IMAGE_SUFFIX_OPTION,
                 ".",
             )
-        for image in matches:
-            found[image].append(mask)
+        found[matches[0]].append(mask)
     for image, matches in found.items():
         if len(matches) > 1:
             raise refusal(
@@ -169,26 +71,78 @@ def pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict
                 SUFFIX_OPTION,
                 ".",
             )
-    return {image: found[image][0] for image in images if image in found}
+    single = {image: found[image][0] for image in images if image in found}
+    if more := _numbered(masks, single.values()):
+        parts = {
+            image: [Part(f.path, OBJECT, True) for f in [mask, *more.get(mask, ())]]
+            for image, mask in single.items()
+        }
+    elif single:
+        return {image: Source(mask.path) for image, mask in single.items()}
+    elif not _is_in_parts(parts := find_parts(images, masks)):
+        return {image: Source(own[0].path) for image, own in parts.items()}
+    if nameless := [p.path.name for own in parts.values() for p in own if p.name == OBJECT]:
+        warn(
+            f"Each of {listing(nameless, limit=3)} is taken for one object, of the class "
+            f"{OBJECT!r}. If the numbers are classes, write them as in class1."
+        )
+    return {image: Source(own[0].path, tuple(own)) for image, own in parts.items()}
+
+
+def _is_in_parts(parts: dict[File, list[Part]]) -> bool:
+    """Tell whether the files differ in more than their image, and so are not whole masks."""
+    names = {part.name for own in parts.values() for part in own}
+    return len(names) > 1 or any(len(own) > 1 for own in parts.values())
+
+
+def _numbered(files: list[File], firsts: Iterable[File]) -> dict[File, list[File]]:
+    """Find the likes of a_mask_1.png that go with a_mask.png."""
+    table = {(f.path.parent, f.stem): f for f in firsts if mask_stem(f.stem)}
+    found = defaultdict(list)
+    for file in files:
+        stem = re.sub(r"[-_ ]\d+$", "", file.stem)
+        if stem != file.stem and (first := table.get((file.path.parent, stem))):
+            found[first].append(file)
+    return found
 
 
 def _candidates(
     images: list[File], masks: list[File], mask_suffix: str | None
 ) -> dict[File, list[File]]:
-    """Return the images that fit each mask, by the most literal rule that finds any."""
+    """Return the images that fit each mask that fits any, by the most literal rule that does."""
     literal: dict[object, list[File]] = defaultdict(list)
     bare: dict[object, list[File]] = defaultdict(list)
+    cut: dict[object, list[File]] = defaultdict(list)
+    shared = Counter(ending for image in images for ending in _endings(image.stem))
     for image in images:
         literal[image.place[0], image.stem].append(image)
         literal[image.place[0], image.stem + image.suffix].append(image)  # a.jpg with a.jpg.png
-        if (rest := _without(_IMAGE_MARK, image.stem)) is not None:
+        if (rest := image_stem(image.stem)) is not None:
             bare[image.place[0], rest].append(image)
-    result = {}
-    for mask in masks:
-        stems = [mask.stem, _without(_MASK_MARK, mask.stem)]
-        if mask_suffix is not None:
-            stems.insert(0, fold_name(mask.path.name).removesuffix(fold_name(mask_suffix)))
-        keys = [(mask.place[0], stem) for stem in stems]
-        fits = (table[key] for table in (literal, bare) for key in keys if key in table)
-        result[mask] = next(fits, [])
-    return result
+        for ending in _endings(image.stem):
+            if shared[ending] >= min(2, len(images)):
+                cut[image.place[0], image.stem.removesuffix(ending)].append(image)
+
+    def match(tables: list[dict[object, list[File]]], ending: str) -> dict[File, list[File]]:
+        result = {}
+        for mask in masks:
+            stem = mask.stem.removesuffix(ending)
+            stems = [stem, mask_stem(stem)]
+            if mask_suffix is not None:
+                stems.insert(0, fold_name(mask.path.name).removesuffix(fold_name(mask_suffix)))
+            keys = [(mask.place[0], stem) for stem in stems]
+            if fits := next((table[key] for table in tables for key in keys if key in table), None):
+                result[mask] = fits
+        return result
+
+    # Only if nothing pairs otherwise, endings that the images or all the masks share are cut off.
+    pictures = [set(_endings(mask.stem)) for mask in masks if mask.suffix not in TEXT_SUFFIXES]
+    common = sorted(set.intersection(*pictures), key=len) if len(pictures) > 1 else []
+    attempts = (match([literal, bare, cut], ending) for ending in ["", *common])
+    return match([literal, bare], "") or next(filter(None, attempts), {})
+
+
+def _endings(stem: str) -> list[str]:
+    """Return the ends of a name that start at a gap and are more than a number."""
+    endings = (stem[gap.start() :] for gap in re.finditer(r"(?<=.)[-_. ]+", stem))
+    return [ending for ending in endings if any(map(str.isalpha, ending))]

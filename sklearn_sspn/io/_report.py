@@ -10,6 +10,7 @@ from sklearn_sspn._utils import Message, Option, listing
 IGNORE_OPTION = Option("`ignore`", "--ignore")
 MASKS_OPTION = Option("`masks`", "the second argument")
 SUFFIX_OPTION = Option("`mask_suffix`", "--mask-suffix")
+IMAGE_SUFFIX_OPTION = Option("`image_suffix`", "--image-suffix")
 FORMAT_OPTION = Option("`mask_format`", "the model")
 NO_SNAP_OPTION = Option("snap=False", "--no-snap")
 

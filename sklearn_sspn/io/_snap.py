@@ -1,7 +1,7 @@
 """Telling a picture's classes from JPEG noise, anti-aliasing and stray pixels."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import ndimage
 from sklearn_sspn._data import MAX_CLASSES
 from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.io._colors import GREY, distance, unpack
-from sklearn_sspn.io._maskfile import RawMask
+from sklearn_sspn.io._raw import RawMask
 from sklearn_sspn.io._report import NO_SNAP_OPTION, SUFFIX_OPTION, refusal
 
 _NEAR = 8  # levels: the eye takes such colours for one
@@ -39,7 +39,7 @@ def survey(mask: RawMask, snap: bool) -> Survey:
     tally = {}
     if mask.is_picture:
         tally = _jpeg_classes(mask) if mask.lossy and snap else _tally(mask)
-    return Survey(replace(mask, codes=np.empty(0)), mask.codes.shape, tally)
+    return Survey(mask.emptied(), mask.codes.shape, tally)
 
 
 def find_classes(
@@ -51,7 +51,7 @@ def find_classes(
     classes = {*known, *void, *pooled}
     known = {*known, *(pooled.keys() & void)}
     if snap and pooled:
-        strays = _strays(pooled, known)
+        strays = set() if _are_numbers(pooled.keys() - {*void}) else _strays(pooled, known)
         classes -= strays
         for s in exact:
             _refuse_mostly_stray(s, strays, classes)
@@ -154,6 +154,13 @@ def _pool(surveys: Iterable[Survey]) -> dict[int, Array]:
 def _is_scattered(counts: Array) -> bool:
     # A line has nearly 2 like neighbours a pixel, and a 2x2 dot has 3.
     return bool(counts[2] < 1.5 * counts[0])
+
+
+def _are_numbers(colors: set[int]) -> bool:
+    """Tell whether the colours are small numbers, with at most a border of 255."""
+    small = colors - {255 * GREY}
+    is_small = all(color % GREY == 0 and color < _APART * GREY for color in small)
+    return is_small and (len(small) > 2 or small == colors)
 
 
 def _strays(pooled: dict[int, Array], known: Collection[int]) -> set[int]:

@@ -112,6 +112,7 @@ def test_damaged_files_are_named(tmp_path, save):
     with pytest.raises(ValueError, match="b.jpg"):
         images[1]
     assert images[2].shape == (4, 6)
+    save("b.jpg")
     for name in "ac":
         (tmp_path / f"{name}.png").write_bytes(b"")
     with pytest.raises(ValueError, match=r"(?s)2 files.*a.png.*c.png"):

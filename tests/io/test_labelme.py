@@ -1,3 +1,4 @@
+import base64
 import json
 import ntpath
 import os
@@ -71,7 +72,7 @@ def test_areas(tmp_path, drawn, area):
         ({"shapes": [shape("a\0", "point", (1, 1))]}, "control"),
         ({"shapes": [shape("a", "blob", (1, 1))]}, "blob"),
         ({"shapes": [shape("a", "point", (1, None))]}, "points"),
-        ({"shapes": [shape("a", "polygon", (1, 1))]}, "shape 1.*1 points"),
+        ({"shapes": [shape("a", "circle", (1, 1))]}, "shape 1.*1 points"),
     ],
 )
 def test_malformed(tmp_path, changes, message):
@@ -100,3 +101,27 @@ def test_the_image_is_found_through_a_linked_folder(tmp_path, save):
 def test_the_image_is_found_on_any_drive(monkeypatch, drive, expected):
     monkeypatch.setattr(_labelme, "os", SimpleNamespace(path=ntpath))
     assert _labelme.image_path(rf"{drive}:\in\a.jpg", PureWindowsPath(r"C:\out\a.json")) == expected
+
+
+def test_what_labelme_opens_is_drawn(tmp_path, save):
+    image = save("a.png")
+    bits = base64.b64encode(save(".bits.png", np.ones((2, 2), int)).read_bytes()).decode()
+    shapes = [
+        shape("a", "polygon", (0, 0), (3, 0)),
+        shape("a", "mask", (0.6, 1.7), (1.6, 2.7)) | {"mask": bits},
+        shape("a", "mask", (4, 2), (4, 3)) | {"mask": bits},
+    ]
+    expected = [[1, 1, 1, 1, 0, 0], [0] * 6, [0, 1, 1, 0, 1, 0], [0, 1, 1, 0, 1, 0]]
+    data = base64.b64encode(image.read_bytes()).decode()
+    for told in {"imagePath": "..\\photos\\a.png"}, {"imageData": data}:
+        write(tmp_path / "a.json", *shapes, imageHeight=None, **told)
+        assert load_folder(tmp_path).masks[0].tolist() == expected
+
+
+def test_shapes_and_groups_are_objects(tmp_path, save):
+    save("a.png")
+    boxes = [shape(name, "rectangle", (x, 0), (x, 9)) for x, name in enumerate("aabbb")]
+    write(tmp_path / "a.json", *boxes[:3], *(box | {"group_id": 1} for box in boxes[3:]))
+    data = load_folder(tmp_path, instances=True)
+    assert data.masks[0][0].tolist() == [1, 2, 3, 4, 4, 0]
+    assert data.labels[0][0].tolist() == [1, 1, 2, 2, 2, 0]

@@ -74,7 +74,7 @@ def test_pickles_are_small_and_work_from_any_folder(data, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     sent = pickle.dumps(load_folder(".", ignore=5).masks[5:6])
     monkeypatch.chdir(tmp_path / "images")
-    assert len(sent) < 600
+    assert len(sent) < 900
     assert numbers(pickle.loads(sent)) == [-1]
 
 

@@ -129,3 +129,19 @@ def test_a_colour_for_each_of_many_objects(save, with_strays):
     else:
         path = save("a.png", colors)
         assert_array_equal(MaskFormat.from_files(path).read(path)[::5, ::5], numbers)
+
+
+@pytest.mark.parametrize("ignore", [None, 255])
+def test_thin_plain_numbers_stay_beside_a_border(save, ignore):
+    mask = np.zeros((64, 64), int)
+    mask[20, 10:50], mask[30, 10:50], mask[40:60:4, 10:60:4], mask[:, :4] = 1, 2, 3, 255
+    path = save("a.png", mask)
+    found = MaskFormat.from_files(path, ignore=ignore).read(path)
+    assert (found == np.where(mask == ignore, -1, mask)).all()
+
+
+def test_a_snapped_value_is_named(save):
+    mask = np.zeros((64, 64), int)
+    mask[:, :20], mask[40:60:4, 30:60:4] = 255, 77
+    with pytest.warns(UserWarning, match=r"values \(77\) were snapped"):
+        MaskFormat.from_files(save("a.png", mask))

@@ -1,0 +1,196 @@
+"""COCO's JSON files, each of which labels many images: polygons, run lengths, or panoptic ids."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from sklearn_sspn._data import naming_errors, read_raster
+from sklearn_sspn._utils import Array, listing
+from sklearn_sspn.io._colors import pack
+from sklearn_sspn.io._files import File, fold_name
+from sklearn_sspn.io._merge import BACKGROUND, Piece, merge
+from sklearn_sspn.io._raw import VOID, Part, RawMask, Source
+from sklearn_sspn.io._report import MASKS_OPTION, refusal, warn
+from sklearn_sspn.io._text import MAX_COORDINATE, class_name, pixel_counts, read_json, read_text
+
+
+@dataclass(frozen=True)
+class _Document:
+    images: list[dict[str, Any]]
+    annotations: dict[str, list[dict[str, Any]]]  # by the image's id
+    codes: dict[str, int]  # by the category's id
+    names: dict[int, str]  # by code
+    stuff: set[str]
+
+
+def is_coco(path: Path) -> bool:
+    """Tell whether a file means to be COCO, even if it is damaged."""
+    if path.suffix.lower() != ".json":
+        return False
+    with naming_errors(path):
+        text = read_text(path)
+    return all(json.dumps(key) in text for key in ("images", "annotations", "categories"))
+
+
+def pair_coco(images: list[File], paths: list[Path]) -> dict[File, Source]:
+    """Find the images that some COCO files list."""
+    by_name: dict[str, list[File]] = defaultdict(list)
+    for file in images:
+        by_name[fold_name(file.path.name)].append(file)
+    pairs: dict[File, Source] = {}
+    for path in paths:
+        missing = []
+        with naming_errors(path):
+            document = _load(path)
+            listed = [PureWindowsPath(image["file_name"]) for image in document.images]
+            pictures = _panoptic_pictures(path, document)
+        drawn = {picture.path for parts in pictures for picture in parts}
+        for i, name in enumerate(listed):
+            alike = [f for f in by_name[fold_name(name.name)] if f.path not in drawn]
+            if (image := _likeliest(alike, name, path)) is None:
+                missing.append(name.as_posix())
+            elif image in pairs:
+                raise refusal(
+                    f"The image {image.path} is listed in {pairs[image].path} and again in {path}. "
+                    "Give one COCO file, which lists it once, as ",
+                    MASKS_OPTION,
+                    ".",
+                )
+            else:
+                pairs[image] = Source(path, pictures[i], i)
+        if missing:
+            warn(
+                f"Left out {len(missing)} image(s) of {path} that are missing: {listing(missing)}."
+            )
+    return {image: pairs[image] for image in images if image in pairs}
+
+
+def read_coco(source: Source, position: int) -> RawMask:
+    """Draw one image's annotations. Crowds are void, and so is what a panoptic file leaves out."""
+    document = _load(source.path)
+    image = document.images[position]
+    annotations = document.annotations.get(str(image["id"]), [])
+    regions: Iterator[Array]
+    if source.parts:
+        colors = read_raster(source.parts[0].path).image()
+        ids, annotations = pack(colors[..., 2::-1]), annotations[0]["segments_info"]
+        shape, regions = ids.shape, (ids == segment["id"] for segment in annotations)
+    else:
+        shape = pixel_counts(image, "height", "width")
+        regions = (_draw(annotation, *shape) for annotation in annotations)
+    pieces = []
+    for annotation, region in zip(annotations, regions, strict=True):
+        category, is_crowd = str(annotation["category_id"]), int(annotation.get("iscrowd") or 0)
+        code = VOID if is_crowd else document.codes[category]
+        pieces.append(Piece(code, np.flatnonzero(region), category not in document.stuff))
+    ground = VOID if source.parts else 0
+    return merge(source.path, shape, pieces, document.names, ground)
+
+
+def _load(path: Path) -> _Document:
+    status = path.stat()
+    return _parse(path, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=4)
+def _parse(path: Path, *stamp: int) -> _Document:
+    """Read a file once for all its images. The `stamp` makes the cache notice an edit."""
+    told = read_json(path)
+    annotations, used = defaultdict(list), set()
+    for annotation in told["annotations"]:
+        annotations[str(annotation["image_id"])].append(annotation)
+        used |= {str(s["category_id"]) for s in annotation.get("segments_info", [annotation])}
+    categories = {str(category["id"]): category for category in told["categories"]}
+    ids = [str(image["id"]) for image in told["images"]]
+    if len(categories) < len(told["categories"]) or len(set(ids)) < len(ids):
+        raise ValueError("two of its images or categories have one id; export it again")
+    for kind, strays in (
+        ("category", used - categories.keys()),
+        ("image", annotations.keys() - {*ids}),
+    ):
+        if strays:
+            raise ValueError(
+                f"it has annotations of the {kind} {min(strays)}, which it does not list"
+            )
+    names = {key: class_name(categories[key]["name"]) for key in used}
+    # Ids are the labels, but 0 is for what is not annotated.
+    shift = any(int(key) < 1 and names[key].lower() != BACKGROUND for key in used)
+    codes = {key: int(key) + shift for key in used}
+    stuff = {key for key in used if categories[key].get("isthing", 1) == 0}
+    by_code = {0: BACKGROUND} | {codes[key]: names[key] for key in used}
+    return _Document(told["images"], dict(annotations), codes, by_code, stuff)
+
+
+def _panoptic_pictures(path: Path, document: _Document) -> list[tuple[Part, ...]]:
+    """Return, for each image, its picture of ids if it has one."""
+    found: list[tuple[Part, ...]] = []
+    folders = [path.with_suffix(""), *sorted(path.parent.glob("*panoptic*/")), path.parent]
+    for image in document.images:
+        first = document.annotations.get(str(image["id"]), [{}])[0]
+        if "segments_info" not in first:
+            found.append(())
+            continue
+        places = (folder / first["file_name"] for folder in folders)
+        if (picture := next(filter(Path.is_file, places), None)) is None:
+            raise ValueError(f"its picture {first['file_name']} is missing; put it in {folders[0]}")
+        found.append((Part(picture, ""),))
+    return found
+
+
+def _likeliest(images: list[File], listed: PureWindowsPath, coco: Path) -> File | None:
+    """Choose among images of one name: by their folders, then by the COCO file's place and name."""
+
+    def fit(image: File) -> tuple[int, int, bool]:
+        parts = image.path.parts
+        return (
+            _n_shared(parts[::-1], listed.parts[::-1]),
+            _n_shared(parts, coco.parts),
+            fold_name(image.path.parent.name) in fold_name(coco.stem),
+        )
+
+    best = [image for image in images if fit(image) == max(map(fit, images))]
+    if len(best) > 1:
+        raise ValueError(
+            f"{coco} lists {listed.name}, which may be any of {listing(f.name for f in best)}. "
+            "Give the one folder of images that it describes."
+        )
+    return best[0] if best else None
+
+
+def _n_shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    return sum(first[:n] == second[:n] for n in range(1, len(first) + 1))
+
+
+def _draw(annotation: dict[str, Any], height: int, width: int) -> Array:
+    try:
+        from pycocotools import mask as runs
+    except ImportError as error:
+        raise ImportError(
+            "COCO files need pycocotools: pip install 'sklearn-sspn[coco]'."
+        ) from error
+    outline, name = annotation.get("segmentation"), f"annotation {annotation.get('id', '')}"
+    if not outline:
+        raise ValueError(f"{name} is only a box; export the set for segmentation")
+    if isinstance(outline, list):
+        polygons = [np.array(p, float) for p in (outline if np.ndim(outline[0]) else [outline])]
+        if any(p.ndim != 1 or len(p) % 2 or not (abs(p) < MAX_COORDINATE).all() for p in polygons):
+            raise ValueError(f"{name} has a polygon that is not a list x, y, x, y, ... of pixels")
+        # Two points enclose nothing, and pycocotools would take them for a box.
+        if not (outlines := [p.tolist() for p in polygons if len(p) >= 6]):
+            return np.zeros((height, width), bool)
+        encoded = runs.merge(runs.frPyObjects(outlines, height, width))
+        return np.asarray(runs.decode(encoded))
+    counts = outline["counts"]
+    is_plain = isinstance(counts, list)
+    if list(outline["size"]) == [height, width] and (not is_plain or sum(counts) == height * width):
+        region = runs.decode(runs.frPyObjects(outline, height, width) if is_plain else outline)
+        # Runs that stop short would leave the rest to chance.
+        if is_plain or counts.startswith(runs.encode(region)["counts"].decode()):
+            return np.asarray(region)
+    raise ValueError(f"the run lengths of {name} are not those of a {width}x{height} image")
