@@ -1,16 +1,28 @@
 """Segmentation metrics that leave out ignored labels, and scorers for model selection.
 
-Every metric comes from one confusion matrix, pooled over the images.
+The scores of pixels come from one confusion matrix, pooled over the images.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_sspn._data import as_collection, check_pairs, confusion_scores, load_labels
+from sklearn_sspn._data import (
+    IGNORED,
+    as_collection,
+    check_pairs,
+    check_sample_weight,
+    class_numbers,
+    confusion_scores,
+    count_labels,
+    count_regions,
+    load_labels,
+    without_channel,
+)
 from sklearn_sspn._utils import Array
 
 __all__ = [
@@ -21,6 +33,8 @@ __all__ = [
     "pixel_accuracy",
     "pixel_accuracy_scorer",
     "pixel_confusion_matrix",
+    "region_count_error",
+    "region_count_error_scorer",
 ]
 
 
@@ -111,6 +125,48 @@ def mean_iou(
     return _score(confusion_scores.mean_iou, y_true, y_pred, ignore_label, sample_weight)
 
 
+def region_count_error(
+    y_true: Any, y_pred: Any, *, ignore_label: Any = -1, sample_weight: Any = None
+) -> float:
+    """Count the connected regions that a prediction has too many or too few, per image.
+
+    The differences are taken for each class, summed, and averaged over the images. Diagonal
+    neighbours are connected. Ignored pixels belong to no region, in either mask.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label
+        As for :func:`pixel_confusion_matrix`.
+    sample_weight : array-like of shape (n_images,), optional
+        The weight of each image.
+
+    Returns
+    -------
+    float
+        At least 0. Lower is better.
+
+    Examples
+    --------
+    A speck adds a region of its own class, and cuts the other in two.
+
+    >>> region_count_error([[[0, 0, 0, 1]]], [[[0, 1, 0, 1]]])
+    2.0
+    """
+    y_true, y_pred = as_collection(y_true, "y_true"), as_collection(y_pred, "y_pred")
+    options = {"ignore_label": ignore_label, "sample_weight": sample_weight}
+    labels = pixel_confusion_matrix(y_true, y_pred, **options)[1]
+    errors = []
+    for i in range(len(y_true)):
+        mask, guess = load_labels(y_true, i), without_channel(load_labels(y_pred, i))
+        scored = class_numbers(mask, list(count_labels(mask, ignore_label, "y_true"))) != IGNORED
+        true, predicted = (
+            count_regions(np.where(scored, class_numbers(own, labels), IGNORED), len(labels))
+            for own in (mask, guess)
+        )
+        errors.append(np.abs(predicted - true).sum())
+    return float(np.average(errors, weights=check_sample_weight(sample_weight, len(errors))))
+
+
 def _score(
     summary: Callable[[Array], Any], y_true: Any, y_pred: Any, ignore_label: Any, weights: Any
 ) -> float:
@@ -123,9 +179,10 @@ class _Scorer:
     """A value for ``scoring=`` that takes ``ignore_label`` from the segmenter."""
 
     metric: Callable[..., float]
+    sign: int = 1
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        return self.metric(
+        return self.sign * self.metric(
             y,
             estimator.predict(X),
             ignore_label=_ignore_label(estimator),
@@ -166,3 +223,5 @@ pixel_accuracy_scorer = _Scorer(pixel_accuracy)
 mean_class_accuracy_scorer = _Scorer(mean_class_accuracy)
 #: Scores :func:`mean_iou`, with the segmenter's ``ignore_label``.
 mean_iou_scorer = _Scorer(mean_iou)
+#: Scores minus :func:`region_count_error`, since searches take the greatest score.
+region_count_error_scorer = _Scorer(region_count_error, sign=-1)

@@ -91,3 +91,20 @@ def test_scorers(metric):
     model.estimator = SimpleNamespace(ignore_label=[-1, 7])
     expected = metric(TRUE, PREDICTED, ignore_label=[-1, 7], sample_weight=[1, 3])
     assert scorer(model, None, TRUE, sample_weight=[1, 3]) == expected
+
+
+def test_region_count_error_joins_diagonals_and_leaves_out_ignored_pixels():
+    truth = [["a", "b", "a", "?"], ["b", "a", "a", "?"]]
+    guess = [["a", "b", "a", "c"], ["a", "a", "c", "b"]]
+    # Only the speck of c counts: the true b is one region, and the last column is ignored.
+    assert metrics.region_count_error([truth], [guess], ignore_label="?") == 1
+    options = {"ignore_label": "?", "sample_weight": [1, 3]}
+    assert metrics.region_count_error([truth, truth], [guess, truth], **options) == 0.25
+
+
+def test_the_region_scorer_is_greatest_for_the_least_error():
+    class Speckled:
+        def predict(self, X):
+            return [[[0, 1, 0, 1]]]
+
+    assert metrics.region_count_error_scorer(Speckled(), None, [[[0, 0, 0, 1]]]) == -2

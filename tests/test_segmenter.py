@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from sklearn_sspn import Grammar, SSPNSegmenter, infer_sspn
-from sklearn_sspn._estimator import _contrast, _grammar_stage
+from sklearn_sspn._estimator import _contrast
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
 from tests.features.painting import (
     FARM,
@@ -139,17 +139,6 @@ def test_class_weight_multiplies_the_probabilities(make, images, class_weight, o
     expected = make().fit(images, Y).predict_proba(images) * odds
     found = make(class_weight=class_weight).fit(images, Y).predict_proba(images)
     np.testing.assert_allclose(found, expected / expected.sum(axis=-1, keepdims=True), atol=1e-5)
-
-
-def test_the_objective_and_the_weights_reach_grammar_fitting(monkeypatch):
-    seen = []
-    monkeypatch.setattr(
-        _grammar_stage, "fit_unwritten", lambda g, found, *_: seen.append(found) or g
-    )
-    model = given(fit_weights=True, objective="mean_iou", class_weight={1: 4})
-    [evidence] = model.fit(P, Y, sample_weight=[3, 0, 0, 0]) and seen
-    assert (evidence.objective, evidence.class_weights.tolist()) == ("mean_iou", [1, 4, 1])
-    np.testing.assert_allclose(evidence.unsmoothed.sum(axis=(0, 2)), 3 * np.bincount(Y[0].ravel()))
 
 
 def test_sample_weight_sets_each_images_share():

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 # The library's own lists are slow to import.
 _METHODS = ("multiscale", "pixel", "superpixel")
-_OBJECTIVES = ("accuracy", "mean_iou")
+_OBJECTIVES = ("regions", "accuracy", "mean_iou")
 
 
 class _Parser(argparse.ArgumentParser):

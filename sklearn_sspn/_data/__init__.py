@@ -37,6 +37,7 @@ from sklearn_sspn._data._masks import (
 )
 from sklearn_sspn._data._metadata import UNKNOWN, Header, Metadata, PixelSize
 from sklearn_sspn._data._nodata import check_nodata, masked
+from sklearn_sspn._data._regions import count_regions, find_regions
 from sklearn_sspn._data._spacing import axis_scales, check_spacing
 from sklearn_sspn._data._spec import ImageSpec
 from sklearn_sspn._data._stored import NpyFile
@@ -67,8 +68,10 @@ __all__ = [
     "class_numbers",
     "confusion_scores",
     "count_labels",
+    "count_regions",
     "describe",
     "file_stamps",
+    "find_regions",
     "gather",
     "header_of",
     "image_files",

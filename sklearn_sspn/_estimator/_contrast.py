@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Extractor, spread_over
-from sklearn_sspn.inference._internal import measure_contrast
+from sklearn_sspn.learning._internal import PLAIN, Contrast
 
 # Boundary features are scaled only if one channel varies this many times more than another.
 _UNLIKE_UNITS = 10
@@ -23,11 +23,14 @@ class ContrastModel:
     ----------
     scale : ndarray or None
         Divides the boundary features, if their units differ too much to be compared.
+    form : Contrast
+        The blur and the floor, which are fitted with the grammar.
     """
 
     features: Extractor
     scale: Array | None
     spacing: Sequence[float]
+    form: Contrast = PLAIN
 
     @classmethod
     def fit(
@@ -53,4 +56,4 @@ class ContrastModel:
 
     def measure(self, channels: Array) -> Array:
         """Return the contrast between each pixel and the next, along each axis."""
-        return measure_contrast(channels, channels.shape[:-1], self.spacing)
+        return self.form.measure(channels, self.spacing)

@@ -24,7 +24,6 @@ from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import (
     check_producible,
     clear_weights,
-    fill_weights,
     flat_grammar,
     resolve_terminals,
     terminal_labels,
@@ -105,7 +104,8 @@ def fit_segmenter(
     data = TrainingSet(X, y, spec, known, counts, weights, pieces, workers)
 
     # 5. Fit the classifier, and one without each fold.
-    is_open = grammar is None or (bool(settings.fit_weights) and fill_weights(grammar) != grammar)
+    # A grammar with every weight written still gets the contrast that suits it.
+    is_open = grammar is None or bool(settings.fit_weights)
     task = ClassifierTask(
         settings.classifier,
         features,
@@ -121,7 +121,7 @@ def fit_segmenter(
     model, held_out = fit_classifier(task, data)
 
     # 6. Fit the grammar and the contrast to the held-out costs.
-    if grammar is None or is_open:
+    if is_open:
         names, objective = settings.class_names, settings.objective
         goal = GrammarTask(grammar, classes.tolist(), names, objective, class_weights, seed)
         grammar, contrast, *_ = fit_grammar(goal, data, held_out, contrast)

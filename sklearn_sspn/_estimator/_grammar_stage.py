@@ -2,17 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from sklearn_sspn._classify import Example, HeldOut, TrainingSet, affordable
+from sklearn_sspn._classify import Example, HeldOut, TrainingSet
 from sklearn_sspn._data import naming
 from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.inference._internal import make_grid
-from sklearn_sspn.learning._internal import Evidence, Sample, fit_unwritten, learn_structure
+from sklearn_sspn.learning._internal import Case, Masks, MaskSummary, Sampling, Task, learn
 
 
 @dataclass(frozen=True)
@@ -27,26 +24,51 @@ class GrammarTask:
     seed: int
 
 
+class FittedGrammar(NamedTuple):
+    """A grammar with every weight written, and the contrast that goes with it.
+
+    Attributes
+    ----------
+    confusions : dict
+        For the number of each image that was used, two sparse, unweighted matrices of true by
+        predicted class on held-out costs: for the classifier alone, and for the grammar. Of a very
+        large image they cover some windows.
+    """
+
+    grammar: Grammar
+    contrast: ContrastModel
+    confusions: dict[int, tuple[Any, Any]]
+
+
 def fit_grammar(
     task: GrammarTask, data: TrainingSet, held_out: HeldOut, contrast: ContrastModel
-) -> tuple[Grammar, ContrastModel]:
-    """Return the grammar with every weight written, and the contrast that goes with it."""
-    chosen = sorted({p.image for p in affordable(data.pieces, np.random.default_rng(task.seed))})
-    found = data.map(_samples, (held_out, contrast, task.objective), "Held-out costs", chosen)
-    samples = [sample for own in found for sample in own]
-    evidence = Evidence(samples, task.classes, task.class_names, task.objective, task.class_weights)
-    if task.grammar is not None:
-        return fit_unwritten(task.grammar, evidence, data.workers), contrast
-    return learn_structure(evidence, data.workers), contrast
+) -> FittedGrammar:
+    """Read all masks whole, and search on the held-out costs of as many images as is affordable."""
+    masks = Masks(dict(data.map(_summary, len(task.classes), "Reading masks")))
+    goal = Task(
+        task.classes, task.class_names, task.objective, task.class_weights, contrast.spacing
+    )
+    sampling = Sampling.of(goal, masks, task.seed)
+    shared = held_out, contrast, sampling
+    found = data.map(_cases, shared, "Held-out costs", sampling.plan.images)
+    cases = [case for own in found for case in own]
+    learned = learn(goal, task.grammar, masks, sampling, cases, data.workers.n_jobs)
+    return FittedGrammar(
+        learned.grammar, replace(contrast, form=learned.contrast), learned.confusions
+    )
 
 
-def _samples(shared: tuple[HeldOut, ContrastModel, str], example: Example) -> list[Sample]:
-    held_out, contrast, objective = shared
-    truth = example.truth()
-    with naming(f"Image {example.pieces[0].image}"):
+def _number(example: Example) -> int:
+    return example.pieces[0].image
+
+
+def _summary(n_classes: int, example: Example) -> tuple[int, MaskSummary]:
+    return _number(example), MaskSummary.of(example.truth(), n_classes)
+
+
+def _cases(shared: tuple[HeldOut, ContrastModel, Sampling], example: Example) -> list[Case]:
+    held_out, contrast, sampling = shared
+    with naming(f"Image {_number(example)}"):
         costs = held_out.costs(example)
-    grid = make_grid(costs, contrast.channels(example.image()), contrast.spacing)
-    windows = (piece.window for piece in example.pieces)
-    return [
-        Sample.of(replace(grid.window(w)), truth[w], example.weight, objective) for w in windows
-    ]
+    channels = contrast.channels(example.image())
+    return sampling.cases(_number(example), costs, channels, example.truth(), example.weight)

@@ -28,7 +28,7 @@ from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar, check_boundary_factor, scale_boundaries
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inference._internal import check_method
-from sklearn_sspn.learning._internal import check_objective
+from sklearn_sspn.learning._internal import DEFAULT_OBJECTIVE, check_objective
 
 
 class SSPNSegmenter(ImageEstimator):
@@ -74,8 +74,9 @@ class SSPNSegmenter(ImageEstimator):
         no refit. Search it on a logarithmic scale, from about 0.25 to 4.
     fit_weights : "auto" or bool, default="auto"
         Fit the weights that the grammar leaves unwritten, all of them (True) or none (False).
-    objective : {"accuracy", "mean_iou"}, default="accuracy"
-        What weights and structure are fitted for. ``"mean_iou"`` favours small classes.
+    objective : {"regions", "accuracy", "mean_iou"}, default="regions"
+        What the grammar is fitted for. ``"regions"`` is mean IoU plus half the pixel accuracy, less
+        about a point for each doubling of :func:`~sklearn_sspn.metrics.region_count_error`.
     method : {"multiscale", "pixel", "superpixel"}, default="multiscale"
         How to parse; see :func:`infer_sspn`. It acts at prediction only.
     superpixels : {"slic", "felzenszwalb"} or callable, default="slic"
@@ -144,7 +145,7 @@ class SSPNSegmenter(ImageEstimator):
         nodata: float | Sequence[float] | None = None,
         boundary_factor: float | Mapping[str, float] = 1.0,
         fit_weights: bool | str = "auto",
-        objective: str = "accuracy",
+        objective: str = DEFAULT_OBJECTIVE,
         method: str = "multiscale",
         superpixels: Any = "slic",
         ignore_label: Any = -1,

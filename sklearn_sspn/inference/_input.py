@@ -14,7 +14,7 @@ from sklearn_sspn.inference._grid import Grid
 
 def make_grid(costs: ArrayLike, image: ArrayLike | None, spacing: Sequence[float] | None) -> Grid:
     """Check the costs, the image and the spacing, and measure the contrast."""
-    array = _check_costs(costs)
+    array = check_costs(costs)
     shape = array.shape[:-1]
     channels = None if image is None else check_image(image, shape)
     return Grid.measure(array, channels, check_spacing(spacing, len(shape)))
@@ -25,7 +25,7 @@ def measure_contrast(image: Array | None, shape: Shape, spacing: Sequence[float]
     return make_grid(np.zeros((*shape, 1), np.float32), image, spacing).contrast
 
 
-def _check_costs(costs: ArrayLike) -> Array:
+def check_costs(costs: ArrayLike) -> Array:
     array = np.asarray(costs)
     if array.dtype.kind not in "fiub" or array.ndim not in (3, 4) or array.size == 0:
         raise ValueError(

@@ -4,7 +4,13 @@ from sklearn_sspn.inference._coarsen import merge_cells, pixel_cells
 from sklearn_sspn.inference._graph import Graph, spread, sum_rows
 from sklearn_sspn.inference._grid import Grid, connected_regions
 from sklearn_sspn.inference._infer import METHODS, check_method, parse_image
-from sklearn_sspn.inference._input import check_classes, make_grid, measure_contrast
+from sklearn_sspn.inference._input import (
+    check_classes,
+    check_costs,
+    check_image,
+    make_grid,
+    measure_contrast,
+)
 from sklearn_sspn.inference._labelling import Labelling
 from sklearn_sspn.inference._methods import parse_cells
 from sklearn_sspn.inference._rules import Rules, rules_for
@@ -17,6 +23,8 @@ __all__ = [
     "Labelling",
     "Rules",
     "check_classes",
+    "check_costs",
+    "check_image",
     "check_method",
     "connected_regions",
     "make_grid",

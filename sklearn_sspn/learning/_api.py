@@ -6,25 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._classify import affordable, by_image, make_pieces
 from sklearn_sspn._data import (
     Labels,
     as_collection,
     check_pairs,
     check_sample_weight,
+    check_spacing,
     class_numbers,
     load,
     load_image,
     load_labels,
 )
-from sklearn_sspn._utils import Workers
+from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar, check_producible, resolve_terminals
-from sklearn_sspn.inference._internal import check_classes, make_grid
-from sklearn_sspn.learning._evidence import Evidence, check_objective
-from sklearn_sspn.learning._samples import Sample
-from sklearn_sspn.learning._structure import learn_structure
-from sklearn_sspn.learning._weights import fit_unwritten
+from sklearn_sspn.inference._internal import check_classes, check_costs, check_image
+from sklearn_sspn.learning._contrast import PLAIN, UNIFORM
+from sklearn_sspn.learning._learner import Sampling, learn
+from sklearn_sspn.learning._masks import Masks, MaskSummary
+from sklearn_sspn.learning._objectives import DEFAULT_OBJECTIVE, check_objective
+from sklearn_sspn.learning._validation import Task
 
 
 def learn_grammar(
@@ -35,16 +36,16 @@ def learn_grammar(
     classes: ArrayLike | None = None,
     class_names: Mapping[Any, str] | None = None,
     ignore_label: Any = -1,
-    objective: str = "accuracy",
+    objective: str = DEFAULT_OBJECTIVE,
     spacing: Sequence[float] | None = None,
     sample_weight: ArrayLike | None = None,
     n_jobs: int | None = None,
 ) -> Grammar:
     """Learn a grammar's structure and weights from class costs and true masks.
 
-    The masks suggest which classes exclude each other and which form objects, and the flat
-    grammar's errors suggest a hierarchy. A suggestion is adopted only if it parses held-out images
-    better than the flat grammar, which is returned otherwise.
+    The masks suggest which classes exclude or enclose each other, which come in order, and how
+    many objects they form. A suggestion is adopted only if parses of the costs bear it out.
+    The weights are for the contrast of :func:`~sklearn_sspn.infer_sspn`.
 
     Parameters
     ----------
@@ -61,14 +62,14 @@ def learn_grammar(
         Maps labels to the names that the grammar uses.
     ignore_label : label or list of labels, default=-1
         Pixels with such a label are not scored.
-    objective : {"accuracy", "mean_iou"}, default="accuracy"
-        What to maximise.
+    objective : {"regions", "accuracy", "mean_iou"}, default="regions"
+        What to maximise, as for :class:`~sklearn_sspn.SSPNSegmenter`.
     spacing : sequence of float, optional
         The size of a pixel along each spatial axis.
     sample_weight : array-like of shape (n_images,), optional
         The weight of each image's pixels.
     n_jobs : int, optional
-        The number of joblib workers.
+        The number of threads.
 
     Returns
     -------
@@ -80,7 +81,7 @@ def learn_grammar(
     fit_weights : Fit the weights of a given grammar.
     """
     options = (classes, class_names, ignore_label, objective, spacing, sample_weight)
-    return learn_structure(_gather(None, costs, masks, images, *options), Workers(n_jobs))
+    return _fit(None, costs, masks, images, *options, n_jobs)
 
 
 def fit_weights(
@@ -92,7 +93,7 @@ def fit_weights(
     classes: ArrayLike | None = None,
     class_names: Mapping[Any, str] | None = None,
     ignore_label: Any = -1,
-    objective: str = "accuracy",
+    objective: str = DEFAULT_OBJECTIVE,
     spacing: Sequence[float] | None = None,
     sample_weight: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -124,11 +125,10 @@ def fit_weights(
     """
     grammar = as_grammar(grammar)
     options = (classes, class_names, ignore_label, objective, spacing, sample_weight)
-    evidence = _gather(grammar, costs, masks, images, *options)
-    return fit_unwritten(grammar, evidence, Workers(n_jobs))
+    return _fit(grammar, costs, masks, images, *options, n_jobs)
 
 
-def _gather(
+def _fit(
     grammar: Grammar | None,
     costs: Any,
     masks: Any,
@@ -139,7 +139,8 @@ def _gather(
     objective: str,
     spacing: Sequence[float] | None,
     sample_weight: ArrayLike | None,
-) -> Evidence:
+    n_jobs: int | None,
+) -> Grammar:
     check_objective(objective)
     costs, masks = as_collection(costs, "costs"), as_collection(masks, "masks")
     check_pairs(costs, masks, ("costs", "masks"))
@@ -154,16 +155,24 @@ def _gather(
         check_producible(grammar, found.found.tolist(), class_names)
         resolve_terminals(grammar, labels.tolist(), class_names)
 
-    rng, known, samples = np.random.default_rng(0), found.among(labels), []
-    for i, pieces in by_image(affordable(make_pieces(masks, known, counts, rng), rng)).items():
-        own, truth = load(costs, i), class_numbers(load_labels(masks, i), known)
-        if own.shape != (*truth.shape, len(labels)):
+    known = found.among(labels)
+
+    def truth(i: int) -> Array:
+        return class_numbers(load_labels(masks, i), known)
+
+    labelled = np.flatnonzero(counts.any(axis=1)).tolist()
+    summaries = Masks({i: MaskSummary.of(truth(i), len(labels)) for i in labelled})
+    sizes = check_spacing(spacing, len(summaries.summaries[labelled[0]].shape))
+    task = Task(labels.tolist(), class_names, objective, np.ones(len(labels)), sizes)
+    sampling, cases = Sampling.of(task, summaries, 0, (UNIFORM if images is None else PLAIN,)), []
+    for i in sampling.plan.images:
+        own, shape = load(costs, i), summaries.summaries[i].shape
+        if own.shape != (*shape, len(labels)):
             raise ValueError(
                 f"The costs of image {i} have shape {own.shape}, but its mask has shape "
-                f"{truth.shape}. Give one cost per pixel for each of the {len(labels)} classes."
+                f"{shape}. Give one cost per pixel for each of the {len(labels)} classes."
             )
-        grid = make_grid(own, None if images is None else load_image(images, i), spacing)
-        for window in (piece.window for piece in pieces):
-            samples.append(Sample.of(grid.window(window), truth[window], weights[i], objective))
-    equal = np.ones(len(labels))
-    return Evidence(samples, labels.tolist(), class_names, objective, equal)
+        image = np.zeros(shape, np.uint8) if images is None else load_image(images, i)
+        channels = check_image(image, shape)
+        cases += sampling.cases(i, check_costs(own), channels, truth(i), weights[i])
+    return learn(task, grammar, summaries, sampling, cases, n_jobs).grammar

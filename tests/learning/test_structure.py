@@ -4,15 +4,7 @@ from scipy import ndimage
 
 from sklearn_sspn import Grammar, infer_sspn
 from sklearn_sspn.grammar import Repeated
-from sklearn_sspn.learning import _structure, learn_grammar
-from sklearn_sspn.learning._proposals import (
-    Part,
-    propose_exclusions,
-    propose_hierarchy,
-    propose_instances,
-    write_grammar,
-)
-from sklearn_sspn.learning._shapes import MaskSummary
+from sklearn_sspn.learning import learn_grammar
 from sklearn_sspn.metrics import mean_iou
 
 NAMES = {0: "slide", 1: "red rim", 2: "red core", 3: "blue rim", 4: "blue core"}
@@ -60,62 +52,19 @@ def test_a_structure_that_parses_worse_is_not_adopted():
     masks = np.repeat([0, 1], 6)[:, None, None] * np.ones((12, 12, 12), int)
     costs = 1.0 * (masks[..., None] != np.arange(2))
     costs[:, :4] = 30 * (1 - costs[:, :4])
-    assert propose_exclusions(summaries(masks, 2)) == Part("one", (0, 1))
     assert len(learn_grammar(costs, masks).productions_of("Scene")) == 1
 
 
-def summaries(masks, n_classes):
-    return [MaskSummary.of(np.atleast_2d(mask), n_classes) for mask in masks]
-
-
-def test_exclusions_nest():
-    masks = [[0, 1, 2], [0, 1, 3], [0, 4, 5]] * 5
-    herd = Part("all", (1, Part("one", (2, 3))))
-    expected = Part("all", (0, Part("one", (herd, Part("all", (4, 5))))))
-    assert propose_exclusions(summaries(masks, 6)) == expected
-
-
-def test_exclusions_that_form_a_chain_list_the_scenes():
-    tree = propose_exclusions(summaries([[0, 1], [1, 2], [2, 3]] * 5, 4))
-    assert tree == Part("one", tuple(Part("all", (k, k + 1)) for k in range(3)))
-
-
-def test_classes_that_merely_have_not_met_do_not_exclude_each_other():
-    assert propose_exclusions(summaries([[0, 1], [0, 2], [0, 1], [0, 2]], 3)) is None
-    rare = [[0, 1, 2]] * 6 + [[0, k] for k in range(3, 9)]
-    assert propose_exclusions(summaries(rare, 9)) is None
-
-
-def test_bands_are_not_objects():
-    assert propose_instances(summaries([[0, 1, 2, 3, 4, 5]] * 9, 6), separate=False) is None
-
-
-def test_classes_with_cheap_outlines_are_grouped():
-    dearer = np.full((4, 4), 0.5)
-    assert propose_hierarchy(dearer) is None
-    dearer[1, 3] = dearer[3, 1] = -0.9
-    grammar = write_grammar(propose_hierarchy(dearer), [0, 1, 2, 3], None)
-    assert yields(grammar, ["Group"]) == {1, 3}
-    assert len(grammar.productions[0].body) == 3
-
-
-def test_a_hierarchy_is_learned_where_one_boundary_cannot_serve(monkeypatch):
-    monkeypatch.setattr(_structure, "_from_masks", lambda evidence: [])
+def test_a_hierarchy_is_learned_where_one_boundary_cannot_serve():
     # Classes 1 and 2 interleave finely and are clear; the outline against 0 is long and noisy.
     rng = np.random.default_rng(0)
-    masks = np.zeros((40, 24, 24), int)
+    masks = np.zeros((12, 24, 24), int)
     masks[:, :, 12:] = 1 + np.arange(24)[:, None] // 2 % 2
+    masks[::2] = masks[::2, :, ::-1]
     costs = 0.8 * (masks[..., None] != np.arange(3))
     noise = ndimage.gaussian_filter(rng.normal(size=masks.shape), (0, 1, 1))
     costs[..., 0] += noise / noise.std()
     grammar = learn_grammar(costs, masks)
-    (inner,) = grammar.productions_of("Group")
+    (inner,) = grammar.productions_of("Class1And2")
     assert yields(grammar, inner.body) == {1, 2}
     assert inner.boundary < grammar.productions[0].boundary
-
-
-def test_mask_summary():
-    summary = MaskSummary.of(np.array([[0, 1, 0], [0, -1, 2]]), 3)
-    assert summary.areas.tolist() == [3, 1, 1]
-    assert summary.n_regions.tolist() == [2, 1, 1]
-    assert summary.contacts.tolist() == [[0, 2, 1], [2, 0, 0], [1, 0, 0]]

@@ -1,0 +1,211 @@
+"""The search for a grammar's weights, its contrast and its structure.
+
+It starts from mild smoothing and the class biases that theory gives. Then it turns one dial at a
+time, either way, for as long as the held-out cases parse no worse, and keeps the best position.
+Dials that all productions share come first, and any gain moves them. Then come the structures that
+the masks suggest, and last the weights of single productions, which must gain more than noise. If
+the result is worse than no smoothing, no smoothing is returned.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.learning._contrast import PLAIN, Contrast
+from sklearn_sspn.learning._masks import Masks
+from sklearn_sspn.learning._proposals import PROPOSERS, Proposal
+from sklearn_sspn.learning._trees import Part, Tree, write_grammar
+from sklearn_sspn.learning._validation import Outcome, Validation
+from sklearn_sspn.learning._weights import BOUNDARY, EACH, FreeWeights, Setting
+
+_FIRST_SMOOTHING = 2.0
+_LEAST_SMOOTHING, _MOST_SMOOTHING = 0.05, 50.0
+# Strokes keep away from outlines, so they do not show what strong smoothing does there.
+_MOST_FOR_SCRIBBLES = 5.0
+_MOST_BIAS = 2.6
+# Charges per instance, in nats per pixel of a typical region.
+_EACHES = (0.004, 0.016, 0.06, 0.25, 1.0)
+# Smaller differences in the objective are ties.
+_TIE = 1e-4
+# A rule that the masks prove may lose this much within noise; one that loses more is not tuned.
+_LEEWAY, _HOPELESS = 0.005, 0.05
+# The search stops after this much work, but gets a number of trials within these bounds.
+_WORK, _TRIALS, _SCRIBBLE_TRIALS = 6e7, (28, 50), 10
+# Only hundreds of classes reach this.
+_MOST_WORK = 2e8
+
+Way = Iterable[Setting]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A grammar with some weights, and how it did."""
+
+    space: FreeWeights
+    setting: Setting
+    grammar: Grammar
+    outcome: Outcome
+    merit: float
+
+
+class Search:
+    """One search, over the forms of contrast in `contrasts`, of which it starts with the first."""
+
+    def __init__(self, validation: Validation, masks: Masks, contrasts: Sequence[Contrast]) -> None:
+        self._validation, self._masks, self._contrasts = validation, masks, contrasts
+        self._biases = validation.biases()
+        self._most = _MOST_FOR_SCRIBBLES if masks.are_scribbles else _MOST_SMOOTHING
+        self._budget = float(np.clip(_WORK / validation.work, *_TRIALS))
+        if masks.are_scribbles:
+            self._budget = _SCRIBBLE_TRIALS * min(len(validation.cases), 3)
+        self._budget = min(self._budget, _MOST_WORK / validation.work)
+
+    def run(self, grammar: Grammar, *, learn: bool, is_whole: bool) -> Trial:
+        """Fit the weights of `grammar`. With `learn` it is flat, and other structures are tried."""
+        space = self._space(grammar)
+        best = self._try(space, Setting(self._contrasts[0], _FIRST_SMOOTHING, bias=1.0))
+        best = self._turn_shared(best, 2.5, 0.5)
+        if space.free[BOUNDARY].any():
+            others = [c for c in self._contrasts[1:] if c != PLAIN]
+            ways = ([replace(best.setting, contrast=other)] for other in others)
+            best = self._turn(best, ways, every_way=True)
+        if learn and not self._masks.are_scribbles:
+            best = self._restructure(best, is_whole)
+
+        boundaries = np.flatnonzero(best.space.free[BOUNDARY]).tolist()
+        for number in boundaries if len(boundaries) > 1 else []:
+            best = self._turn(best, _factor_ways(best.setting, number), errors=1)
+        best = self._turn_shared(best, 1.5, 0.25)
+        for number in [] if self._masks.are_scribbles else best.space.telling_costs():
+            best = self._turn(best, [_cost_way(best, number)], errors=2)
+
+        if best.merit < self._validation.merit(self._validation.classifier):
+            plain = self._try(space, Setting(best.setting.contrast, smoothing=0.0, bias=0.0))
+            best = plain if plain.merit > best.merit else best
+        return self._with_best_contrast(best)
+
+    def _with_best_contrast(self, best: Trial) -> Trial:
+        """Choose the contrast for the final weights, as a fit to the printed grammar will."""
+        trials = []
+        for contrast in sorted(self._contrasts):
+            outcome = self._validation.outcome(best.grammar, contrast)
+            setting, merit = (
+                replace(best.setting, contrast=contrast),
+                self._validation.merit(outcome),
+            )
+            trials.append(replace(best, setting=setting, outcome=outcome, merit=merit))
+        highest = max(trial.merit for trial in trials)
+        return next(trial for trial in trials if trial.merit >= highest - _TIE)
+
+    def _turn_shared(self, best: Trial, factor: float, step: float) -> Trial:
+        best = self._turn(best, self._smoothing_ways(best.setting, factor))
+        best = self._turn(best, _bias_ways(best.setting, step))
+        if best.space.free[EACH].any():
+            now, eaches = best.setting, np.array([0, *_EACHES]) * self._masks.typical_size()
+            ways = eaches[eaches < now.each][::-1], eaches[eaches > now.each]
+            dial = ([replace(now, each=float(each)) for each in way] for way in ways)
+            best = self._turn(best, dial, errors=0 if now.each else 1)
+        return best
+
+    def _smoothing_ways(self, now: Setting, factor: float) -> Iterator[Way]:
+        for step in (1 / factor, factor):
+            values = now.smoothing * step ** np.arange(1, 7)
+            allowed = values[(values >= _LEAST_SMOOTHING) & (values <= self._most)]
+            yield [replace(now, smoothing=float(value)) for value in allowed]
+
+    def _turn(
+        self, start: Trial, ways: Iterable[Way], errors: float = 0, *, every_way: bool = False
+    ) -> Trial:
+        """Go each way while nothing is lost. Keep the best that gains `errors` standard errors."""
+        best = start
+        for way in ways:
+            highest, n_ties = start.merit, 0
+            for setting in way:
+                if self._validation.n_trials >= self._budget or best.outcome.is_flawless:
+                    return best
+                trial = self._try(start.space, setting)
+                n_ties = n_ties + 1 if trial.merit < highest + _TIE else 0
+                if trial.merit > best.merit + _TIE and self._gains(trial, start, errors):
+                    best = trial
+                # A grammar that smooths everything away lies on a plateau, which must be crossed.
+                is_lost = trial.merit < self._validation.merit(self._validation.classifier)
+                if trial.merit < highest - _TIE or (n_ties >= 2 and not is_lost):
+                    break
+                highest = max(highest, trial.merit)
+            if best is not start and not every_way:
+                break
+        return best
+
+    def _restructure(self, best: Trial, is_whole: bool) -> Trial:
+        """Let each proposer change the best tree so far, and keep the changes that hold up."""
+        task = self._validation.task
+        tree: Tree = Part("all", tuple(range(len(task.classes))))
+        for propose in PROPOSERS:
+            proposal = propose(tree, self._masks)
+            if proposal is None or (proposal.needs_whole_images and not is_whole):
+                continue
+            space = self._space(write_grammar(proposal.tree, task.classes, task.class_names))
+            holds = partial(self._holds, proposal, best)
+            if trial := self._introduce(proposal, space, best.setting, best.merit, holds):
+                best, tree = trial, proposal.tree
+        return best
+
+    def _introduce(
+        self,
+        proposal: Proposal,
+        space: FreeWeights,
+        setting: Setting,
+        to_beat: float,
+        holds: Callable[[Trial], bool],
+    ) -> Trial | None:
+        """Try a structure with the weights of the last, and then with shared weights of its own."""
+        if proposal.kind == "objects":
+            setting = replace(setting, each=_EACHES[1] * self._masks.typical_size())
+        if proposal.kind == "hierarchy":
+            inner = np.flatnonzero(space.free[BOUNDARY])[1:].tolist()
+            setting = replace(setting, factors={0: 2.0} | dict.fromkeys(inner, 0.4))
+        trial = self._try(space, setting)
+        if not holds(trial) and trial.merit > to_beat - _HOPELESS:
+            trial = self._turn_shared(trial, 2.5, 0.5)
+        return trial if holds(trial) else None
+
+    def _holds(self, proposal: Proposal, old: Trial, new: Trial) -> bool:
+        if proposal.errors >= 0:
+            return self._gains(new, old, proposal.errors)
+        noise = self._validation.noise(new.outcome, old.outcome)
+        return new.merit >= old.merit - _TIE - min(-proposal.errors * noise, _LEEWAY)
+
+    def _gains(self, new: Trial, old: Trial, errors: float) -> bool:
+        noise = self._validation.noise(new.outcome, old.outcome) if errors else 0.0
+        return new.merit > old.merit + _TIE + errors * noise
+
+    def _space(self, grammar: Grammar) -> FreeWeights:
+        task = self._validation.task
+        return FreeWeights(grammar, task, self._biases, self._masks.areas.sum(axis=0))
+
+    def _try(self, space: FreeWeights, setting: Setting) -> Trial:
+        grammar = space.fill(setting)
+        outcome = self._validation.outcome(grammar, setting.contrast)
+        return Trial(space, setting, grammar, outcome, self._validation.merit(outcome))
+
+
+def _bias_ways(now: Setting, step: float) -> Iterator[Way]:
+    for values in np.arange(now.bias, -0.01, -step), np.arange(now.bias, _MOST_BIAS, step):
+        yield [replace(now, bias=float(value)) for value in values[1:]]
+
+
+def _factor_ways(now: Setting, number: int) -> Iterator[Way]:
+    for step in (0.4, 2.5):
+        values = now.factors.get(number, 1.0) * step ** np.arange(1, 4)
+        yield [replace(now, factors=now.factors | {number: float(value)}) for value in values]
+
+
+def _cost_way(trial: Trial, number: int) -> Way:
+    """Make a production dearer if its classes are predicted too often, and else cheaper."""
+    classes = trial.space.classes_of(trial.grammar.productions[number].body)
+    true, predicted = trial.outcome.counts[:, 1:3, classes].sum(axis=(0, 2))
+    now, step = trial.setting, 0.5 if predicted > true else -0.5
+    return [replace(now, costs=now.costs | {number: step * n}) for n in range(1, 7)]

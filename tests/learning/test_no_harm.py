@@ -1,0 +1,74 @@
+"""The estimator's default grammar keeps what its classifier finds."""
+
+import numpy as np
+import pytest
+from sklearn.naive_bayes import GaussianNB
+
+from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn.learning import _cases, _masks, learn_grammar
+from sklearn_sspn.metrics import mean_iou, region_count_error
+
+COLOURS = np.array([[30, 30, 30], [220, 30, 30], [30, 220, 30], [30, 30, 220], [220, 220, 30]])
+
+
+def far_apart(rng, n_images, side):
+    """Put a square of each class near a corner of its own. Some are small, and some are rare."""
+    masks = np.zeros((n_images, side, side), int)
+    for k in range(1, 5):
+        chance, size = rng.choice([0.15, 0.6, 1]), rng.choice([4, side // 8, side // 4])
+        shown = rng.random(n_images) < chance
+        shown[rng.integers(n_images)] = True
+        for mask in (masks[i] for i in np.flatnonzero(shown)):
+            top, left = rng.integers(1, side // 8, 2) + np.array(divmod(k - 1, 2)) * side * 5 // 8
+            mask[top : top + size, left : left + size] = k
+    return COLOURS[masks] + rng.normal(0, rng.choice([3, 40]), (*masks.shape, 3)), masks
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_class_is_erased_from_a_training_image(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    X, y = far_apart(rng, n_images=seed + 1, side=48 + 16 * (seed % 3))
+    if seed % 3 == 2:  # as if these images were huge, so that grammars are tried on windows
+        for module in (_cases, _masks):
+            monkeypatch.setattr(module, "LARGEST_WHOLE", 2000)
+        monkeypatch.setattr(_cases, "_WINDOW", 1000)
+        monkeypatch.setattr(_cases, "_WINDOW_WORK", 1e5)
+    model = SSPNSegmenter(random_state=seed).fit(X, y)
+    alone = model.classes_[model.predict_proba(X).argmax(axis=-1)]
+    n_found = 0
+    for truth, guess, parsed in zip(y, alone, model.predict(X), strict=True):
+        for k in np.unique(truth):
+            if (guess[truth == k] == k).mean() > 0.5:
+                n_found += 1
+                assert (parsed[truth == k] == k).mean() > 0.25, (k, str(model.grammar_))
+    assert n_found > len(X)
+
+
+def test_specks_go_and_cracks_stay():
+    rng = np.random.default_rng(0)
+    y = np.zeros((10, 48, 48), int)
+    for mask in y:
+        mask[:, rng.integers(4, 20)] = mask[rng.integers(4, 44)] = 1
+        mask[10:30, 28:44] = 2
+    X = rng.normal(np.array([[0, 0], [3.5, 0], [0, 3]])[y])
+    model = SSPNSegmenter(features="raw", classifier=GaussianNB(), random_state=0).fit(X[:6], y[:6])
+    alone, parsed = model.predict_proba(X[6:]).argmax(axis=-1), model.predict(X[6:])
+    assert mean_iou(y[6:], parsed) > mean_iou(y[6:], alone)
+    assert region_count_error(y[6:], parsed) < 0.4 * region_count_error(y[6:], alone)
+
+
+def test_no_smoothing_is_chosen_where_any_would_do_harm():
+    masks = np.random.default_rng(0).integers(2, size=(4, 16, 16))
+    grammar = learn_grammar(0.001 * (masks[..., None] != np.arange(2)), masks)
+    assert [p.boundary or p.cost for p in grammar.productions] == [0, 0, 0]
+
+
+def test_the_cases_are_bounded_for_many_classes_and_for_huge_images():
+    def plan(shape, n_images, n_classes):
+        summary = _masks.MaskSummary(shape, np.ones(n_classes), [])
+        return _cases.Plan.of(_masks.Masks(dict.fromkeys(range(n_images), summary)), seed=0)
+
+    assert plan((240, 320), 8, 8) == _cases.Plan(list(range(8)))
+    assert len(plan((20, 20), 39, 1000).images) == 1
+    huge = plan((20_000, 20_000), 50, 3)
+    assert 1e6 < len(huge.images) * huge.n_windows * huge.window < 3e6
