@@ -28,8 +28,9 @@ _MOST_FOR_SCRIBBLES = 5.0
 _MOST_BIAS = 2.6
 # Charges per instance, in nats per pixel of a typical region.
 _EACHES = (0.004, 0.016, 0.06, 0.25, 1.0)
-# Smaller differences in the objective are ties.
-_TIE = 1e-4
+# Smaller differences in the objective are ties. Chasing them would lead to the very edge of what
+# the held-out cases bear, and past what new images do.
+_TIE = 1e-3
 # A rule that the masks prove may lose this much within noise; one that loses more is not tuned.
 _LEEWAY, _HOPELESS = 0.005, 0.05
 # The search stops after this much work, but gets a number of trials within these bounds.
@@ -90,7 +91,7 @@ class Search:
     def _with_best_contrast(self, best: Trial) -> Trial:
         """Choose the contrast for the final weights, as a fit to the printed grammar will."""
         trials = []
-        for contrast in sorted(self._contrasts):
+        for contrast in sorted(self._contrasts, key=lambda contrast: contrast.floor):
             outcome = self._validation.outcome(best.grammar, contrast)
             setting, merit = (
                 replace(best.setting, contrast=contrast),
