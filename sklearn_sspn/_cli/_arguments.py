@@ -74,7 +74,20 @@ def _fit_options(parser: Any) -> None:
     )
     add("--backbone", metavar="NAME", help="for deep features: a model's name or folder")
     add("--device", help="for deep features: where torch runs, such as cuda")
-    add("--spacing", type=float, nargs="+", metavar="SIZE", help="a pixel's size along each axis")
+    add("--no-augment", action="store_true", help="train on no flipped, turned or zoomed copies")
+    add(
+        "--normalize",
+        choices=["auto", "image", "none"],
+        default="auto",
+        help="image scales each image by its own statistics, none by those of all (default: auto)",
+    )
+    add(
+        "--spacing",
+        type=float,
+        nargs="+",
+        metavar="SIZE",
+        help="a pixel's size along each axis (default: as the files say)",
+    )
     add(
         "--channel-axis",
         type=int,
@@ -97,6 +110,11 @@ def _predict_options(parser: Any) -> None:
     add = parser.add_argument
     add("images", nargs="+", type=Path, metavar="IMAGES", help="folders or files of images")
     _output(parser, "FOLDER", "the folder for the results", Path("predictions"))
+    add(
+        "--format",
+        choices=["tiff"],
+        help="write tiled TIFFs that keep pixel size and coordinates (default: as in training)",
+    )
     add("--no-overlays", action="store_true", help="do not draw the masks over their images")
     add("--parses", action="store_true", help="also write each parse tree as JSON")
     add(
@@ -105,6 +123,7 @@ def _predict_options(parser: Any) -> None:
         help="replace results from another model, other options or other images, and edited ones",
     )
     _mask_suffix(parser)
+    _nodata(parser)
     _parsing_options(parser)
 
 
@@ -129,7 +148,7 @@ def _model(parser: Any) -> None:
 def _labelled_folder(parser: Any) -> None:
     add = parser.add_argument
     add("images", type=Path, metavar="IMAGES", help="the folder of images, searched at any depth")
-    add("masks", type=Path, nargs="?", metavar="MASKS", help="the folder of masks, if elsewhere")
+    add("masks", type=Path, nargs="?", metavar="MASKS", help="their masks' folder, or a COCO file")
     add(
         "--ignore",
         type=_label,
@@ -146,6 +165,17 @@ def _labelled_folder(parser: Any) -> None:
         help="take every value in the masks as a class, even if it looks like noise",
     )
     _mask_suffix(parser)
+    add("--image-suffix", metavar="END", help="how images' names end: _dapi.tif")
+    _nodata(parser)
+
+
+def _nodata(parser: Any) -> None:
+    parser.add_argument(
+        "--nodata",
+        type=_numbers,
+        metavar="VALUE",
+        help="what marks pixels without data in the images: 0, -9999, nan, or a colour, 255,0,255",
+    )
 
 
 def _mask_suffix(parser: Any) -> None:
@@ -190,6 +220,13 @@ def _label(text: str) -> int | str:
         return int(text)
     except ValueError:
         return text
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, or a list of them") from None
 
 
 def _jobs(text: str) -> int:

@@ -1,16 +1,19 @@
 """``sspn fit``."""
 
 import os
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from sklearn_sspn import Grammar, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._inputs import load_labelled
 from sklearn_sspn._cli._model import parsing_parameters
+from sklearn_sspn._cli._overview import class_title, show_classes, show_images
 from sklearn_sspn._data import Labels
 from sklearn_sspn.features import DeepFeatures
-from sklearn_sspn.io import MaskFormat, load_folder, save_model
+from sklearn_sspn.io import MaskFormat, save_model
 from sklearn_sspn.io._internal import from_text, is_model_file, to_text
 
 
@@ -24,6 +27,9 @@ def fit(options: Namespace) -> int:
         channel_axis=options.channel_axis,
         spacing=options.spacing,
         class_weight="balanced" if options.balanced else None,
+        augment=False if options.no_augment else "auto",
+        normalize=None if options.normalize == "none" else options.normalize,
+        nodata=options.nodata and (options.nodata if options.nodata[1:] else options.nodata[0]),
         n_jobs=options.jobs,
         random_state=options.seed,
         verbose=int(options.progress),
@@ -31,23 +37,16 @@ def fit(options: Namespace) -> int:
     )
     given = {"objective": options.objective, "max_pixels": options.max_pixels}
     segmenter.set_params(**{name: value for name, value in given.items() if value is not None})
-    data = load_folder(
-        options.images,
-        options.masks,
-        ignore=options.ignore,
-        mask_suffix=options.mask_suffix,
-        snap=options.snap,
-    )
-    form = data.mask_format
-    names = form.class_names | _class_names(options.class_names, data.masks, form)
+    data = load_labelled(options)
+    form, labels = data.mask_format, Labels(data.masks, -1)
+    names = form.class_names | _class_names(options.class_names, labels.found.tolist(), form)
+    show_images(data.images)
+    show_classes(labels, names, form.colors)
     segmenter.set_params(class_names=names or None).fit(data.images, data.masks)
 
     _check_output(options.output, options.overwrite)  # a fit is long enough for a file to appear
     save_model(segmenter.set_params(n_jobs=None, verbose=0), options.output, mask_format=form)
-    classes = (
-        " ".join(filter(None, [str(label), names.get(label), form.colors.get(label)]))
-        for label in segmenter.classes_.tolist()
-    )
+    classes = (class_title(label, names, form.colors) for label in segmenter.classes_.tolist())
     console.note(f"Classes: {', '.join(classes)}.")
     console.note(f"Fitted to {len(data.images)} image(s), and saved as {options.output}.")
     print(segmenter.grammar_)
@@ -84,11 +83,10 @@ def _features(options: Namespace) -> Any:
     return options.features
 
 
-def _class_names(entries: list[str], masks: Any, form: MaskFormat) -> dict[int, str]:
+def _class_names(entries: list[str], labels: list[int], form: MaskFormat) -> dict[int, str]:
     """Read names that are listed in the labels' order, or paired with a label or a colour."""
     if not entries:
         return {}
-    labels = Labels(masks, -1).found.tolist()
     known = ", ".join(f"{label} {form.colors.get(label, '')}".strip() for label in labels)
     if not any("=" in entry for entry in entries):
         if len(entries) != len(labels):
@@ -106,6 +104,11 @@ def _class_names(entries: list[str], masks: Any, form: MaskFormat) -> dict[int, 
             raise ValueError(
                 f"--class-names has {entry!r}. Give LABEL=NAME or COLOUR=NAME, once for a class; "
                 f"the masks hold {known}."
+            )
+        if label not in labels:
+            warnings.warn(
+                f"--class-names has {entry!r}, which matches no label: the masks hold {known}.",
+                stacklevel=1,
             )
         names[label] = name
     return names

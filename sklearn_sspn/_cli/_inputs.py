@@ -1,11 +1,27 @@
-"""Which images ``sspn predict`` reads, and what their results are called."""
+"""Which files the commands read, and what the results of ``sspn predict`` are called."""
 
 import os
+from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from sklearn_sspn.io import load_images
-from sklearn_sspn.io._internal import fold_name
+from sklearn.utils import Bunch
+
+from sklearn_sspn.io import MaskFormat, load_images
+from sklearn_sspn.io._internal import fold_name, load_set
+
+
+def load_labelled(
+    options: Namespace,
+    mask_format: MaskFormat | None = None,
+    *,
+    instances: bool = False,
+    frames: bool = True,
+) -> Bunch:
+    """Load the images and masks that the options name. `frames` splits time series."""
+    folders, endings = (options.images, options.masks), (options.mask_suffix, options.image_suffix)
+    reading = (options.ignore, mask_format, options.snap, instances)
+    return load_set(*folders, *endings, *reading, frames=frames)
 
 
 def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:

@@ -3,15 +3,16 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sklearn_sspn._cli import _console as console
+from sklearn_sspn._data import Header, ImageSpec, Loaded, check_nodata, frame_shape, read_raster
 from sklearn_sspn._estimator import Output, Predictor
-from sklearn_sspn._utils import Array, Workers, split_pipeline
+from sklearn_sspn._utils import Array, Shape, Workers, split_pipeline
 from sklearn_sspn.io import MaskFormat, load_model
 from sklearn_sspn.io._internal import final_segmenter
 
@@ -37,7 +38,13 @@ class Model:
         """Load the model that the options name, and apply those that act at prediction."""
         model = load_model(options.model, trusted=options.trust)
         final_segmenter(model).set_params(**parsing_parameters(options))
-        return cls.of(model)
+        loaded = cls.of(model)
+        if (nodata := getattr(options, "nodata", None)) is None:
+            return loaded
+        spec = replace(loaded.spec, nodata=check_nodata(nodata))
+        image_model = replace(loaded.predictor.image_model, spec=spec)
+        predictor = replace(loaded.predictor, image_model=image_model)
+        return replace(loaded, predictor=predictor, parsing=loaded.parsing | {"nodata": nodata})
 
     @classmethod
     def of(cls, model: Any) -> "Model":
@@ -46,6 +53,11 @@ class Model:
         parsing = {"boundary_factor": model.boundary_factor, "method": model.method}
         form = getattr(model, "mask_format_", None)
         return cls(steps, model._predictor(), form, model.ignore_label, parsing)
+
+    @property
+    def spec(self) -> ImageSpec:
+        """What the segmenter's training images had in common."""
+        return self.predictor.image_model.spec
 
     @property
     def is_renumbered(self) -> bool:
@@ -63,15 +75,30 @@ class Model:
         return {number: str(names.get(label, label)) for number, label in pairs}
 
     def numbers(self, labels: Array) -> Array:
-        """Return labels as files hold them."""
-        if not self.is_renumbered:
-            return labels.astype(np.int64)
-        order = np.argsort(self.predictor.classes)
-        return order[np.searchsorted(self.predictor.classes, labels, sorter=order)]
+        """Return labels as files hold them, with -1 for those that are masked."""
+        numbers, classes = np.asarray(labels), self.predictor.classes
+        if self.is_renumbered:
+            order = np.argsort(classes)
+            numbers = order.take(np.searchsorted(classes, numbers, sorter=order), mode="clip")
+        return np.where(np.ma.getmask(labels), np.int32(-1), numbers.astype(np.int64))
 
-    def run(self, image: Array, name: str, output: Output) -> Any:
-        """Process one image, which messages call `name`."""
-        images = [image]
+    def frame_shape(self, header: Header) -> Shape:
+        """Return the lengths of a file's first axes, if it is a stack of what the model takes."""
+        if not self.steps:
+            return frame_shape(self.spec, header)
+        if spec := getattr(self.steps[0], "spec_", None):
+            return frame_shape(spec, header)
+        # Only the file can say what a user's own transformer takes.
+        return header.shape[: -self.spec.n_spatial] if header.metadata.axes.isalpha() else ()
+
+    def frames(self, path: str, header: Header) -> list[Array]:
+        """Read a file's images: one, unless it is a stack."""
+        image = read_raster(path).image()
+        return [image[place] for place in np.ndindex(self.frame_shape(header))]
+
+    def run(self, image: Array, name: str, output: Output, header: Header | None = None) -> Any:
+        """Process one image, which messages call `name`, from a file with that `header`."""
+        images = Loaded([image], header)
         for step in self.steps:
             images = step.transform(images)
         result, warning = self.predictor.run(images, name, output)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from sklearn_sspn._data import image_files
 from sklearn_sspn._utils import StrPath, atomic_write
 from sklearn_sspn.io._internal import KINDS, RECORDS
 
@@ -38,6 +39,14 @@ def digest(path: StrPath) -> str:
     """Hash a file's contents, which unlike its date survive copying and show every edit."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def image_digest(path: StrPath) -> str:
+    """Hash all the files that an image is stored in."""
+    files = image_files(path)
+    if len(files) == 1:
+        return digest(files[0])
+    return _short_hash("".join(f"{os.path.relpath(file, path)}{digest(file)}" for file in files))
 
 
 @dataclass(frozen=True)

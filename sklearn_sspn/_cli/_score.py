@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._inputs import load_labelled
 from sklearn_sspn._cli._model import Model, each_file
-from sklearn_sspn._data import confusion_scores, count_labels
-from sklearn_sspn.io import load_folder
+from sklearn_sspn._data import confusion_scores, count_labels, header_of, masked
 
 # Pixels by true and predicted label.
 _Counts = Counter[tuple[int, int]]
@@ -27,14 +27,7 @@ _METRICS = {
 def score(options: Namespace) -> int:
     """Print a model's scores on a folder, with and without its grammar."""
     model = Model.load(options)
-    data = load_folder(
-        options.images,
-        options.masks,
-        ignore=options.ignore,
-        mask_format=model.mask_format,
-        mask_suffix=options.mask_suffix,
-        snap=options.snap,
-    )
+    data = load_labelled(options, model.mask_format, frames=False)
     if model.mask_format is None and data.mask_format.form in ("colors", "labelme"):
         warnings.warn(
             "The model was saved without a mask format, so these masks' classes are numbered "
@@ -87,11 +80,19 @@ def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
     if not model.is_renumbered and model.ignore_label is not None:
         given = model.ignore_label
         ignored += list(given) if np.iterable(given) else [given]
-    predictions = model.run(images[0], name, "comparison")
+    image, header = images[0], header_of(images, 0)
+    outer = () if header is None else model.frame_shape(header)
+    pairs = [model.run(image[place], name, "comparison", header) for place in np.ndindex(outer)]
+    predictions = [
+        np.stack([model.numbers(labels) for labels in own]).reshape(outer + own[0].shape)
+        for own in zip(*pairs, strict=True)
+    ]
+    if mask.shape == predictions[-1].shape:
+        mask = masked(mask, predictions[-1] >= 0)  # where the image has no data
     if not count_labels(mask, ignored, name):
         return [Counter(), Counter()]
     result = []
-    for labels in map(model.numbers, predictions):
+    for labels in predictions:
         matrix, known = confusion_scores.pooled_confusion([mask], [labels], ignored, None)
         cells = np.argwhere(matrix)
         result.append(Counter({(known[i], known[j]): int(matrix[i, j]) for i, j in cells}))

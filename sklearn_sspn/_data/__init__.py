@@ -2,6 +2,7 @@
 
 from sklearn_sspn._data import confusion_scores
 from sklearn_sspn._data._collections import (
+    Loaded,
     as_collection,
     check_pairs,
     check_sample_weight,
@@ -17,6 +18,7 @@ from sklearn_sspn._data._collections import (
     stamp,
     without_channel,
 )
+from sklearn_sspn._data._frames import frame_shape
 from sklearn_sspn._data._imagefile import (
     Raster,
     image_files,
@@ -54,6 +56,7 @@ __all__ = [
     "ImageSpec",
     "Labels",
     "LazyImage",
+    "Loaded",
     "Metadata",
     "NpyFile",
     "PixelSize",
@@ -72,6 +75,7 @@ __all__ = [
     "describe",
     "file_stamps",
     "find_regions",
+    "frame_shape",
     "gather",
     "header_of",
     "image_files",

@@ -13,6 +13,14 @@ from sklearn_sspn._data._nodata import filled, is_transparency, masked
 from sklearn_sspn._utils import Array, Message, StrPath, require_memory
 
 
+class Loaded(list[Array]):
+    """Images that have been read, with the header of the file that they came from."""
+
+    def __init__(self, images: Iterable[Array], header: Header | None) -> None:
+        super().__init__(images)
+        self.header = header
+
+
 def as_collection(items: Any, name: str) -> Any:
     """Return `items` as something with ``len``, ``[i]`` and slices, without loading anything."""
     if hasattr(items, "iloc"):
@@ -138,6 +146,8 @@ def _path_of(items: Any, i: int) -> Any:
 
 def header_of(items: Any, i: int) -> Header | None:
     """Return the header of an item's file, if it comes from one."""
+    if isinstance(items, Loaded):
+        return items.header
     path = _path_of(items, i)
     return None if path is None else read_header(path)
 

@@ -85,12 +85,16 @@ class Labels:
     ----------
     found : ndarray
         The sorted labels that are not ignored, in the masks' own type.
+    sizes : list of int
+        The number of pixels in each mask.
     """
 
     def __init__(self, masks: Any, ignore_label: Any) -> None:
         self._masks, self._counts, dtypes = masks, [], set()
+        self.sizes = []
         for i in range(len(masks)):
             mask = load_labels(masks, i)
+            self.sizes.append(mask.size)
             self._counts.append(count_labels(mask, ignore_label, describe(masks, i, "Mask")))
             dtypes |= {mask.dtype} if self._counts[-1] else set()
         labels = set().union(*self._counts)

@@ -94,17 +94,17 @@ def load_folder(
     """
     if mask_format is not None and not isinstance(mask_format, MaskFormat):
         raise TypeError(f"mask_format must be a MaskFormat, not {type(mask_format).__name__}.")
-    return load_set(images, masks, ignore, mask_format, mask_suffix, snap, image_suffix, instances)
+    return load_set(images, masks, mask_suffix, image_suffix, ignore, mask_format, snap, instances)
 
 
 def load_set(
     images: StrPath,
     masks: StrPath | None,
+    mask_suffix: str | None,
+    image_suffix: str | None,
     ignore: Any,
     mask_format: MaskFormat | None,
-    mask_suffix: str | None,
     snap: bool | None,
-    image_suffix: str | None,
     instances: bool,
     *,
     frames: bool = True,

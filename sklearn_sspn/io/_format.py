@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from sklearn_sspn._data import Metadata, read_header, without_channel
 from sklearn_sspn._utils import Array, StrPath, atomic_write, listing
-from sklearn_sspn.io._colors import TRANSPARENT, from_text, to_text
+from sklearn_sspn.io._colors import from_text, to_text
 from sklearn_sspn.io._files import PICTURES, TIFFS
 from sklearn_sspn.io._labelme import image_path, labelme_text
 from sklearn_sspn.io._legend import Legend
@@ -176,7 +176,9 @@ class MaskFormat:
             lookup = np.array([table.get(i, 0) for i in [*range(max(table) + 1), VOID]])
             write_colors(path, lookup[array], self._storage, **tiff)
         else:
-            void = next((label for label in legend.void_labels if label >= 0), VOID)
+            is_signed = self.form != "palette" and path.suffix.lower() in TIFFS
+            voids = (v for v in legend.void_labels if v >= 0 or (is_signed and v != VOID))
+            void = next(voids, VOID)
             array = np.where(array < 0, np.int64(void), array)
             if void != VOID or array.min() == VOID:
                 tiff["nodata"] = void
@@ -234,19 +236,6 @@ class MaskFormat:
         except (AttributeError, TypeError, ValueError) as error:
             raise ValueError(f"Not a mask format that this version can read: {error}") from error
         return cls(legend, suffix, storage, bool(state.get("snap", True)))
-
-    def _with_void(self, classes: Iterable[int]) -> "MaskFormat":
-        """Return a format that can write void, by a value or a colour that no class has."""
-        legend, taken = self._legend, {*classes}
-        if self.form == "colors":
-            spare = [0, 0xFFFFFF, 0xFF00FF, 0x010203]
-            spare = spare if self.suffix == ".bmp" else [TRANSPARENT, *spare]
-            free = [to_text(color) for color in spare if color not in legend.colors.values()]
-            return self if legend.void_colors else replace(self, _legend=legend.ignoring(free[:1]))
-        if self.form == "labelme" or any(label >= 0 for label in legend.void_labels):
-            return self
-        numbers = (number for number in range(255, -1, -1) if number not in taken)
-        return replace(self, _legend=legend.ignoring(next(numbers, 2**16 - 1)))
 
     def _suffixes(self) -> tuple[str, ...]:
         has_alpha = self._storage == "RGBA"

@@ -7,6 +7,7 @@ from sklearn_sspn.io._folder import load_set
 from sklearn_sspn.io._loading import load_pairs
 from sklearn_sspn.io._model import final_segmenter
 from sklearn_sspn.io._raw import Source
+from sklearn_sspn.io._results import write_labels, write_result
 from sklearn_sspn.io._tiffwriter import write_tiff
 
 __all__ = [
@@ -22,5 +23,7 @@ __all__ = [
     "load_pairs",
     "load_set",
     "to_text",
+    "write_labels",
+    "write_result",
     "write_tiff",
 ]

@@ -25,11 +25,13 @@ def write_values(path: Path, values: Array, storage: str, **tiff: Any) -> None:
         return
     usual = "uint8" if storage in MODES else storage
     choices = {".png": ["uint8", "uint16"], ".bmp": ["uint8"], ".gif": ["uint8"]}.get(
-        suffix, ["uint8", "uint16", "int32", "int64"]
+        suffix, ["uint8", "uint16", "int16", "int32", "int64"]
     )
     if usual in choices or (suffix == ".npy" or (suffix in TIFFS and usual != "bool")):
         choices.insert(0, usual)
-    fitting = (a for a in map(values.astype, choices) if np.array_equal(a, values))
+    # A GIS wants the declared mark to fit the type, even where no pixel has it.
+    ends = np.array([values.min(), values.max(), tiff.get("nodata", 0) * (suffix in TIFFS)])
+    fitting = (values.astype(t) for t in choices if np.array_equal(ends.astype(t), ends))
     if (array := next(fitting, None)) is None:
         raise refusal(
             f"Cannot write {path}: labels from {values.min()} to {values.max()} do not fit in "

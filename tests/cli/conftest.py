@@ -77,7 +77,8 @@ def refused(sspn, snapshot):
     def refused(line, text, status=1):
         before = snapshot()
         printed = sspn(line, status)
-        (message,) = printed.err.splitlines()
+        # What fit found comes before any error in the fit itself.
+        (message,) = (s for s in printed.err.splitlines() if not s.startswith(("Found", "  ")))
         assert message.startswith("sspn: error: ")
         assert text in message
         assert (printed.out, snapshot()) == ("", before)

@@ -1,0 +1,135 @@
+"""What ``sspn predict`` can write for an image: one row of `OUTPUTS` for each folder of results."""
+
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sklearn_sspn._cli._model import Model
+from sklearn_sspn._data import Header, masked
+from sklearn_sspn._utils import Array
+from sklearn_sspn.inference import Parse
+from sklearn_sspn.io import MaskFormat
+from sklearn_sspn.io._internal import TIFFS, write_labels, write_result
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One file and its results, each of which is computed when an output first asks for it."""
+
+    model: Model
+    options: Namespace
+    path: str
+    header: Header
+
+    @cached_property
+    def frames(self) -> list[Array]:
+        """The file's images: one, unless it is a stack or a series of what the model takes."""
+        return self.model.frames(self.path, self.header)
+
+    @cached_property
+    def parses(self) -> list[Parse]:
+        """Each frame's parse."""
+        return [self.model.run(frame, self.path, "parse", self.header) for frame in self.frames]
+
+    @cached_property
+    def labels(self) -> Array:
+        """The classes' numbers, with -1 where there are no data."""
+        pairs = zip(self.frames, self.parses, strict=True)
+        read = (
+            (lambda _: None)
+            if self.model.steps
+            else (lambda f: self.model.spec.read_valid([f], 0)[1])
+        )
+        return self.stack([self.model.numbers(masked(p.labels, read(f))) for f, p in pairs])
+
+    def compute(self) -> None:
+        """Do the slow work, which may fail, before any file is started."""
+        _ = self.labels
+
+    def stack(self, results: list[Array]) -> Array:
+        """Arrange a result for each frame as the file arranges its frames."""
+        outer = self.model.frame_shape(self.header)
+        return np.stack(results).reshape(outer + results[0].shape) if outer else results[0]
+
+
+class Output(NamedTuple):
+    """A kind of result: its extension for a file, or None if it is not wanted, and its writer."""
+
+    suffix: Callable[[Model, Namespace, Header], str | None]
+    write: Callable[[Prediction, Path], None]
+
+
+def _own_format(model: Model, options: Namespace, header: Header) -> MaskFormat | None:
+    """Return the training masks' format, if it is wanted and can hold a file's labels."""
+    is_flat = model.spec.n_spatial == 2 and not model.frame_shape(header)
+    form = model.mask_format or MaskFormat.from_dict({"form": "values", "suffix": _plain(is_flat)})
+    return (
+        form if options.format != "tiff" and (is_flat or form.suffix in (*TIFFS, ".npy")) else None
+    )
+
+
+def _plain(is_flat: bool) -> str:
+    return ".png" if is_flat else ".tif"
+
+
+def _mask_suffix(model: Model, options: Namespace, header: Header) -> str:
+    form = _own_format(model, options, header)
+    return ".tif" if form is None else form.suffix
+
+
+def _write_mask(prediction: Prediction, target: Path) -> None:
+    model, metadata = prediction.model, prediction.header.metadata
+    form, classes = _own_format(model, prediction.options, prediction.header), list(model.names)
+    if form is None:
+        colors = model.mask_format.colors if model.mask_format else {}
+        write_labels(target, prediction.labels, classes, metadata, colors)
+        return
+    if form.suffix not in TIFFS and (metadata.geotags or metadata.sizes):
+        lost = "GeoTIFF coordinates" if metadata.geotags else "a pixel size"
+        warnings.warn(
+            f"The images have {lost}, which {form.suffix} masks cannot keep. Pass --format tiff.",
+            stacklevel=1,
+        )
+    write_result(target, prediction.labels, classes, form, prediction.path, metadata.nodata)
+
+
+def _write_overlay(prediction: Prediction, target: Path) -> None:
+    """Draw the labels over the image, or over the middle one of its frames and slices."""
+    from sklearn_sspn.plot import overlay
+
+    model, middle = prediction.model, len(prediction.frames) // 2
+    image, labels = (
+        prediction.frames[middle],
+        prediction.labels.reshape(-1, *prediction.parses[0].labels.shape)[middle],
+    )
+    # After a pipeline's steps, the segmenter's channel_axis need not be the file's.
+    if image.ndim > labels.ndim:
+        moved = (np.moveaxis(image, axis, -1) for axis in (model.spec.channel_axis or 0, -1, 0))
+        image = next((m for m in moved if m.shape[:-1] == labels.shape), image)
+    if labels.ndim == 3:
+        image, labels = image[len(image) // 2], labels[len(labels) // 2]
+    classes, known = list(model.names), model.mask_format.colors if model.mask_format else {}
+    colors = {label: color for label, color in known.items() if label in classes}
+    picture = overlay(masked(image, labels >= 0), labels, classes=classes, colors=colors or None)
+    picture[labels < 0] = 0
+    Image.fromarray(picture).save(target, "PNG", compress_level=1)
+
+
+def _write_parses(prediction: Prediction, target: Path) -> None:
+    text = ",\n".join(parse.to_json() for parse in prediction.parses)
+    is_stack = prediction.model.frame_shape(prediction.header)
+    target.write_text(f"[{text}]" if is_stack else text, encoding="utf-8")
+
+
+OUTPUTS = {
+    "masks": Output(_mask_suffix, _write_mask),
+    "overlays": Output(lambda _, o, __: None if o.no_overlays else ".png", _write_overlay),
+    "parses": Output(lambda _, o, __: ".json" if o.parses else None, _write_parses),
+}
