@@ -1,148 +1,141 @@
-"""Compare scikit-image's trainable segmentation, our classifier, and flat and learned grammars.
+"""Compare our classifier and our grammars with the tools that users would otherwise pick.
 
-Usage: python -m benchmarks.accuracy --data DIR [--tasks NAME ...] [--jobs N]
+Usage: python -m benchmarks.accuracy --data DIR [--tasks NAME ...] [--methods NAME ...]
 """
 
 import argparse
+import tempfile
 import time
-from dataclasses import dataclass, field
-from functools import partial
+import warnings
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from skimage.feature import multiscale_basic_features
-from sklearn.ensemble import RandomForestClassifier
+from threadpoolctl import threadpool_limits
 
-from benchmarks.tasks import TASKS, Split
-from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._data import class_numbers, confusion_scores
+from benchmarks import peers
+from benchmarks.tasks import SUITE, TASKS, Split
+from sklearn_sspn import SSPNSegmenter, metrics
+from sklearn_sspn.features import DeepFeatures
 
-METHODS = ("scikit-image", "classifier", "flat", "learned")
-METRICS = (confusion_scores.accuracy, confusion_scores.mean_iou)
-
-
-@dataclass
-class Record:
-    """One method on one task: per split, each test image's confusion matrix, and the times."""
-
-    confusions: list = field(default_factory=list)
-    fit: list = field(default_factory=list)
-    predict: list = field(default_factory=list)
-
-    def add(self, split: Split, predict, fit_seconds: float) -> list:
-        start = time.perf_counter()
-        results = predict(split.X_test)
-        self.predict.append((time.perf_counter() - start) / len(split.X_test))
-        self.fit.append(fit_seconds)
-        labels = sorted({int(v) for y in split.y_train + split.y_test for v in np.unique(y)} - {-1})
-        n, matrices = len(labels), []
-        for mask, result in zip(split.y_test, results, strict=True):
-            truth, guess = (
-                class_numbers(mask, labels),
-                class_numbers(getattr(result, "labels", result), labels),
-            )
-            matrices.append(np.bincount((truth * n + guess)[truth >= 0], None, n * n).reshape(n, n))
-        self.confusions.append(np.array(matrices))
-        return results
-
-    def repeat(self, other: "Record", fit_seconds: float) -> None:
-        """Take the last predictions of a method that arrived at the same model."""
-        self.confusions.append(other.confusions[-1])
-        self.predict.append(other.predict[-1])
-        self.fit.append(fit_seconds)
-
-    def score(self, metric, draws=None):
-        """Average the splits' scores, each pooled over its images or over resamples of them."""
-        draws = draws or [np.ones(len(c)) for c in self.confusions]
-        pairs = zip(draws, self.confusions, strict=True)
-        return 100 * np.mean([metric(np.tensordot(d, c, 1)) for d, c in pairs], axis=0)
+OURS = ("classifier", "flat", "learned", "crf", "deep")
+COLUMNS = ("accuracy", "mean IoU", "regions", "calibr.", "fit s", "predict s")
+FORMATS = (".1f", ".1f", ".1f", ".3f", ".1f", ".3f")
 
 
-def interval(learned: Record, flat: Record, metric) -> str:
-    """Give the difference, with a 95% interval from resampling the test images of both alike."""
-    rng = np.random.default_rng(0)
-    draws = [rng.multinomial(len(c), np.full(len(c), 1 / len(c)), 2000) for c in flat.confusions]
-    gains = learned.score(metric, draws) - flat.score(metric, draws)
-    low, high = np.quantile(gains, [0.025, 0.975])
-    return f"{learned.score(metric) - flat.score(metric):+.1f} [{low:+.1f}, {high:+.1f}]"
+def timed(function, *arguments, clock=time.process_time):
+    start = clock()
+    return function(*arguments), clock() - start
 
 
-def fit_forest(split: Split, jobs: int):
-    """Train as scikit-image's gallery example does, on as many pixels as we sample."""
-    features = partial(multiscale_basic_features, sigma_min=1, sigma_max=16, channel_axis=-1)
-    rng, rows, targets = np.random.default_rng(0), [], []
-    for image, mask in zip(split.X_train, split.y_train, strict=True):
-        labelled = rng.permutation(np.flatnonzero(mask != -1))[: 150_000 // len(split.X_train)]
-        rows.append(features(image).reshape(mask.size, -1)[labelled])
-        targets.append(mask.ravel()[labelled])
-    forest = RandomForestClassifier(50, max_depth=10, max_samples=0.05, n_jobs=jobs, random_state=0)
-    forest.fit(np.concatenate(rows), np.concatenate(targets)).set_params(n_jobs=1)
-
-    def predict(image):
-        stack = features(image, workers=1)
-        return forest.predict(stack.reshape(-1, stack.shape[-1])).reshape(stack.shape[:-1])
-
-    return lambda X: [predict(image) for image in X]
+def measure(split: Split, predict, fit_seconds=np.nan, calibration=np.nan, items=None) -> list:
+    """Return the columns for a function that labels one test image."""
+    items = split.X_test if items is None else items
+    predict(items[0])
+    results, seconds = timed(lambda: [predict(item) for item in items])
+    labels = [getattr(result, "labels", result) for result in results]
+    if split.objects_per_image and hasattr(results[0], "instances"):
+        counts = np.array([result.instances.max() for result in results])
+        print(f"# {counts.mean():.2f} instances an image, of {split.objects_per_image}")
+    accuracy, iou = (
+        100 * f(split.y_test, labels) for f in (metrics.pixel_accuracy, metrics.mean_iou)
+    )
+    regions = metrics.region_count_error(split.y_test, labels)
+    return [accuracy, iou, regions, calibration, fit_seconds, seconds / len(items)]
 
 
-def run(splits: list[Split], arguments) -> tuple[dict[str, Record], list[str]]:
-    records, notes = {method: Record() for method in METHODS}, []
-    for split in splits:
-        if not arguments.no_peer:
-            start = time.perf_counter()
-            forest = fit_forest(split, arguments.jobs)
-            records["scikit-image"].add(split, forest, time.perf_counter() - start)
-        # With one seed, both grammars get the very same class costs.
-        learned = None
-        for method, grammar in (("learned", "auto"), ("flat", "flat")):
-            model = SSPNSegmenter(grammar, objective=arguments.objective, **split.options)
-            start = time.perf_counter()
-            model.set_params(n_jobs=arguments.jobs, random_state=arguments.seed)
-            model.fit(split.X_train, split.y_train).set_params(n_jobs=1)
-            spent = time.perf_counter() - start
-            if model.grammar_ == learned:
-                records[method].repeat(records["learned"], spent)
-                continue
-            parses = records[method].add(split, model.parse, spent)
-            if method == "learned":
-                learned = model.grammar_
-                notes.append(str(model.grammar_))
-            if method == "learned" and split.objects_per_image:
-                counts = np.array([parse.instances.max() for parse in parses])
-                error = np.abs(counts / split.objects_per_image - 1).mean()
-                notes.append(f"{counts.mean():.2f} instances an image, mean error {error:.1%}")
+def calibration_error(model, split: Split) -> float:
+    """Return the mean gap between confidence and accuracy, in 15 bins of confidence."""
+    gaps, total = np.zeros(16), 0
+    for image, mask in zip(split.X_test, split.y_test, strict=True):
+        probabilities = model.predict_proba([image])[0][mask >= 0]
+        confidence = probabilities.max(axis=-1)
+        is_right = model.classes_[probabilities.argmax(axis=-1)] == mask[mask >= 0]
+        gaps += np.bincount((15 * confidence).astype(int), confidence - is_right, len(gaps))
+        total += len(confidence)
+    return np.abs(gaps).sum() / total
 
-        def alone(X, model=model):
-            return [model.classes_[model.predict_proba([x])[0].argmax(axis=-1)] for x in X]
 
-        records["classifier"].add(split, alone, np.nan)
-    return {method: record for method, record in records.items() if record.fit}, notes
+def run_ours(split: Split, methods: list[str], arguments, memory: str):
+    """Yield methods with their columns. The cache gives every grammar the same class costs."""
+
+    def fit(grammar, **options):
+        options |= {"n_jobs": arguments.jobs, "random_state": arguments.seed, "memory": memory}
+        model = SSPNSegmenter(grammar, **split.options, **options)
+        clock = time.process_time if arguments.jobs == 1 else time.perf_counter
+        _, seconds = timed(model.fit, split.X_train, split.y_train, clock=clock)
+        if arguments.grammars:
+            print(f"# normalize_={model.normalize_}\n{model.grammar_}")
+        return model.set_params(n_jobs=1), seconds
+
+    def parser(model):
+        return lambda image: model.parse([image])[0]
+
+    if "deep" in methods:
+        model, seconds = fit("auto", features=DeepFeatures())
+        yield "deep", measure(split, parser(model), seconds)
+    if not {"classifier", "flat", "learned", "crf"} & set(methods):
+        return
+    model, seconds = fit("auto")
+    if "classifier" in methods:
+
+        def alone(image):
+            return model.classes_[model.predict_proba([image])[0].argmax(axis=-1)]
+
+        yield "classifier", measure(split, alone, calibration=calibration_error(model, split))
+    if "crf" in methods:
+
+        def score(numbers, found):
+            truth = [split.y_test[i] for i in numbers]
+            return metrics.mean_iou(truth, [model.classes_[own] for own in found])
+
+        crf = peers.dense_crf(list(model.predict_proba(split.X_test)), split, score)
+        numbers = range(len(split.X_test))
+        yield "crf", measure(split, lambda i: model.classes_[crf(i)], items=numbers)
+    if "flat" in methods:
+        yield "flat", measure(split, parser(fit("flat")[0]))
+    if "learned" in methods:
+        yield "learned", measure(split, parser(model), seconds)
+
+
+def show(task: str, method: str, rows: list) -> None:
+    means = zip(np.mean(rows, axis=0), FORMATS, strict=True)
+    cells = (format(value, form).replace("nan", "-") for value, form in means)
+    each = " ".join(f"{row[1]:.1f}" for row in rows[:3])
+    print(f"{task:<19}{method:<13}", *(f"{cell:>9}" for cell in cells), f" {each}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--jobs", type=int, default=2, help="for fitting; prediction uses one")
-    parser.add_argument("--objective", default="accuracy")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=SUITE)
+    choices = [*peers.PEERS, *OURS]
+    parser.add_argument("--methods", nargs="+", choices=choices, default=OURS[:3])
+    parser.add_argument("--splits", type=int, help="use only the first so many of each task")
+    parser.add_argument("--jobs", type=int, default=1, help="for our fits; prediction uses one")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--no-peer", action="store_true", help="leave out scikit-image")
+    parser.add_argument("--grammars", action="store_true", help="print what is learned")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*seems to have")
 
-    row = "{:<19} {:<13} {:>8} {:>8} {:>7} {:>9}  {}".format
-    print(row("task", "method", "accuracy", "mean IoU", "fit s", "predict s", "learned - flat"))
-    appendix = []
+    print(f"{'task':<19}{'method':<13}", *(f"{name:>9}" for name in COLUMNS), " IoU by split")
+    suite = defaultdict(list)
     for task in arguments.tasks:
-        records, notes = run(TASKS[task](arguments.data), arguments)
-        for method, record in records.items():
-            scores = [f"{record.score(metric):.1f}" for metric in METRICS]
-            fit = f"{np.mean(record.fit):.0f}".replace("nan", "-")
-            gains = [interval(record, records["flat"], m) for m in METRICS if method == "learned"]
-            predict = f"{np.mean(record.predict):.2f}"
-            print(row(task, method, *scores, fit, predict, ", ".join(gains)), flush=True)
-        appendix += [f"\nLearned on {task}:", *notes]
-    print("\n".join(appendix))
+        rows = defaultdict(list)
+        for split in TASKS[task](arguments.data)[: arguments.splits]:
+            for name in (name for name in peers.PEERS if name in arguments.methods):
+                rows[name].append(measure(split, *timed(peers.PEERS[name], split)))
+            with tempfile.TemporaryDirectory() as memory:
+                for name, row in run_ours(split, arguments.methods, arguments, memory):
+                    rows[name].append(row)
+        for method, own in rows.items():
+            show(task, method, own)
+            suite[method] += [own] * (task in SUITE)
+    for method, tasks in suite.items():
+        if len(tasks) == len(SUITE):
+            show("suite", method, np.mean(tasks, axis=0))
 
 
 if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):
+        main()

@@ -3,15 +3,18 @@
 import csv
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 from skimage.morphology import skeletonize
 
 from sklearn_sspn.io import load_folder
 
 STANFORD = ("sky", "tree", "road", "grass", "water", "building", "mountain", "foreground")
+SUITE = ("streets", "heart", "steel", "cracks", "coating", "nuclei")
 CELL_TYPES = ("neutrophil", "lymphocyte", "monocyte", "eosinophil")
 BLOOD = {0: "background"} | {
     2 * i + j + 1: f"{kind}_{part}"
@@ -28,6 +31,8 @@ class Split:
     y_test: list
     options: dict = field(default_factory=dict)
     objects_per_image: int | None = None
+    # Only the U-Net is told this.
+    is_upright: bool = True
 
 
 def _load(folder: Path, **options) -> tuple[list, list]:
@@ -39,15 +44,51 @@ def _pick(items: list, numbers) -> list:
     return [items[i] for i in numbers]
 
 
-def stanford(data: Path, **options) -> list[Split]:
+def _read(folder: Path) -> list:
+    return [np.array(Image.open(path)) for path in sorted(folder.iterdir())]
+
+
+def _masks(folder: Path) -> list:
+    return [np.where(mask == 255, -1, mask.astype(int)) for mask in _read(folder)]
+
+
+def suite(task: str, data: Path) -> list[Split]:
+    """Of a task's first 24 images, draw k trains on numbers 8k to 8k + 7 and tests on the rest."""
+    folder = data / "suite" / task
+    X, y = _read(folder / "images")[:24], _masks(folder / "masks")[:24]
+    if task == "nuclei":
+        y = [(mask != 0).astype(int) for mask in y]
+    is_upright = task in ("streets", "heart", "coating")
+    return [
+        Split(
+            X[i : i + 8],
+            y[i : i + 8],
+            X[:i] + X[i + 8 :],
+            y[:i] + y[i + 8 :],
+            is_upright=is_upright,
+        )
+        for i in (0, 8, 16)
+    ]
+
+
+def nuclei_exposed(data: Path, gain: float = 1, offset: float = 0) -> list[Split]:
+    """Test on images of another exposure, rounded as a camera would."""
+    splits = suite("nuclei", data)
+    for split in splits:
+        split.X_test = [
+            np.rint(gain * x.astype(float) + offset).astype(np.uint16) for x in split.X_test
+        ]
+    return splits
+
+
+def heart_scribbles(data: Path) -> list[Split]:
+    X, y = _read(data / "suite/heart/images"), _masks(data / "suite/heart/masks")
+    return [Split(X[:70], _masks(data / "suite/heart_scribbles")[:70], X[70:], y[70:])]
+
+
+def stanford(data: Path) -> list[Split]:
     train, test = (_load(data / "stanford" / part, ignore=255) for part in ("train", "test"))
-    return [Split(*train, *test, {"class_names": dict(enumerate(STANFORD)), **options})]
-
-
-def stanford_deep(data: Path) -> list[Split]:
-    from sklearn_sspn.features import DeepFeatures
-
-    return stanford(data, features=DeepFeatures())
+    return [Split(*train, *test, {"class_names": dict(enumerate(STANFORD))})]
 
 
 def _few(split: Split, n_images: int, n_draws: int = 2) -> list[Split]:
@@ -165,11 +206,16 @@ def scribbles_aerial(data: Path) -> list[Split]:
 
 
 TASKS: dict[str, Callable[[Path], list[Split]]] = {
+    **{task: partial(suite, task) for task in SUITE},
+    "nuclei_half": partial(nuclei_exposed, gain=0.5),
+    "nuclei_twice": partial(nuclei_exposed, gain=2),
+    "nuclei_offset": partial(nuclei_exposed, offset=30),
+    "heart_scribbles": heart_scribbles,
     "typed_blood": typed_blood,
     "mosaics": mosaics,
     "mosaics_touching": lambda data: mosaics(data, touching=True),
     "stanford": stanford,
-    "stanford_deep": stanford_deep,
+    "stanford_2": lambda data: _few(stanford(data)[0], 2),
     "stanford_10": stanford_10,
     "blood_5": blood_5,
     "aerial": aerial,

@@ -57,13 +57,12 @@ def train_network(rows: Array, targets: Array, chosen: Array, how: Training) -> 
             a.reshape(shape) for a, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)
         ]
 
-    inner, inner_bias, outer, outer_bias = layers(values)
-    d_inner, d_inner_bias, d_outer, d_outer_bias = layers(slopes)
+    own, own_slopes = layers(values), layers(slopes)
+    inner, inner_bias, outer, outer_bias = own
     inner[:] = rng.normal(size=inner.shape) / math.sqrt(width)
     outer[:] = 0.3 * rng.normal(size=outer.shape) / math.sqrt(how.n_hidden)
     is_weight[values != 0] = 1
     noise = rng.standard_normal((_NOISE_ROWS, width), np.float32) * how.noise.astype(np.float32)
-    each, ones = np.arange(_BATCH), np.ones(_BATCH, np.float32)
     for step in range(how.n_steps):
         batch, start = (
             chosen[rng.integers(len(chosen), size=_BATCH)],
@@ -71,19 +70,7 @@ def train_network(rows: Array, targets: Array, chosen: Array, how: Training) -> 
         )
         x = rows[batch, :width]
         x += noise[start : start + _BATCH]
-        hidden = x @ inner
-        hidden += inner_bias
-        np.maximum(hidden, 0, out=hidden)
-        scores = outer @ hidden.T + outer_bias
-        error = np.exp(np.maximum(scores - scores.max(axis=0), -30))
-        error /= error.sum(axis=0)
-        error[targets[batch], each] -= 1
-        error /= _BATCH
-        back = error.T @ outer
-        back *= hidden > 0
-        np.matmul(x.T, back, out=d_inner)
-        np.matmul(error, hidden, out=d_outer)
-        d_inner_bias[:], d_outer_bias[:, 0] = ones @ back, error @ ones
+        _backprop(x, targets[batch], own, own_slopes)
         weights = is_weight * values
         slopes += how.penalty * weights
         # The traces keep numbers from becoming subnormal, which is slow.
@@ -94,6 +81,25 @@ def train_network(rows: Array, targets: Array, chosen: Array, how: Training) -> 
         values -= rate * (mean / (np.sqrt(square) + 1e-8) + _DECAY * weights)
     values[np.abs(values) < 1e-12] = 0
     return [inner.copy(), inner_bias.copy(), outer.T.copy(), outer_bias[:, 0].copy()]
+
+
+def _backprop(x: Array, targets: Array, layers: list[Array], slopes: list[Array]) -> None:
+    """Write the slopes of the mean cross-entropy of a batch, for each of the layers."""
+    inner, inner_bias, outer, outer_bias = layers
+    hidden = x @ inner
+    hidden += inner_bias
+    np.maximum(hidden, 0, out=hidden)
+    scores = outer @ hidden.T + outer_bias
+    error = np.exp(np.maximum(scores - scores.max(axis=0), -30))
+    error /= error.sum(axis=0)
+    error[targets, np.arange(len(x))] -= 1
+    error /= len(x)
+    back = error.T @ outer
+    back *= hidden > 0
+    ones = np.ones(len(x), np.float32)
+    np.matmul(x.T, back, out=slopes[0])
+    np.matmul(error, hidden, out=slopes[2])
+    slopes[1][:], slopes[3][:, 0] = ones @ back, error @ ones
 
 
 def join_networks(
