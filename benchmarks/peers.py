@@ -15,7 +15,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from benchmarks.tasks import Split
 
 ILASTIK_SIGMAS = (0.7, 1.0, 1.6, 3.5, 5.0, 10.0)
-UNET_SECONDS = 20
+# Twice what our own fit may take.
+UNET_SECONDS = 40
 
 
 def _channels(image):
