@@ -2,23 +2,24 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_sspn._classify import (
     ClassifierTask,
+    ClassModel,
     HeldOut,
     TrainingSet,
     fit_classifier,
     make_pieces,
 )
-from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing
+from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing, file_stamps
 from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
 from sklearn_sspn._estimator._image_model import ImageModel
-from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn._utils import Array, Workers, code_version
 from sklearn_sspn.features._internal import Extractor
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import (
@@ -118,7 +119,12 @@ def fit_segmenter(
         memory=memory,
         needs_folds=is_open,
     )
-    model, held_out = fit_classifier(task, data)
+    if memory is None:
+        model, held_out = fit_classifier(task, data)
+    else:
+        key = (replace(task, memory=None), spec, X, inputs.y, known, weights, pieces)
+        stage = memory.cache(_fit_classifier, ignore=["task", "data"])
+        model, held_out = stage(task, data, key, stamps(inputs))
 
     # 6. Fit the grammar and the contrast to the held-out costs.
     if is_open:
@@ -128,6 +134,18 @@ def fit_segmenter(
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
     image_model = ImageModel(spec, features, model, contrast, held_out.source.exposure)
     return Fitted(classes, image_model, grammar), data, held_out
+
+
+def stamps(inputs: Inputs) -> list[Any]:
+    """Return what makes a cache notice that this package or the files have changed."""
+    return [code_version(), *file_stamps(inputs.X), *file_stamps(inputs.y)]
+
+
+def _fit_classifier(
+    task: ClassifierTask, data: TrainingSet, key: Any, stamps: Any
+) -> tuple[ClassModel, HeldOut]:
+    """Fit the classifier. The cache looks at the last two arguments, and not at the workers."""
+    return fit_classifier(task, data)
 
 
 def _fit_features(

@@ -16,13 +16,12 @@ from sklearn_sspn._data import (
     as_collection,
     check_pairs,
     check_sample_weight,
-    file_stamps,
     gather,
     pooled_confusion,
 )
-from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter
+from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter, stamps
 from sklearn_sspn._estimator._predicting import Output, Predictor
-from sklearn_sspn._utils import Array, Workers, code_version
+from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.features._internal import ImageEstimator
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar, check_boundary_factor, scale_boundaries
@@ -97,7 +96,7 @@ class SSPNSegmenter(ImageEstimator):
         About how many pixels, at most, are sampled to train the classifier.
     memory : str, path or joblib.Memory, optional
         Caches ``fit``, so that a search over parameters that act at prediction fits once per fold.
-        Deep features and your own are cached per image too, so new masks do not compute them again.
+        Another grammar reuses the classifier, and new masks reuse deep features and your own.
         Changed data, files and versions of this package are noticed; edits to your code are not.
     n_jobs : int, optional
         The number of joblib workers; each image is one job. Results do not depend on it.
@@ -218,11 +217,10 @@ class SSPNSegmenter(ImageEstimator):
         )
         memory = _memory(self.memory, settings)
         fit = _fit if memory is None else memory.cache(_fit, ignore=["workers", "memory"])
-        stamps = None if memory is None else [code_version(), *file_stamps(X), *file_stamps(y)]
         # A generator advances with each fit, so the cache is keyed on what it draws.
         state = self.random_state
         state = None if state is None else check_random_state(state).randint(2**31 - 1)
-        fitted = fit(settings, inputs, state, stamps, self._workers(), memory)
+        fitted = fit(settings, inputs, state, memory and stamps(inputs), self._workers(), memory)
         check_boundary_factor(self.boundary_factor, fitted.grammar)
         self.classes_, self._image_model, self.grammar_ = fitted
         # A loaded model's format describes the masks of its earlier fit.
