@@ -45,7 +45,7 @@ def _read_filters(parameters: Fields, fitted: Fields | None) -> FilterFeatures:
     return filters
 
 
-_DEEP_FIELDS = "spec filters to_rgb black revision signature rgb_mean rgb_deviation overlap"
+_DEEP_FIELDS = "spec filters to_rgb black layers revision signature rgb_mean rgb_deviation overlap"
 
 
 def _write_deep(deep: DeepFeatures) -> Fields:
@@ -98,6 +98,7 @@ _FILTERS_1 = {
     "share_floor": 1e-4,
 }
 _DEEP_1 = {
+    "layers": (-1,),
     "revision": None,
     "signature": None,
     "rgb_mean": np.array([0.485, 0.456, 0.406]),

@@ -37,8 +37,9 @@ class DeepFeatures(MapsTransformer):
     zoom : float, default=1.4
         Images are enlarged by this factor first. Larger values give finer features, in more than
         proportionally more time.
-    layers : sequence of int, default=(-1,)
-        The transformer's blocks whose tokens are used, counted as in a Python list.
+    layers : sequence of int, optional
+        The transformer's blocks whose tokens are used, counted as in a Python list. By default the
+        middle one, which knows more of texture, and the last.
     tile_size : int, default=560
         Enlarged images with a longer side are processed in overlapping tiles of this size.
     filters : bool, default=True
@@ -52,6 +53,8 @@ class DeepFeatures(MapsTransformer):
     ----------
     filters_ : FilterFeatures or None
         The fitted filters.
+    layers_ : tuple of int
+        The blocks that are used.
     revision_ : str or None
         The commit on the hub that ``fit`` used, and that is loaded from then on. None for a folder.
 
@@ -68,7 +71,7 @@ class DeepFeatures(MapsTransformer):
         *,
         device: str = "cpu",
         zoom: float = 1.4,
-        layers: Sequence[int] = (-1,),
+        layers: Sequence[int] | None = None,
         tile_size: int = 560,
         filters: bool = True,
         channel_axis: int | None = -1,
@@ -91,11 +94,13 @@ class DeepFeatures(MapsTransformer):
         model = os.fspath(self.model)
         self.revision_, self.rgb_mean_, self.rgb_deviation_ = describe_backbone(model)
         backbone = load_backbone(model, self.revision_, self.device)
-        n, layers = backbone.n_layers, np.asarray(self.layers)
+        n = backbone.n_layers
+        layers = np.asarray([(n - 1) // 2, n - 1] if self.layers is None else self.layers)
         if layers.ndim != 1 or layers.dtype.kind != "i" or not np.isin(layers, range(-n, n)).all():
             raise ValueError(
                 f"layers must be a list of whole numbers from {-n} to {n - 1}; got {self.layers!r}."
             )
+        self.layers_ = tuple(layers.tolist())
         self.signature_: Array | None = backbone.signature
         self.overlap_ = _settings.TILE_OVERLAP
         filters = FilterFeatures(channel_axis=self.channel_axis, spacing=self.spacing)
@@ -144,7 +149,7 @@ class DeepFeatures(MapsTransformer):
 
     def _tokens(self, image: Array, valid: Array | None, frame: Frame | None) -> Coarse:
         backbone, frame = self._backbone(), frame or Frame.of_all(image.shape[:-1])
-        size, layers = backbone.patch_size, tuple(map(int, self.layers))
+        size, layers = backbone.patch_size, self.layers_
         counts = [math.ceil(n * self.zoom / size) for n in frame.whole[-2:]]
         rows, columns = (
             spans(length, count, self.tile_size // size, self.overlap_, size, part)

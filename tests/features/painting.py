@@ -78,7 +78,9 @@ def use_backbone(monkeypatch, size, change=lambda tokens: tokens):
         width=3,
         signature=np.ones(1),
         running=nullcontext,
-        tokens=lambda planes, _: change(pool(np.moveaxis(planes, 0, -1), (size, size))),
+        tokens=lambda planes, layers: change(
+            pool(np.dstack([*planes] * len(layers)), (size, size))
+        ),
     )
     monkeypatch.setattr(_deep, "load_backbone", lambda *given: asked.append(given) or backbone)
     monkeypatch.setattr(_deep, "describe_backbone", lambda _: (None, np.zeros(3), np.ones(3)))

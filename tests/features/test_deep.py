@@ -18,7 +18,7 @@ from tests.features.test_frames import check_windows
 from tests.features.test_gaps import blobs, fitted
 
 X, Y = scenes(3)
-WIDTH = 384
+WIDTH = 2 * 384
 
 
 def test_the_missing_extra_is_named(monkeypatch):
@@ -58,7 +58,7 @@ def test_the_backbone_sees_each_slice_in_place_from_black_to_white(n_channels, a
     unit = np.eye(3)[Y][..., :n_channels]
     images, masks = (unit[None], Y[None]) if as_volume else (unit, Y)
     found = DeepFeatures(zoom=1, filters=False).fit_transform(images * 4000 - 1000, masks)
-    np.testing.assert_allclose(found, images * np.ones(3), atol=1e-5)
+    np.testing.assert_allclose(found, np.tile(images * np.ones(3), 2), atol=1e-5)
 
 
 @pytest.mark.usefixtures("colour_backbone")
@@ -114,11 +114,11 @@ def test_tokens_are_the_networks_own():
     from transformers import AutoModel
 
     image = np.random.default_rng(0).integers(2, size=(42, 70, 3)).astype(np.float32)
-    [found] = DeepFeatures(zoom=1, filters=False).fit_transform([image])
+    [found] = DeepFeatures(zoom=1, layers=[-1], filters=False).fit_transform([image])
     pixels = torch.tensor((image - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float()
     with torch.no_grad():
         output = AutoModel.from_pretrained("facebook/dinov2-small")(pixels.permute(2, 0, 1)[None])
-    tokens = output.last_hidden_state[0, 1:].reshape(3, 5, WIDTH).numpy()
+    tokens = output.last_hidden_state[0, 1:].reshape(3, 5, -1).numpy()
     # A patch's centre lies between pixels, so only the corners are not interpolated.
     corners = np.ix_([0, -1], [0, -1])
     np.testing.assert_allclose(found[corners], tokens[corners], atol=0.02)
