@@ -57,9 +57,9 @@ def fits(monkeypatch):
     """The number of images in each fit that was not answered from a cache."""
     sizes, fit = [], _segmenter.fit_segmenter
 
-    def counted(settings, X, *rest):
-        sizes.append(len(X))
-        return fit(settings, X, *rest)
+    def counted(settings, inputs, *rest):
+        sizes.append(len(inputs.X))
+        return fit(settings, inputs, *rest)
 
     monkeypatch.setattr(_segmenter, "fit_segmenter", counted)
     return sizes
@@ -86,7 +86,8 @@ def test_pipeline_with_a_function_of_each_image(data):
 def test_pipeline_with_filters_equals_filters_inside(data):
     X, y = data
     pipeline = make_pipeline(FilterFeatures(), quick()).fit(X, y)
-    inside = quick(features="filters", boundary_features="filters").fit(X, y)
+    plain = {"augment": False, "normalize": None}
+    inside = quick(features="filters", boundary_features="filters", **plain).fit(X, y)
     assert agreement(pipeline.predict(X), inside.predict(X)) > 0.999
     assert pipeline.score(X, y) > 0.8
 

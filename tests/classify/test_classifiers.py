@@ -98,7 +98,7 @@ def test_context_tells_apart_classes_that_look_the_same():
     assert accuracy(alone(features="raw").fit(X[:12], y[:12]), X[12:], y[12:]) > 0.99
 
 
-@pytest.mark.parametrize("n_classes, n_channels", [(5, 1), (6, 3), (16, 3)])
+@pytest.mark.parametrize(("n_classes", "n_channels"), [(5, 1), (6, 3), (16, 3)])
 def test_pure_colours_are_learned_from_one_image(n_classes, n_channels):
     rng = np.random.default_rng(n_classes)
     colours = 40.0 * np.arange(1, 6)[:, None]

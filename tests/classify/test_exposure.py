@@ -25,13 +25,13 @@ def plain():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("gain, offset", [*CHANGES, (1 / 255, 0), (257, 0)])
+@pytest.mark.parametrize(("gain", "offset"), [*CHANGES, (1 / 255, 0), (257, 0)])
 def test_a_normalised_model_is_blind_to_exposure(normalised, gain, offset):
     changed = normalised.predict_proba(gain * X[8:] + offset)
     np.testing.assert_allclose(changed, normalised.predict_proba(X[8:]), atol=1e-3)
 
 
-@pytest.mark.parametrize("gain, offset", CHANGES)
+@pytest.mark.parametrize(("gain", "offset"), CHANGES)
 def test_another_model_names_the_change(plain, gain, offset):
     with pytest.warns(UserWarning, match="an offset" if offset else "another exposure"):
         plain.predict(gain * X[8:] + offset)
@@ -74,7 +74,7 @@ def test_augment_can_be_switched_off(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "parameters, message",
+    ("parameters", "message"),
     [
         ({"augment": "yes"}, "augment must be"),
         ({"normalize": True}, "normalize must be"),
