@@ -9,14 +9,14 @@ from sklearn_sspn import Grammar, Production
 from sklearn_sspn.grammar import Repeated
 
 
-def pixel_pairs(shape, image=None, spacing=None):
+def pixel_pairs(shape, image=None, spacing=None, valid=None):
     """List (p, q, contrast) for all neighbours, with flat pixel indices."""
     spacing = spacing or [1] * len(shape)
     found = []
     for p in np.ndindex(shape):
         for axis in range(len(shape)):
             q = tuple(i + (a == axis) for a, i in enumerate(p))
-            if q[axis] < shape[axis]:
+            if q[axis] < shape[axis] and (valid is None or (valid[p] and valid[q])):
                 step = 0 if image is None else np.array(image[p], float) - np.array(image[q], float)
                 ends = np.ravel_multi_index(np.transpose([p, q]), shape)
                 found.append((*ends, axis, np.sum(step**2)))
@@ -30,13 +30,40 @@ def pixel_pairs(shape, image=None, spacing=None):
     return u.astype(int), v.astype(int), contrast
 
 
-def tree_energy(parse, costs, image=None, spacing=None):
+def breaks_layout(production, place, u, v, shape):
+    """Tell, for each row of `place`, if it breaks the layout of a node.
+
+    `place` has each pixel's position in the production's body, and -1 outside the node.
+    """
+    a, b = place[..., u], place[..., v]
+    if production.layout == "nested":
+        return (abs(a - b) > 1).any(axis=-1)
+    axis = -2 if production.axis is None else production.axis
+    along = np.unravel_index(u, shape)[axis] != np.unravel_index(v, shape)[axis]
+    return ((production.layout == "stacked") & along & (b >= 0) & (a > b)).any(axis=-1)
+
+
+def places(node):
+    """List the ways in which a node's children can stand for its production's constituents."""
+    body = node.production.body
+    items = [Repeated(c.symbol) if c.is_instance else c.symbol for c in node.children]
+    for found in itertools.product(*([i for i, b in enumerate(body) if b == x] for x in items)):
+        steps = zip(found, found[1:], items, strict=False)
+        if all(i < j or (i == j and isinstance(item, Repeated)) for i, j, item in steps):
+            yield np.array(found)
+
+
+def tree_energy(parse, costs, image=None, spacing=None, valid=None, objects=None):
     """Check that the tree is a valid parse with written weights, and add up its energy."""
-    u, v, contrast = pixel_pairs(costs.shape[:-1], image, spacing)
-    assert parse.root.mask.all()
+    shape = costs.shape[:-1]
+    u, v, contrast = pixel_pairs(shape, image, spacing, valid)
+    assert (parse.root.mask == (True if valid is None else valid)).all()
     assert parse.root.symbol == parse.grammar.start
     energy = 0.0
-    for node in parse.root.walk():
+    pending = [(parse.root, False)]
+    while pending:
+        node, in_instance = pending.pop()
+        pending += [(child, in_instance or child.is_instance) for child in node.children]
         mask, production = node.mask, node.production
         assert mask.sum() == node.size > 0
         if production is None:
@@ -51,24 +78,30 @@ def tree_energy(parse, costs, image=None, spacing=None):
         energy += (production.cost or 0) * mask.sum()
         energy += production.boundary * contrast[cut].sum() if cut.any() else 0
 
-        unused = list(production.body)
-        for child in node.children:
-            if child.is_instance:
-                assert Repeated(child.symbol) in production.body
-                assert ndimage.label(child.mask)[1] == 1
-                energy += production.each or 0
-            else:
-                unused.remove(child.symbol)
+        options = [np.where(mask.ravel(), place[owner], -1) for place in places(node)]
+        assert not breaks_layout(production, np.array(options), u, v, shape).all()
+        instances = [child for child in node.children if child.is_instance]
+        ids = [{0} if objects is None or in_instance else set(objects[c.mask]) for c in instances]
+        for child, own in zip(instances, ids, strict=True):
+            assert ndimage.label(child.mask)[1] == 1
+            assert sum(c.symbol == child.symbol for c in instances) <= (production.most or np.inf)
+            assert len(own - {0}) <= 1
+            energy += production.each or 0
         for a, b in set(zip(owner[u][cut], owner[v][cut], strict=True)):
             a, b = node.children[a], node.children[b]
-            if a.is_instance and b.is_instance:
-                assert (a.symbol, a.production) != (b.symbol, b.production)
+            if (
+                a.is_instance
+                and b.is_instance
+                and (a.symbol, a.production) == (b.symbol, b.production)
+            ):
+                assert ids[instances.index(a)] != ids[instances.index(b)]
     return energy
 
 
 def best_energy(grammar, costs, image=None):
     """Try every derivation, and every way to put the pixels in its leaves."""
-    u, v, contrast = pixel_pairs(costs.shape[:-1], image)
+    shape = costs.shape[:-1]
+    u, v, contrast = pixel_pairs(shape, image)
     costs = costs.reshape(-1, costs.shape[-1])
 
     def derivations(symbol):
@@ -93,11 +126,16 @@ def best_energy(grammar, costs, image=None):
         pair = np.array([[boundary(a, b) for b, _ in leaves] for a, _ in leaves])
         x = np.indices([len(leaves)] * len(costs), np.int8).reshape(len(costs), -1).T
         energies = unary[x, np.arange(len(costs))].sum(axis=1) + pair[x[:, u], x[:, v]] @ contrast
+        nodes = {(path[:i], p) for path, _ in leaves for i, (p, _) in enumerate(path) if p.layout}
+        for prefix, production in nodes:
+            n = len(prefix)
+            place = np.array([path[n][1] if path[:n] == prefix else -1 for path, _ in leaves], "i1")
+            energies[breaks_layout(production, place[x], u, v, shape)] = np.inf
         best = min(best, energies.min())
     return best
 
 
-def random_grammar(rng, n_classes, height=2, widest=3, repeat=0.0):
+def random_grammar(rng, n_classes, height=2, widest=3, repeat=0.0, hard=0.0):
     """Draw a layered grammar with shared symbols and all weights written."""
     productions, heads = [], ["S"]
     for level in range(height):
@@ -116,7 +154,15 @@ def random_grammar(rng, n_classes, height=2, widest=3, repeat=0.0):
                 boundary = (height - level - rng.random()) / 2 if body[1:] or repeated else None
                 each = 3 * rng.random() if repeated else None
                 cost = rng.uniform(-0.1, 0.2)
-                productions.append(Production(head, tuple(body), boundary, cost, each))
+                rules = {}
+                if hard and body[1:] and rng.random() < hard:
+                    axis = [None, None, -1, 0][rng.integers(4)]
+                    rules = [{"layout": "nested"}, {"layout": "stacked", "axis": axis}][
+                        rng.integers(2)
+                    ]
+                if hard and repeated and rng.random() < hard:
+                    rules["most"] = int(rng.integers(1, 4))
+                productions.append(Production(head, tuple(body), boundary, cost, each, **rules))
         heads = list(dict.fromkeys(used))
     return Grammar(productions)
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 from benchmarks.paper.problem import contrast, split_levels
 from sklearn_sspn import Grammar
 from sklearn_sspn._utils import Array
-from sklearn_sspn.inference._cut import min_cut
+from sklearn_sspn.inference._cut import Binary, min_cut
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class FlatMRF:
         if merge and (tied := np.isinf(apart)).any():
             moved = self._merged_cut(unary, weights, tied)
         else:
-            moved = min_cut(unary, self.u, self.v, weights)
+            moved = _cut(unary, self.u, self.v, weights)
         if not moved.any():
             return state
         return self.state(np.where(moved, alpha, state.used[state.index]))
@@ -98,13 +98,17 @@ class FlatMRF:
         node = np.where(tied, blocks.ravel(), n_blocks + np.cumsum(~tied)) - 1
         u, v = node[self.u], node[self.v]
         kept = np.flatnonzero(u != v)
-        moved: Array = min_cut(np.bincount(node, unary), u[kept], v[kept], weights[kept])[node]
+        moved: Array = _cut(np.bincount(node, unary), u[kept], v[kept], weights[kept])[node]
         return moved
 
     def steps(self, state: State) -> Array:
         """Return each pixel's path."""
         steps: Array = self.paths[state.used][state.index].T.reshape(-1, *self.shape)
         return steps
+
+
+def _cut(unary: Array, u: Array, v: Array, weights: Array) -> Array:
+    return min_cut(Binary(unary, u.astype(np.uint32), v.astype(np.uint32), weights, weights))
 
 
 def count_paths(grammar: Grammar) -> int:

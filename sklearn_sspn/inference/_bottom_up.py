@@ -1,169 +1,105 @@
-"""The bottom-up pass of InferSSPN: parse a region as every production, by fusing constituents."""
+"""The bottom-up pass of InferSSPN: parse a region as every production, by fusing constituents.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+Lines are those of the paper's Algorithm 1, and of its function FUSE.
+"""
+
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, require_memory
-from sklearn_sspn.inference._fusion import choose
+from sklearn_sspn._utils import Array, kernel, require_memory
+from sklearn_sspn.inference._energy import Terms
+from sklearn_sspn.inference._fusion import climb, fuse
 from sklearn_sspn.inference._graph import Graph
-from sklearn_sspn.inference._labelling import Labelling, Leaves
+from sklearn_sspn.inference._labelling import Labelling, leaves_of
 from sklearn_sspn.inference._rules import Path, Rules
 
-# Small graphs are cut several at a time, since their time goes to calls rather than to nodes.
-_BATCH_NODES = 4000
+
+class _Entry(NamedTuple):
+    """The parses of the whole region as each production of a symbol, and the nodes' shares."""
+
+    parses: list[Labelling]
+    shares: Array
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A consistent parse of the whole region, with what each node and edge pays under it.
-
-    Node ``i`` lies in ``parts[part[i]]``, which is reached by ``steps[part[i]]``. A terminal has
-    no parts.
-    """
-
-    unary: Array
-    pairwise: Array
-    steps: tuple[int, ...] = ()
-    parts: tuple["Candidate", ...] = ()
-    part: Array | None = None
-
-    @cached_property
-    def energy(self) -> float:
-        """The energy, not counting charges per instance."""
-        return float(self.unary.sum() + self.pairwise.sum())
-
-    def labelling(self, rules: Rules) -> Labelling:
-        """Read off the non-empty leaves."""
-        index = np.empty(len(self.unary), np.intp)
-        paths: list[Path] = []
-        pending: list[tuple[Candidate, Path, Array]] = [(self, (), np.arange(len(index)))]
-        while pending:
-            candidate, path, nodes = pending.pop()
-            if candidate.part is None:
-                index[nodes] = len(paths)
-                paths.append(path)
-                continue
-            part = candidate.part[nodes]
-            for i in np.bincount(part).nonzero()[0].tolist():
-                pending.append((candidate.parts[i], (*path, candidate.steps[i]), nodes[part == i]))
-        return Labelling(Leaves(rules, paths), index)
-
-
-def parse_bottom_up(graph: Graph, rules: Rules, productions: list[int]) -> list[Candidate]:
+def parse_bottom_up(graph: Graph, rules: Rules, productions: list[int]) -> list[Labelling]:
     """Parse the graph as each of `productions`, with one fusion per production below them."""
-    layers = rules.below(productions)
-    n_candidates = len(productions) + sum(len(rules.options[s]) for layer in layers for s in layer)
+    symbols = rules.below(productions)
+    n_parses = len(productions) + sum(len(rules.options[symbol]) for symbol in symbols)
     require_memory(
-        8 * (n_candidates + 16) * (3 * len(graph) + len(graph.u)),
-        f"Parsing {len(graph):,} nodes with {n_candidates:,} productions",
+        12 * (n_parses + len(rules.columns) + 16) * graph.n_nodes + 80 * len(graph.u),
+        f"Parsing {graph.n_nodes:,} nodes with {n_parses:,} productions",
         "Use method='multiscale', a smaller image or a smaller grammar.",
     )
-    chart = _Chart(graph, rules)
-    for layer in layers:
-        found = iter(chart.parse_as([p for symbol in layer for p in rules.options[symbol]]))
-        for symbol in layer:
-            chart.enter(symbol, [next(found) for _ in rules.options[symbol]])
-    return chart.parse_as(productions)
+    # Lines 3 to 5: a terminal has one parse.
+    trivial = [Labelling(leaves_of(rules, [()]), np.zeros(graph.n_nodes, np.uint32))]
+    table = {~k: _Entry(trivial, row) for k, row in enumerate(graph.costs.T.copy()[:, None])}
+    fused: dict[int, tuple[int, Labelling, Array]] = {}
 
-
-class _Chart:
-    """The candidates for each symbol so far, with each node's share of their energies."""
-
-    def __init__(self, graph: Graph, rules: Rules) -> None:
-        self.graph, self.rules = graph, rules
-        no_outline = np.zeros(len(graph.u))
-        self.options = {~k: [Candidate(c, no_outline)] for k, c in enumerate(graph.costs.T)}
-        self.shares = {~k: costs[None] for k, costs in enumerate(graph.costs.T)}
-
-    def enter(self, symbol: int, options: list[Candidate]) -> None:
-        """Record a symbol's candidates. A node's share is its own cost and half its edges'."""
-        shares = np.array([option.unary for option in options])
-        for share, option in zip(shares, options, strict=True):
-            if len(cut := option.pairwise.nonzero()[0]):
-                halves = option.pairwise[cut] / 2
-                share += np.bincount(self.graph.u[cut], halves, len(share))
-                share += np.bincount(self.graph.v[cut], halves, len(share))
-        self.options[symbol], self.shares[symbol] = options, shares
-
-    def parse_as(self, productions: list[int]) -> list[Candidate]:
-        """Parse the graph as productions whose constituents have been entered."""
-        graph, rules = self.graph, self.rules
+    def parse_as(production: int) -> tuple[Labelling, Array]:
         # Productions that differ only in their head and cost share a fusion.
-        bodies = {rules.body[p]: p for p in productions}
-        parts = {body: self._parts(production) for body, production in bodies.items()}
-        fused: dict[int, tuple[Array, ...]] = {}
-        for batch in _batches(parts, len(graph)):
-            boundaries = rules.boundary[[bodies[body] for body in batch]]
-            results = fuse_parts(graph, [parts[body] for body in batch], boundaries)
-            fused |= dict(zip(batch, zip(*results, strict=True), strict=True))
-        candidates = []
-        for production in productions:
-            body = rules.body[production]
-            unary, pairwise, part = fused[body]
-            unary = unary + rules.cost[production] * graph.sizes
-            steps = tuple(step for step, _ in self._slots(production))
-            candidates.append(Candidate(unary, pairwise, steps, parts[body], part))
-        return candidates
+        if (body := rules.body[production]) not in fused:
+            parse = fuse_constituents(graph, rules, production, table)
+            fused[body] = production, parse, parse.shares(graph)
+        twin, parse, shares = fused[body]
+        if twin == production:
+            return parse, shares
+        shift = rules.steps[production][0] - rules.steps[twin][0]
+        leaves = leaves_of(rules, [(step + shift, *rest) for step, *rest in parse.leaves.paths])
+        extra = rules.cost[production] - rules.cost[twin]
+        return Labelling(leaves, parse.leaf), shares + extra * graph.sizes
 
-    def _slots(self, production: int) -> Iterator[tuple[int, slice]]:
-        """Yield each constituent's step, and the span of its options from which one is picked."""
-        for step in self.rules.steps[production]:
-            if self.rules.repeated[step]:
-                # Each production of a repeated symbol competes as a constituent of its own.
-                n_options = len(self.options[self.rules.symbol[step]])
-                yield from ((step, slice(i, i + 1)) for i in range(n_options))
-            else:
-                yield step, slice(None)
-
-    def _parts(self, production: int) -> tuple[Candidate, ...]:
-        slots = [(self.rules.symbol[step], span) for step, span in self._slots(production)]
-        picks = _complementary([self.shares[symbol][span] for symbol, span in slots])
-        return tuple(self.options[s][span][i] for (s, span), i in zip(slots, picks, strict=True))
+    for symbol in symbols:  # line 7
+        parses, shares = zip(*map(parse_as, rules.options[symbol]), strict=True)  # lines 13 to 15
+        table[symbol] = _Entry(list(parses), np.array(shares))  # line 16
+    ranked = sorted(map(parse_as, productions), key=lambda found: found[1].sum())  # line 17
+    return [parse for parse, _ in ranked]
 
 
-def _batches(parts: dict[int, tuple[Candidate, ...]], n_nodes: int) -> Iterator[list[int]]:
-    """Group the bodies that have equally many parts, up to a total number of nodes."""
-    size = max(_BATCH_NODES // n_nodes, 1)
-    for length in {len(own) for own in parts.values()}:
-        alike = [body for body, own in parts.items() if len(own) == length]
-        yield from (alike[start : start + size] for start in range(0, len(alike), size))
+def fuse_constituents(
+    graph: Graph, rules: Rules, production: int, table: dict[int, _Entry]
+) -> Labelling:
+    """Divide the graph among parses of a production's constituents. This is the paper's FUSE.
 
-
-def fuse_parts(
-    graph: Graph, bodies: list[tuple[Candidate, ...]], boundaries: Array
-) -> tuple[Array, Array, Array]:
-    """Divide the graph among each body's parses: optimally for two, by one expansion each for more.
-
-    The bodies are equally long, and are cut together on copies of the graph. Returns what each
-    node and edge pays, and each node's part, with one row per body.
+    The division is optimal for two constituents and for a nest. More take one expansion each.
     """
-    offsets = len(graph) * np.arange(len(bodies))[:, None]
-    u, v = (graph.u + offsets).ravel(), (graph.v + offsets).ravel()
-    apart = np.outer(boundaries, graph.contrast).ravel()
-    ranks = np.argsort([[part.energy for part in body] for body in bodies], kind="stable").T
+    slots: list[tuple[int, _Entry]] = []
+    for step in rules.steps[production]:
+        parses, shares = entry = table[rules.symbol[step]]
+        if rules.repeated[step]:
+            # Each production of a repeated symbol competes as a constituent of its own.
+            slots += [(step, _Entry([p], shares[i : i + 1])) for i, p in enumerate(parses)]
+        else:
+            slots.append((step, entry))
+    picks = _complementary([entry.shares for _, entry in slots])  # lines 2 and 3
+    parts = [entry.parses[pick] for (_, entry), pick in zip(slots, picks, strict=True)]
+    paths: list[Path] = []
+    for (step, _), part in zip(slots, parts, strict=True):
+        paths += [(step, *path) for path in part.leaves.paths]
+    leaves = leaves_of(rules, paths)  # line 6
+    offsets = accumulate((len(part.leaves) for part in parts), initial=0)
+    options = [part.leaf + offset for part, offset in zip(parts, offsets, strict=False)]
 
-    def picked(picks: Array) -> tuple[Array, Array, Array]:
-        parts = [body[pick] for body, pick in zip(bodies, picks, strict=True)]
-        unary = np.concatenate([part.unary for part in parts])
-        return unary, np.concatenate([part.pairwise for part in parts]), picks.repeat(len(graph))
+    # Lines 4 and 5.
+    if rules.layout[production]:
+        by_step = groupby(range(len(slots)), lambda i: slots[i][0])
+        layers = [_fuse_all(graph, leaves.terms, [options[i] for i in own]) for _, own in by_step]
+        starts = len(layers) * np.arange(graph.n_nodes + 1)
+        index, _ = climb(graph, leaves.terms, np.column_stack(layers).ravel(), starts)
+    else:
+        if len(options) > 2:
+            totals = [e.shares[pick].sum() for (_, e), pick in zip(slots, picks, strict=True)]
+            options = [options[i] for i in np.argsort(totals, kind="stable")]
+        index = _fuse_all(graph, leaves.terms, options)
+    return Labelling(leaves, index).pruned()
 
-    unary, pairwise, part = picked(ranks[0])
-    for new_unary, new_pairwise, new_part in map(picked, ranks[1:]):
-        extra = new_unary - unary
-        # Skip the cut if no node is cheaper and there is no outline to remove.
-        if extra.min() >= 0 and not pairwise.any():
-            continue
-        table = (pairwise, apart, apart, new_pairwise)
-        chosen, gain = choose(extra, u, v, table, np.zeros(len(extra), bool))
-        if gain:
-            unary, part = np.where(chosen, new_unary, unary), np.where(chosen, new_part, part)
-            at_u = chosen[u]
-            pairwise = np.where(at_u != chosen[v], apart, np.where(at_u, new_pairwise, pairwise))
-    n_rows = len(bodies)
-    return unary.reshape(n_rows, -1), pairwise.reshape(n_rows, -1), part.reshape(n_rows, -1)
+
+def _fuse_all(graph: Graph, terms: Terms, options: list[Array]) -> Array:
+    index = options[0]
+    for option in options[1:]:
+        index, _ = fuse(graph, terms, index, index, option)
+    return index
 
 
 def _complementary(shares: list[Array]) -> list[int]:
@@ -175,16 +111,28 @@ def _complementary(shares: list[Array]) -> list[int]:
     open_slots = [i for i, share in enumerate(shares) if len(share) > 1]
     if not open_slots:
         return picks
-    floor = np.full(shares[0].shape[1], np.inf)
+    floor = np.full((1, shares[0].shape[1]), np.inf)
     for share in shares:
         if len(share) == 1:
-            floor = np.minimum(floor, share[0])
+            floor = np.minimum(floor, share)
     if len(open_slots) > 1:
         a, b, *open_slots = open_slots
-        totals = [np.minimum(np.minimum(row, floor), shares[b]).sum(axis=1) for row in shares[a]]
-        picks[a], picks[b] = divmod(int(np.argmin(totals)), len(shares[b]))
+        picks[a], picks[b] = _best_pair(np.minimum(floor, shares[a]), shares[b])
         floor = np.minimum(floor, np.minimum(shares[a][picks[a]], shares[b][picks[b]]))
     for i in open_slots:
-        picks[i] = int(np.minimum(floor, shares[i]).sum(axis=1).argmin())
+        _, picks[i] = _best_pair(floor, shares[i])
         floor = np.minimum(floor, shares[i][picks[i]])
     return picks
+
+
+@kernel(fastmath={"reassoc"})
+def _best_pair(first: Array, second: Array) -> tuple[int, int]:
+    least, best = np.inf, (0, 0)
+    for a in range(len(first)):
+        for b in range(len(second)):
+            total = 0.0
+            for i in range(first.shape[1]):
+                total += first[a, i] if first[a, i] < second[b, i] else second[b, i]
+            if total < least:
+                least, best = total, (a, b)
+    return best

@@ -7,19 +7,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_sspn._data import check_spacing
-from sklearn_sspn._utils import Array, Shape, warm_allocator
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar
-from sklearn_sspn.inference._graph import FORBIDDEN
-from sklearn_sspn.inference._grid import Grid
-from sklearn_sspn.inference._input import check_classes, check_image, make_grid
-from sklearn_sspn.inference._labelling import Labelling, Leaves
-from sklearn_sspn.inference._methods import parse_multiscale, parse_pixels, parse_superpixels
+from sklearn_sspn.inference._contrast import measure_contrast
+from sklearn_sspn.inference._input import (
+    as_costs,
+    check_classes,
+    check_costs,
+    check_image,
+    check_valid,
+    warn_of_probabilities,
+)
 from sklearn_sspn.inference._parse import Parse
-from sklearn_sspn.inference._rules import Rules, rules_for
+from sklearn_sspn.inference._problem import check_method, parse_image
 from sklearn_sspn.inference._superpixels import Superpixels, make_superpixels
-
-METHODS = ("multiscale", "pixel", "superpixel")
 
 
 def infer_sspn(
@@ -33,6 +34,8 @@ def infer_sspn(
     superpixels: Superpixels = "slic",
     init: Parse | None = None,
     spacing: Sequence[float] | None = None,
+    objects: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
 ) -> Parse:
     """Find a low-energy parse of one image, with graph cuts.
 
@@ -60,6 +63,13 @@ def infer_sspn(
         worse than it is under the present costs and weights.
     spacing : sequence of float, optional
         The size of a pixel along each spatial axis.
+    objects : array-like of int, of shape (*spatial,), optional
+        Evidence that parts touching objects: pixels with different positive ids never lie in one
+        outermost instance. 0 is unknown, so a seed in each object is enough. With an id on every
+        pixel, the objects are parted exactly there, in half the time.
+    valid : array-like of bool, of shape (*spatial,), optional
+        False where there are no data. Such pixels have no class, no cost and no edges, whatever
+        they hold. So have those that are masked, if `costs` or `image` is a masked array.
 
     Returns
     -------
@@ -89,77 +99,30 @@ def infer_sspn(
     (array([[0, 0, 0]]), 1.0)
     """
     check_method(method)
-    warm_allocator()
-    grid = make_grid(costs, image, spacing)
-    labels = check_classes(classes, grid.costs.shape[-1])
+    grammar, array = as_grammar(grammar), as_costs(costs)
+    shape = array.shape[:-1]
+    has_data = check_valid(valid, shape, costs, image)
+    check_costs(array, has_data)
+    warn_of_probabilities(array, has_data)
+    labels, sizes = check_classes(classes, array.shape[-1]), check_spacing(spacing, len(shape))
+    channels = None if image is None else np.asarray(image)
+    contrast = measure_contrast(channels, shape, sizes, valid=has_data, dtype=array.dtype)
     segments = None
     if method == "superpixel":
-        if image is None:
-            image = np.exp(grid.costs.min(axis=-1, keepdims=True) - grid.costs)
-        sizes = check_spacing(spacing, len(grid.shape))
-        segments = make_superpixels(superpixels, check_image(image, grid.shape), sizes)
-    options = {"method": method, "segments": segments, "init": init}
+        if channels is None:
+            with np.errstate(invalid="ignore"):
+                channels = np.exp(array.min(axis=-1, keepdims=True) - array)
+        channels = check_image(channels, shape, has_data)
+        segments = make_superpixels(superpixels, channels, sizes, has_data)
     return parse_image(
-        grid.costs, grid.contrast, as_grammar(grammar), labels, class_names, **options
+        array,
+        contrast,
+        grammar,
+        labels,
+        class_names,
+        method=method,
+        segments=segments,
+        init=init,
+        valid=has_data,
+        objects=objects,
     )
-
-
-def parse_image(
-    costs: Array,
-    contrast: Array,
-    grammar: Grammar,
-    labels: Array,
-    class_names: Mapping[Any, str] | None,
-    *,
-    method: str = "multiscale",
-    segments: Array | None = None,
-    init: Parse | None = None,
-) -> Parse:
-    """Parse checked costs under any contrast. ``method="superpixel"`` needs the `segments`."""
-    grid = Grid(costs, contrast)
-    rules = rules_for(grammar, labels.tolist(), class_names)
-    start = None if init is None else _translated(init, rules, grid.shape)
-    if segments is not None:
-        result = parse_superpixels(grid, rules, start, segments)
-    else:
-        result = (parse_pixels if method == "pixel" else parse_multiscale)(grid, rules, start)
-
-    if result.history[-1] >= FORBIDDEN / 2:
-        raise ValueError(
-            "No finite parse was found: every parse that was tried gives some pixel a class whose "
-            "cost is infinite. Use large finite costs, or a grammar that allows those classes "
-            "together."
-        )
-    history = [energy if energy < FORBIDDEN / 2 else np.inf for energy in result.history]
-    return Parse(result.labelling, labels, history[max(history.count(np.inf) - 1, 0) :])
-
-
-def check_method(method: str) -> None:
-    """Refuse an unknown method."""
-    if not isinstance(method, str) or method not in METHODS:
-        raise ValueError(f"method={method!r} is unknown. Use one of {METHODS}.")
-
-
-def _translated(init: Parse, rules: Rules, shape: Shape) -> Labelling:
-    """Express a parse in the steps of `rules`."""
-    if not isinstance(init, Parse):
-        raise TypeError(f"init must be a Parse from an earlier call; got {type(init).__name__}.")
-    old = init._labelling
-    if old.index.shape != shape:
-        raise ValueError(
-            f"init covers {old.index.shape} pixels, but the costs cover {shape}. "
-            "Give a parse of the same image."
-        )
-    numbers = {(p.head, p.body): i for i, p in enumerate(rules.grammar.productions)}
-    steps: dict[int, int] = {}
-    for number in np.unique(old.leaves.productions[old.leaves.productions >= 0]):
-        production = init.grammar.productions[number]
-        new = numbers.get((production.head, production.body))
-        if new is None or init.grammar.start != rules.grammar.start:
-            raise ValueError(
-                f"init uses '{production}' from the start symbol {init.grammar.start}, which the "
-                "grammar does not allow. Give a parse made with the same productions."
-            )
-        steps |= zip(old.leaves.rules.steps[number], rules.steps[new], strict=True)
-    paths = [tuple(steps[step] for step in path) for path in old.leaves.paths]
-    return Labelling(Leaves(rules, paths), old.index)

@@ -1,181 +1,176 @@
-"""A parse as the search holds it: one leaf of the tree for each node of a graph."""
+"""A parse in progress: one leaf of the tree for each node of a graph."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_sspn._utils import Array, require_memory
-from sklearn_sspn.inference._graph import Graph, spread
+from sklearn_sspn.inference._energy import EVERYWHERE, Terms, shares, tabulate
+from sklearn_sspn.inference._graph import FORBIDDEN, Graph, spread
 from sklearn_sspn.inference._rules import Path, Rules
 
-_COMPATIBLE, _EVERYWHERE = -2, -1
+# Sets of leaves up to this size come up again and again, and their tables are small.
+_MAX_REMEMBERED = 32
 
 
 class Leaves:
-    """A set of leaves, with what a pixel pays in each and what a pair of neighbours pays."""
+    """A set of leaves, each named by its path. Make one with `leaves_of`."""
 
-    def __init__(self, rules: Rules, paths: Sequence[Path]) -> None:
-        self.rules, self.paths = rules, list(paths)
-        self.column = np.array([~rules.symbol[path[-1]] for path in paths])
-        # A last column of -1 lets every depth be followed by another.
-        self.steps = np.full((len(paths), max(map(len, paths)) + 1), -1)
-        for row, path in zip(self.steps, paths, strict=True):
-            row[: len(path)] = path
-        self.productions = np.array([*rules.production, -1])[self.steps]
-        self.repeated = np.array([*rules.repeated, False])[self.steps]
-        self.offset = np.append(rules.cost, 0.0)[self.productions].sum(axis=1)
+    def __init__(self, rules: Rules, paths: tuple[Path, ...]) -> None:
+        self.rules, self.paths = rules, paths
 
     def __len__(self) -> int:
         return len(self.paths)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Leaves, (self.rules, self.paths)
+
     @cached_property
-    def _pairs(self) -> tuple[Array, Array]:
-        require_memory(
-            len(self) ** 2 * (48 + self.steps.shape[1]),
-            f"A parse with {len(self):,} leaves",
-            "Use a grammar with fewer constituents.",
-        )
-        rows = np.arange(len(self))[:, None]
-        fork = (self.steps[:, None] != self.steps).argmax(axis=2)
-        production = self.productions[rows, fork]
-        agree = production == production.T
-        depths = np.where(self.repeated, np.arange(self.steps.shape[1]), _EVERYWHERE)
-        holder = np.maximum.accumulate(depths, axis=1)[rows, np.maximum(fork - 1, 0)]
-        holder[fork == 0] = _EVERYWHERE
-        separator = np.where(agree, production, self.productions[rows, holder])
-        np.fill_diagonal(separator, -1)
-        distinct_instances = (holder == fork - 1) & (fork > 0)
-        return separator, np.where(agree | distinct_instances, _COMPATIBLE, holder)
+    def steps(self) -> Array:
+        """The paths as rows. A last column of -1 lets every depth be followed by another."""
+        width = max(map(len, self.paths), default=0) + 1
+        rows = [path + (-1,) * (width - len(path)) for path in self.paths]
+        return np.array(rows, np.int32).reshape(-1, width)
+
+    @cached_property
+    def _tables(self) -> tuple[Terms, Array]:
+        task = f"A parse with {len(self):,} leaves"
+        require_memory(20 * len(self) ** 2, task, "Use a grammar with fewer constituents.")
+        return tabulate(self.steps, self.rules.table)
 
     @property
-    def separator(self) -> Array:
-        """The production of the node that separates each two leaves, or -1."""
-        return self._pairs[0]
+    def terms(self) -> Terms:
+        """What pixels and pairs of neighbours pay."""
+        return self._tables[0]
 
-    @cached_property
-    def pair(self) -> Array:
-        """The boundary between each two leaves."""
-        boundaries: Array = np.append(self.rules.boundary, 0.0)[self.separator]
-        return boundaries
-
-    def conflicts(self, depth: int = _EVERYWHERE) -> Array:
+    def conflicts(self, depth: int = EVERYWHERE) -> Array:
         """Mark pairs of leaves that need two productions at one node.
 
         They cannot share a parse or, with `depth`, an instance repeated at that depth.
         """
-        conflicts: Array = self._pairs[1] == depth
+        conflicts: Array = self._tables[1] == depth
         return conflicts
 
-    def kinds(self, depth: int) -> Array:
-        """Give each leaf a kind. Touching leaves of one kind are one instance.
+    @cached_property
+    def kinds(self) -> dict[int, Array]:
+        """Each leaf's kind at each depth of repetition, or -1 if it is not repeated there.
 
-        Leaves that are not in an instance repeated at `depth` get -1.
+        Touching leaves of one kind are one instance.
         """
-        keys = np.column_stack([self.steps[:, : depth + 1], self.productions[:, depth + 1]])
-        numbers: dict[bytes, int] = {}
-        kinds = [numbers.setdefault(key.tobytes(), len(numbers)) for key in keys]
-        return np.where(self.repeated[:, depth], kinds, -1)
+        rules, kinds = self.rules, dict[int, Array]()
+        numbers: dict[tuple[Path, int], int] = {}
+        for leaf, path in enumerate(self.paths if rules.has_instances else ()):
+            for depth, step in enumerate(path):
+                if rules.repeated[step]:
+                    production = rules.production[path[depth + 1]] if path[depth + 1 :] else -1
+                    kind = numbers.setdefault((path[: depth + 1], production), len(numbers))
+                    kinds.setdefault(depth, np.full(len(self), -1, np.int32))[leaf] = kind
+        return dict(sorted(kinds.items()))
 
-    def instance_depths(self) -> list[int]:
-        """Return the depths at which some leaf passes through a repeated constituent."""
-        return [int(depth) for depth in self.repeated.any(axis=0).nonzero()[0]]
-
-    def unary(self, graph: Graph, index: Array, nodes: Array | None = None) -> Array:
-        """Return what `nodes` (all by default) pay for lying in the leaves `index`."""
-        if nodes is None:
-            nodes = np.arange(len(graph))
-        costs = graph.costs.take(nodes * graph.costs.shape[1] + self.column[index])
-        unary: Array = costs + self.offset[index] * graph.sizes[nodes]
-        return unary
-
-    def pairwise(self, first: Array, second: Array) -> Array:
-        """Return the boundaries between the leaves `first` and `second`."""
-        boundaries: Array = self.pair.take(first * len(self) + second)
-        return boundaries
+    def under(self, prefix: Path) -> Array:
+        """Mark the leaves whose paths start with `prefix`."""
+        return np.array([path[: len(prefix)] == prefix for path in self.paths])
 
 
-@dataclass(frozen=True)
-class Labelling:
-    """The leaf of each node of a graph. Leaves that no node takes are allowed."""
+_remembered = lru_cache(maxsize=1024)(Leaves)
+
+
+def leaves_of(rules: Rules, paths: Iterable[Path]) -> Leaves:
+    """Return the leaves with these paths."""
+    paths = tuple(paths)
+    return (_remembered if len(paths) <= _MAX_REMEMBERED else Leaves)(rules, paths)
+
+
+class Labelling(NamedTuple):
+    """The leaf of each node of a graph, as uint32. Leaves that no node takes are allowed."""
 
     leaves: Leaves
-    index: Array
+    leaf: Array
 
     def take(self, nodes: Array) -> "Labelling":
         """Return the labelling of the given nodes, such as those of a finer graph."""
-        return Labelling(self.leaves, self.index[nodes])
+        return Labelling(self.leaves, self.leaf.take(nodes))
 
     def merged(self, groups: Array, n_groups: int) -> "Labelling":
         """Return the labelling of groups of nodes, each of which lies in one leaf."""
-        return Labelling(self.leaves, spread(self.index, groups, n_groups).astype(np.intp))
+        return Labelling(self.leaves, spread(self.leaf, groups, n_groups))
 
     def used(self) -> Array:
         """Mark the leaves that some node takes."""
-        return np.bincount(self.index, minlength=len(self.leaves)) > 0
+        return np.bincount(self.leaf, minlength=len(self.leaves)) > 0
 
     def pruned(self, depth: int = 0) -> "Labelling":
         """Drop the empty leaves, and the first `depth` steps of the others."""
         used = self.used()
-        if depth == 0 and used.all():
+        paths = [path[depth:] for path in compress(self.leaves.paths, used.tolist())]
+        if depth == 0 and len(paths) == len(used):
             return self
-        paths = [self.leaves.paths[leaf][depth:] for leaf in used.nonzero()[0]]
-        return Labelling(Leaves(self.leaves.rules, paths), (np.cumsum(used) - 1)[self.index])
+        numbers = used.cumsum(dtype=np.uint32) - used
+        return Labelling(leaves_of(self.leaves.rules, paths), numbers.take(self.leaf))
 
     def extended(self, paths: Sequence[Path]) -> tuple["Labelling", Array]:
         """Add leaves. Return the same parse, and the numbers of `paths` among its leaves."""
         number = {path: leaf for leaf, path in enumerate(self.leaves.paths)}
-        numbers = np.array([number.setdefault(path, len(number)) for path in paths], np.intp)
-        if len(number) == len(self.leaves):
-            return self, numbers
-        return Labelling(Leaves(self.leaves.rules, list(number)), self.index), numbers
+        numbers = np.array([number.setdefault(path, len(number)) for path in paths], np.uint32)
+        return Labelling(leaves_of(self.leaves.rules, number), self.leaf), numbers
 
-    def grafted(self, nodes: Array, prefix: Path, subtree: "Labelling") -> "Labelling":
-        """Replace the parse of `nodes` with `subtree`, hung at the end of `prefix`."""
-        result, numbers = self.extended([prefix + path for path in subtree.leaves.paths])
-        index = self.index.copy()
-        index[nodes] = numbers[subtree.index]
-        return Labelling(result.leaves, index).pruned()
+    def same_as(self, other: "Labelling") -> bool:
+        """Tell whether two labellings are one parse."""
+        return np.array_equal(self.leaf, self.extended(other.leaves.paths)[1].take(other.leaf))
 
-    def outline_energy(self, graph: Graph) -> float:
-        """Return the part of the energy that the boundaries make up."""
-        boundaries = self.leaves.pairwise(self.index[graph.u], self.index[graph.v])
-        return float((boundaries * graph.contrast).sum())
+    def shares(self, graph: Graph) -> Array:
+        """Return each node's share of the energy, not counting what instances pay."""
+        return shares(graph, self.leaves.terms, self.leaf)
 
     def instances(self, graph: Graph, depth: int) -> tuple[Array, Array]:
         """Split the graph into instances repeated at `depth`, and connected rests.
 
-        Returns each node's part, and for each part its holder's production (-1 for a rest).
+        Returns each node's part, and each part's repeated step, which is -1 for a rest.
         """
-        parts, n_parts = graph.components(self.leaves.kinds(depth)[self.index])
-        holders = np.where(self.leaves.repeated[:, depth], self.leaves.productions[:, depth], -1)
-        return parts, spread(holders[self.index], parts, n_parts)
+        kinds = self.leaves.kinds[depth]
+        parts, n_parts = graph.components(kinds.take(self.leaf))
+        steps = np.where(kinds >= 0, self.leaves.steps[:, depth], -1)
+        return parts, spread(steps.take(self.leaf), parts, n_parts)
+
+    def siblings(self, graph: Graph, depth: int, parts: Array, n_parts: int) -> Array:
+        """Give one number to the instances at `depth` of one constituent of one node."""
+        leaves = self.leaves
+        numbers: dict[Path, int] = {}
+        prefix = np.array([numbers.setdefault(p[: depth + 1], len(numbers)) for p in leaves.paths])
+        holder = np.zeros(graph.n_nodes, np.int64)
+        for outer, kinds in leaves.kinds.items():
+            if outer < depth:
+                around = self.instances(graph, outer)[0]
+                holder = np.where(kinds.take(self.leaf) >= 0, around, holder)
+        keys = spread(holder * len(numbers) + prefix.take(self.leaf), parts, n_parts)
+        return np.unique(keys, return_inverse=True)[1]
 
     def energy(self, graph: Graph) -> float:
-        """Return the energy, which is infinite if a node of an instance has two productions."""
-        leaves = self.leaves
-        energy = float(leaves.unary(graph, self.index).sum()) + self.outline_energy(graph)
-        for depth in leaves.instance_depths():
-            parts, holders = self.instances(graph, depth)
-            energy += float(leaves.rules.each[holders[holders >= 0]].sum())
+        """Return the energy. Each breach of the model adds `FORBIDDEN`."""
+        leaves, table = self.leaves, self.leaves.rules.table
+        energy = float(self.shares(graph).sum())
+        for depth in leaves.kinds:
+            parts, steps = self.instances(graph, depth)
+            energy += float(table.each[steps].sum())
+            most = np.where(steps < 0, np.inf, table.most[steps])
+            if most.min() < len(steps):
+                siblings = self.siblings(graph, depth, parts, len(steps))
+                energy += FORBIDDEN * np.count_nonzero(np.bincount(siblings)[siblings] > most)
             if (conflicts := leaves.conflicts(depth)).any():
-                present = np.zeros((len(holders), len(leaves)), bool)
-                present[parts, self.index] = True
-                if ((present @ conflicts) & present).any():
-                    return np.inf
+                present = np.zeros((len(steps), len(leaves)), bool)
+                present[parts, self.leaf] = True
+                energy += FORBIDDEN * np.count_nonzero((present @ conflicts) & present)
         return energy
 
-    def children(self, graph: Graph, nodes: Array, depth: int) -> Iterator[tuple[int, Array]]:
-        """Yield the step to, and the nodes of, each child of the tree node that holds `nodes`."""
-        steps = self.leaves.steps[self.index[nodes], depth]
-        for step in np.bincount(steps).nonzero()[0].tolist():
-            members = nodes[steps == step]
-            if not self.leaves.rules.repeated[step]:
-                yield step, members
-                continue
-            kinds = self.leaves.productions[self.index[members], depth + 1]
-            parts, _ = graph.subgraph(members).components(kinds)
-            order = np.argsort(parts, kind="stable")
-            for part in np.split(members[order], np.cumsum(np.bincount(parts))[:-1]):
-                yield step, part
+
+def is_finite(energy: float) -> bool:
+    """Tell whether an energy is that of a parse that breaks no rule."""
+    return energy < FORBIDDEN / 2
+
+
+def is_lower(energy: float, than: float) -> bool:
+    """Tell whether an energy is lower than another by more than rounding error."""
+    return energy + 1e-10 * abs(energy) < than

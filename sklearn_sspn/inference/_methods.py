@@ -1,126 +1,142 @@
 """The three ways to put an image on a graph and search it."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._utils import Array
-from sklearn_sspn.inference._band import refine_outlines
-from sklearn_sspn.inference._coarsen import merge_cells, pixel_cells
-from sklearn_sspn.inference._expansion import expand
-from sklearn_sspn.inference._graph import FORBIDDEN, Graph
-from sklearn_sspn.inference._grid import Grid, connected_regions
-from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn._utils import Array, require_memory
+from sklearn_sspn.inference import _band, _sweep
+from sklearn_sspn.inference._graph import Graph, spread
+from sklearn_sspn.inference._grid import Grid
+from sklearn_sspn.inference._labelling import Labelling, Leaves, is_finite, is_lower
+from sklearn_sspn.inference._lattice import look_up
+from sklearn_sspn.inference._layered import build_layered_pyramid, guide_rules
+from sklearn_sspn.inference._pyramid import TOP_CELLS, Pyramid, build_pyramid
 from sklearn_sspn.inference._rules import Rules
-from sklearn_sspn.inference._search import Search, is_lower
+from sklearn_sspn.inference._search import Best, search, settle
 
-# The grammar is searched on about this many cells, or more in a large image.
-_TOP_CELLS = 500
-_PIXELS_PER_TOP_CELL = 300
+# The level next to the finest costs much and adds little.
+_SKIPPED_LEVEL = 1
 
 
-@dataclass
-class Result:
-    """A labelling of the pixels, and the falling energies of the parses on the way to it."""
+class Result(NamedTuple):
+    """The leaf of each pixel, and the falling energies of the parses on the way to it."""
 
-    labelling: Labelling
+    leaves: Leaves
+    leaf: Array
     history: list[float]
-
-    def offer(self, labelling: Labelling, energy: float) -> bool:
-        """Take `labelling` if it is better, and tell whether it was."""
-        if better := is_lower(energy, self.history[-1]):
-            self.labelling = labelling
-            self.history.append(energy)
-        return better
-
-    def project(self, groups: Array) -> None:
-        """Pass from a labelling of groups of pixels to one of the pixels."""
-        pruned = self.labelling.pruned()
-        small = pruned.index.astype(np.min_scalar_type(len(pruned.leaves)))
-        self.labelling = Labelling(pruned.leaves, small[groups])
 
 
 def parse_pixels(grid: Grid, rules: Rules, start: Labelling | None) -> Result:
     """Search with one node per pixel."""
-    pixels = np.arange(math.prod(grid.shape)).reshape(grid.shape)
-    return _parse_groups(grid.graph(), pixels, rules, start)
+    n_pixels, n_classes = grid.costs.shape
+    require_memory(
+        n_pixels * (16 * n_classes + 100 + 220 * len(grid.lattice.shape)),
+        f"Parsing {n_pixels:,} pixels at full resolution",
+        "Use method='multiscale', or a smaller image.",
+    )
+    return _parse_groups(grid, np.zeros(n_pixels, np.uint8), rules, start)
 
 
 def parse_superpixels(grid: Grid, rules: Rules, start: Labelling | None, segments: Array) -> Result:
     """Search with one node per connected piece of a segment."""
+    bonds = grid.lattice.bonds(segments.ravel())
     if start is not None:
-        segments = segments * len(start.leaves) + start.index
-    groups, n_groups = connected_regions(segments)
-    return _parse_groups(grid.contract(groups, n_groups), groups, rules, start)
+        bonds &= grid.lattice.bonds(start.leaf)
+    return _parse_groups(grid, bonds, rules, start)
 
 
-def _parse_groups(graph: Graph, groups: Array, rules: Rules, start: Labelling | None) -> Result:
-    search = Search(graph, rules, pruned=False)
-    result = Result(search.run(_restricted(start, groups, len(graph))), search.history)
-    result.project(groups)
-    return result
+def _parse_groups(grid: Grid, bonds: Array, rules: Rules, start: Labelling | None) -> Result:
+    groups, n_groups = grid.lattice.connect(bonds)
+    graph, base = grid.contract(groups, n_groups)
+    best = search(graph, rules, _restricted(start, [groups], [graph]), pruned=False)
+    return _on_pixels(best, groups, base)
 
 
-def parse_multiscale(grid: Grid, rules: Rules, start: Labelling | None) -> Result:
-    """Search the grammar on coarse cells, then refine on finer ones and on pixels."""
-    if math.prod(grid.shape) <= _TOP_CELLS:
+def parse_multiscale(
+    grid: Grid, rules: Rules, start: Labelling | None, pyramids: Callable[[float], Pyramid]
+) -> Result:
+    """Search the grammar on coarse cells, then refine on finer ones and on pixels.
+
+    `pyramids` gives the image's cells for a boundary.
+    """
+    if len(grid.costs) <= TOP_CELLS:
         return parse_pixels(grid, rules, start)
-    cells, n_cells = pixel_cells(grid, rules.least_boundary, None if start is None else start.index)
-    result = parse_cells(grid.contract(cells, n_cells), rules, _restricted(start, cells, n_cells))
-    result.project(cells)
-    del cells
-    if result.history[-1] >= FORBIDDEN / 2:
+    if rules.has_layout:
+        guide = _guide(pyramids(rules.least_boundary), rules)
+        pyramid = build_layered_pyramid(grid, rules, guide, None if start is None else start.leaf)
+    elif start is None:
+        pyramid = pyramids(rules.least_boundary)
+    else:
+        pyramid = build_pyramid(grid, rules.least_boundary, start.leaf)
+    best = _descend(pyramid, rules, start)
+    if not is_finite(best.history[-1]):
         # A cell can join pixels that have no allowed class in common under this grammar.
         return parse_pixels(grid, rules, start)
+    result = _on_pixels(best, pyramid.groups[0], pyramid.base)
+    del pyramid, best
 
-    refined = refine_outlines(grid, result.labelling)
-    if rules.has_instances:
-        groups, n_groups = connected_regions(refined.index)
-        settled, energy = _settled(grid.contract(groups, n_groups), refined, groups)
-        if result.offer(settled, energy):
-            result.project(groups)
-    else:
-        result.offer(refined, grid.energy(refined))
-    return result
+    leaves, leaf, history = result
+    if not rules.has_instances:
+        if (saved := _band.move_outlines(grid, leaves, leaf)) > 0:
+            history.append(history[-1] - saved)
+        return result
+    _band.move_outlines(grid, leaves, leaf := leaf.copy())
+    groups, n_groups = grid.lattice.components(leaf)
+    regions, base = grid.contract(groups, n_groups)
+    parse, energy = settle(regions, _merged(Labelling(leaves, leaf), groups, n_groups))
+    if not is_lower(base + energy, history[-1]):
+        return result
+    return Result(parse.leaves, _paint(parse.leaf, groups), [*history, base + energy])
 
 
-def parse_cells(graph: Graph, rules: Rules, start: Labelling | None = None) -> Result:
-    """Merge the nodes of `graph` until few are left, search those, and refine on the way back."""
-    enough = max(_TOP_CELLS, graph.sizes.sum() / _PIXELS_PER_TOP_CELL)
-    levels: list[tuple[Graph, Array]] = []
-    while len(graph) > enough:
-        apart = None if start is None else start.index
-        groups, n_groups = merge_cells(graph, rules.least_boundary, apart)
-        if n_groups > 0.9 * len(graph):
-            break
-        levels.append((graph, groups))
-        graph, start = graph.contract(groups, n_groups), _restricted(start, groups, n_groups)
+def _guide(pyramid: Pyramid, rules: Rules) -> Array:
+    """Return each pixel's class, in a parse that knows only what the classes cost."""
+    parse = _descend(pyramid, guide_rules(rules), None).parse
+    return _paint(parse.leaves.terms.column.take(parse.leaf), pyramid.groups[0])
 
-    search = Search(graph, rules, pruned=True)
-    result = Result(search.run(start), search.history)
-    while levels:
-        graph, groups = levels.pop()
-        result.labelling = result.labelling.take(groups)
-        # The level next to the finest costs much and adds little.
-        if len(levels) == 1:
+
+def _descend(pyramid: Pyramid, rules: Rules, start: Labelling | None) -> Best:
+    """Search the top of a pyramid, and sweep once over each graph below."""
+    graphs, groups, _ = pyramid
+    best = search(graphs[-1], rules, _restricted(start, groups, graphs), pruned=True)
+    for level in reversed(range(len(graphs) - 1)):
+        graph, best.parse = graphs[level], best.parse.take(groups[level + 1])
+        if level == _SKIPPED_LEVEL:
             continue
-        refined = expand(graph, result.labelling, pruned=True, once=True, found=False)
+        moved = _sweep.sweep(
+            graph, best.parse, pruned=True, once=True, new_instances=rules.has_layout
+        )
         if rules.has_instances:
-            groups, n_groups = graph.components(refined.index)
-            settled, energy = _settled(graph.contract(groups, n_groups), refined, groups)
-            result.offer(settled.take(groups), energy)
+            parts, n_parts = graph.components(moved.leaf)
+            parse, energy = settle(graph.contract(parts, n_parts), moved.merged(parts, n_parts))
+            best.offer(parse.take(parts), energy)
         else:
-            result.offer(refined, refined.energy(graph))
-    return result
+            best.offer(moved, moved.energy(graph))
+    return best
 
 
-def _settled(regions: Graph, labelling: Labelling, groups: Array) -> tuple[Labelling, float]:
-    """Mend the instances that moving outlines has split. Return the regions' parse and energy."""
-    search = Search(regions, labelling.leaves.rules, pruned=True)
-    settled = search.settled(labelling.merged(groups, len(regions)))
-    return settled, settled.energy(regions)
+def _restricted(
+    start: Labelling | None, groups: list[Array], graphs: list[Graph]
+) -> Labelling | None:
+    """Express a labelling of the pixels on the last of `graphs`."""
+    if start is not None:
+        for numbers, graph in zip(groups, graphs, strict=True):
+            start = _merged(start, numbers, graph.n_nodes)
+    return start
 
 
-def _restricted(start: Labelling | None, groups: Array, n_groups: int) -> Labelling | None:
-    return None if start is None else start.merged(groups, n_groups)
+def _merged(parse: Labelling, groups: Array, n_groups: int) -> Labelling:
+    return Labelling(parse.leaves, spread(parse.leaf, groups, n_groups).astype(np.uint32))
+
+
+def _on_pixels(best: Best, groups: Array, base: float) -> Result:
+    parse = best.parse.pruned()
+    history = [base + energy if is_finite(energy) else np.inf for energy in best.history]
+    return Result(parse.leaves, _paint(parse.leaf, groups), history)
+
+
+def _paint(values: Array, groups: Array) -> Array:
+    """Return the value of each pixel's group, in the least type that holds it. Group -1 gets 0."""
+    return look_up(np.append(values, 0).astype(np.min_scalar_type(values.max())), groups)

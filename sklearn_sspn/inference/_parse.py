@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._utils import Array
-from sklearn_sspn.grammar import ClassName, Grammar, Production, Repeated
-from sklearn_sspn.inference._graph import Graph
-from sklearn_sspn.inference._grid import Grid, connected_regions
-from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn.grammar import ClassName, Grammar, Production
+from sklearn_sspn.grammar._internal import symbol_of
+from sklearn_sspn.inference._labelling import Leaves
+from sklearn_sspn.inference._lattice import Lattice, look_up
+from sklearn_sspn.inference._tree import Tree
 
 _JSON_VERSION = 1
 _MAX_PRINTED_CHILDREN = 12
@@ -33,47 +34,36 @@ class Node:
         Whether the node is one instance of a repeated constituent, such as ``Cell+``.
     """
 
-    def __init__(self, parse: "Parse", regions: Array, depth: int, step: int | None) -> None:
-        self._parse, self._regions, self._depth = parse, regions, depth
-        labelling = parse._regions[2]
-        rules = labelling.leaves.rules
-        self._leaf = labelling.index[regions[0]]
-        number = labelling.leaves.productions[self._leaf, depth]
-        productions = parse.grammar.productions
-        self.production: Production | None = None if number < 0 else productions[number]
-        item: Any = parse.grammar.start
-        if step is not None:
-            parent = rules.production[step]
-            item = productions[parent].body[step - rules.steps[parent].start]
-        self.is_instance = isinstance(item, Repeated)
-        item = item.symbol if self.is_instance else item
-        self.symbol: str | int = item.name if isinstance(item, ClassName) else item
+    def __init__(self, parse: "Parse", depth: int, number: int) -> None:
+        self._parse, self._depth, self._number = parse, depth, number
+        self._leaf = int(parse._tree.levels[depth].leaf[number])
+        rules, path = parse._leaves.rules, parse._leaves.paths[self._leaf]
+        self.symbol = parse._symbols[self._leaf][depth]
+        self.is_instance = depth > 0 and rules.repeated[path[depth - 1]]
+        self.production: Production | None = None
+        if depth < len(path):
+            self.production = parse.grammar.productions[rules.production[path[depth]]]
 
     @cached_property
     def children(self) -> tuple["Node", ...]:
         """The non-empty children, in the order of the production's body."""
-        if self.production is None:
-            return ()
-        _, graph, labelling = self._parse._regions
-        found = labelling.children(graph, self._regions, self._depth)
-        return tuple(Node(self._parse, regions, self._depth + 1, step) for step, regions in found)
+        numbers = self._parse._tree.children(self._depth, self._number)
+        return tuple(Node(self._parse, self._depth + 1, number) for number in numbers)
 
     @property
     def mask(self) -> Array:
         """The region, as a boolean image that is built on each use."""
-        return self._parse._paint([self], np.array([False, True]))
+        return region_of([self])
 
     @property
     def size(self) -> int:
         """The number of pixels in the region."""
-        return int(self._parse._regions[1].sizes[self._regions].sum())
+        return int(self._parse._tree.levels[self._depth].size[self._number])
 
     @property
     def label(self) -> Any:
         """The class label of a terminal. None at a nonterminal."""
-        if self.production is not None:
-            return None
-        return self._parse._classes.tolist()[self._parse._labelling.leaves.column[self._leaf]]
+        return self._parse._leaf_labels.item(self._leaf) if self.production is None else None
 
     def walk(self) -> Iterator["Node"]:
         """Yield this node and all below it, each before its children."""
@@ -83,6 +73,16 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.symbol!r}: {self.size:,} pixels, {len(self.children)} children>"
+
+
+def region_of(nodes: Sequence[Node]) -> Array:
+    """Return the pixels that any of some nodes of one parse covers, as a boolean image."""
+    tree = nodes[0]._parse._tree
+    covered = np.zeros(len(tree.leaf), bool)
+    for depth in {node._depth for node in nodes}:
+        numbers = [node._number for node in nodes if node._depth == depth]
+        covered |= np.isin(tree.levels[depth].owner, numbers)
+    return tree.paint(covered)
 
 
 class Parse:
@@ -98,39 +98,51 @@ class Parse:
         The parse's energy. Lower is better.
     energy_history : tuple of float
         The energy of each parse that the search accepted. It falls to `energy`.
+    classes : ndarray
+        The label of each entry of the costs' last axis.
+    valid : ndarray of bool or None
+        The pixels that have data, or None if all do. The others are in no node.
     """
 
-    def __init__(self, labelling: Labelling, classes: Array, history: Sequence[float]) -> None:
-        self._labelling, self._classes = labelling, classes
-        self.grammar: Grammar = labelling.leaves.rules.grammar
+    def __init__(
+        self,
+        leaves: Leaves,
+        leaf: Array,
+        classes: Array,
+        history: Sequence[float],
+        valid: Array | None,
+        objects: Array | None,
+    ) -> None:
+        self._leaves, self._leaf, self._objects = leaves, leaf, objects
+        self.classes, self.valid = classes, valid
+        self.grammar: Grammar = leaves.rules.grammar
         self.energy_history = tuple(float(energy) for energy in history)
         self.energy = self.energy_history[-1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The cached maps are large and easily rebuilt.
-        return Parse, (self._labelling, self._classes, self.energy_history)
+        facts = self.classes, self.energy_history, self.valid, self._objects
+        return Parse, (self._leaves, self._leaf, *facts)
 
     @cached_property
     def labels(self) -> Array:
-        """The class label of each pixel."""
-        labels: Array = self._classes[self._labelling.leaves.column][self._labelling.index]
-        return labels
+        """The class label of each pixel. If some have no data, it is a masked array."""
+        labels = look_up(self._leaf_labels, self._leaf.ravel()).reshape(self._leaf.shape)
+        if self.valid is None:
+            return labels
+        labels[~self.valid] = self.classes[0]
+        return np.ma.MaskedArray(labels, ~self.valid)
 
     @cached_property
     def root(self) -> Node:
         """The node of the start symbol, which covers the image."""
-        return Node(self, np.arange(len(self._regions[1])), 0, None)
+        return Node(self, 0, 0)
 
     @property
     def instances(self) -> Array:
         """The outermost instance at each pixel, numbered from 1, and 0 where there is none."""
-        found, pending = [], [self.root]
-        while pending:
-            if (node := pending.pop()).is_instance:
-                found.append(node)
-            else:
-                pending += reversed(node.children)
-        return self._paint(found, np.arange(len(found) + 1, dtype=np.int32))
+        repeated = self._leaves.rules.table.repeated[self._leaves.steps]
+        return self._tree.number(np.where(repeated.any(axis=1), repeated.argmax(axis=1) + 1, -1))
 
     def instances_of(self, symbol: str | int) -> Array:
         """Map the nodes of one symbol, at whatever depth they are.
@@ -148,8 +160,8 @@ class Parse:
         terminals = [t.name if isinstance(t, ClassName) else t for t in self.grammar.terminals]
         if symbol not in (known := [*self.grammar.nonterminals, *terminals]):
             raise ValueError(f"The grammar has no symbol {symbol!r}. Use one of {known}.")
-        found = [node for node in self.root.walk() if node.symbol == symbol]
-        return self._paint(found, np.arange(len(found) + 1, dtype=np.int32))
+        depths = [path.index(symbol) if symbol in path else -1 for path in self._symbols]
+        return self._tree.number(np.array(depths))
 
     def symbols(self, depth: int) -> Array:
         """Map the symbols at one level of the tree.
@@ -163,13 +175,15 @@ class Parse:
         -------
         ndarray of object
             Each pixel's symbol at that depth, or its terminal if the tree ends sooner there.
+            Pixels without data have None.
         """
         if not isinstance(depth, int | np.integer) or depth < 0:
             raise ValueError(f"depth must be a whole number, 0 for the root; got {depth!r}.")
-        level = [self.root]
-        for _ in range(min(depth, self._labelling.leaves.steps.shape[1])):
-            level = [child for node in level for child in node.children or [node]]
-        return self._paint(level, np.array([None, *(node.symbol for node in level)], object))
+        symbols = np.array([path[min(depth, len(path) - 1)] for path in self._symbols], object)
+        painted: Array = symbols[self._leaf]
+        if self.valid is not None:
+            painted[~self.valid] = None
+        return painted
 
     def to_json(self) -> str:
         """Describe the tree and its regions in JSON.
@@ -180,14 +194,14 @@ class Parse:
             An object with ``format``, ``version``, ``shape``, ``energy``, ``grammar`` (its text)
             and ``root``. A nonterminal node has ``symbol``, ``size``, ``instance``,
             ``production`` and ``children``. A terminal has ``symbol``, ``size``, ``instance``,
-            ``label`` and ``runs``: ``[start, length]`` pairs over the pixels in C order.
+            ``label`` and ``runs``: ``[start, length]`` pairs over the pixels in C order. Pixels
+            without data are in no run.
         """
-        leaves = [node for node in self.root.walk() if node.production is None]
-        flat = self._paint(leaves, np.arange(-1, len(leaves), dtype=np.int32)).ravel()
+        flat = self._tree.number(np.array([len(path) for path in self._leaves.paths])).ravel()
         starts = np.flatnonzero(np.diff(flat, prepend=-1))
         runs = np.column_stack([starts, np.diff(starts, append=len(flat))])
         order = np.argsort(flat[starts], kind="stable")
-        pieces = iter(np.split(runs[order], np.cumsum(np.bincount(flat[starts]))[:-1]))
+        pieces = iter(np.split(runs[order], np.cumsum(np.bincount(flat[starts])))[1:])
 
         def describe(node: Node) -> dict[str, Any]:
             entry = {"symbol": node.symbol, "size": node.size, "instance": node.is_instance}
@@ -197,13 +211,13 @@ class Parse:
             return entry | {"production": str(node.production), "children": children}
 
         header = {"format": "sklearn_sspn.parse", "version": _JSON_VERSION}
-        facts = {"shape": self._labelling.index.shape, "energy": self.energy}
+        facts = {"shape": self._leaf.shape, "energy": self.energy}
         return json.dumps(
             header | facts | {"grammar": str(self.grammar), "root": describe(self.root)}
         )
 
     def __repr__(self) -> str:
-        shape = "x".join(map(str, self._labelling.index.shape))
+        shape = "x".join(map(str, self._leaf.shape))
         return f"<Parse of {shape} pixels, energy {self.energy:.6g}>"
 
     def __str__(self) -> str:
@@ -214,7 +228,7 @@ class Parse:
 
     def _lines(self, node: Node, indent: str) -> Iterator[str]:
         text = str(node.symbol if node.production is None else node.production)
-        yield f"{indent}{text}  ({node.size / self.root.size:.1%})"
+        yield f"{indent}{text}  ({node.size / max(self.root.size, 1):.1%})"
         shown = node.children
         if any(child.is_instance for child in shown):
             shown = shown[:_MAX_PRINTED_CHILDREN]
@@ -224,21 +238,18 @@ class Parse:
             yield f"{indent}  ... and {len(node.children) - len(shown)} more"
 
     @cached_property
-    def _regions(self) -> tuple[Array, Graph, Labelling]:
-        """Group the pixels so that no node divides a group: the map, its graph and its leaves."""
-        leaves, index = self._labelling.leaves, self._labelling.index
-        groups, n_groups = index, len(leaves)
-        if leaves.instance_depths():
-            groups, n_groups = connected_regions(index)
-        zeros = np.broadcast_to(np.float32(0), (index.ndim, *index.shape))
-        graph = Grid(zeros[0, ..., None], zeros).contract(groups, n_groups)
-        return groups, graph, self._labelling.merged(groups, n_groups)
+    def _tree(self) -> Tree:
+        lattice = Lattice.of(self._leaf.shape, self.valid, self._objects)
+        return Tree(lattice, self._leaves, self._leaf.ravel())
 
-    def _paint(self, nodes: Sequence[Node], values: Array) -> Array:
-        """Fill the region of ``nodes[i]`` with ``values[i + 1]``, and the rest with the first."""
-        groups, graph, _ = self._regions
-        owner = np.zeros(len(graph), np.intp)
-        for number, node in enumerate(nodes, 1):
-            owner[node._regions] = number
-        painted: Array = values[owner][groups]
-        return painted
+    @cached_property
+    def _leaf_labels(self) -> Array:
+        rules = self._leaves.rules
+        return self.classes[[rules.columns[~rules.symbol[p[-1]]] for p in self._leaves.paths]]
+
+    @cached_property
+    def _symbols(self) -> list[list[str | int]]:
+        """The symbols on the path to each leaf, from the start symbol on."""
+        items = [symbol_of(item) for p in self.grammar.productions for item in p.body]
+        names = [item.name if isinstance(item, ClassName) else item for item in items]
+        return [[self.grammar.start, *(names[s] for s in path)] for path in self._leaves.paths]

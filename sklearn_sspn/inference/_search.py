@@ -1,144 +1,96 @@
-"""InferSSPN on one graph: parse bottom-up, then re-parse regions until nothing improves."""
+"""InferSSPN on one graph. Lines are those of the paper's Algorithm 1."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from sklearn_sspn._utils import Array
+from sklearn_sspn.inference import _elimination, _instances, _regroup, _reparse, _sweep
 from sklearn_sspn.inference._bottom_up import parse_bottom_up
-from sklearn_sspn.inference._chart import MAX_REGIONS, parse_exactly
-from sklearn_sspn.inference._expansion import expand
-from sklearn_sspn.inference._fusion import ROUNDING
 from sklearn_sspn.inference._graph import Graph
-from sklearn_sspn.inference._grouping import by_component, by_dispute
-from sklearn_sspn.inference._instances import merge_instances
-from sklearn_sspn.inference._labelling import Labelling
-from sklearn_sspn.inference._rules import Path, Rules
+from sklearn_sspn.inference._labelling import Labelling, is_finite, is_lower, leaves_of
+from sklearn_sspn.inference._rules import Rules
 
-# The number of start productions whose parses are improved before the best is chosen.
+# The number of start productions whose parses are improved, unless the search is pruned.
 _STARTS = 2
 
 
-class Search:
-    """One search for a low-energy parse of `graph`.
+class Best:
+    """The best parse so far, and the falling energies of those before it."""
 
-    With `pruned`, moves that rarely gain are left out.
-    """
+    parse: Labelling
 
-    def __init__(self, graph: Graph, rules: Rules, *, pruned: bool) -> None:
-        self.graph, self.rules, self.pruned = graph, rules, pruned
+    def __init__(self) -> None:
         self.history: list[float] = []
-        self._tried: set[tuple[object, ...]] = set()
-        self.best: Labelling
 
-    def run(self, start: Labelling | None = None) -> Labelling:
-        """Return a parse that is no worse than `start`."""
-        graph, rules = self.graph, self.rules
-        if start is not None:
-            self._offer(start)
-            self._offer(self._polished(start))
-        roots = rules.options[rules.start]
-        candidates = sorted(parse_bottom_up(graph, rules, roots), key=lambda c: c.energy)
-        for candidate in candidates[:_STARTS]:
-            self._offer(self._polished(candidate.labelling(rules)))
-        if rules.is_plain and len(graph) > MAX_REGIONS:
-            return self.best
-
-        while True:
-            n_accepted = len(self.history)
-            self._regroup(by_dispute(graph, self.best))
-            self._regroup(by_component(graph, self.best))
-            # Regrouping has already found the best tree over a few leaves.
-            solved = self.pruned and len(self.best.leaves) <= MAX_REGIONS
-            skip = solved and not rules.has_instances
-            if not skip and (reparsed := self._reparsed(self.best)) is not self.best:
-                self._offer(reparsed)
-                self._offer(self._polished(reparsed, found=False))
-            if rules.has_instances:
-                self._offer(self._polished(self.best, found=False))
-            if len(self.history) == n_accepted:
-                return self.best
-
-    def _offer(self, labelling: Labelling) -> None:
-        """Keep `labelling` if it is the best so far."""
-        energy = labelling.energy(self.graph)
-        if not self.history or is_lower(energy, self.history[-1]):
-            self.best = labelling.pruned()
+    def offer(self, parse: Labelling, energy: float) -> bool:
+        """Keep `parse` if it is better, and tell whether it was."""
+        if better := not self.history or is_lower(energy, self.history[-1]):
+            self.parse = parse
             self.history.append(energy)
-
-    def _polished(self, labelling: Labelling, found: bool = True) -> Labelling:
-        """Move the outlines, keeping the productions."""
-        moved = expand(self.graph, labelling, pruned=self.pruned, found=found)
-        return self.settled(moved) if self.rules.has_instances else moved
-
-    def settled(self, labelling: Labelling) -> Labelling:
-        """Make a labelling that ignored instances pay for them, and be a valid parse."""
-        labelling = merge_instances(self.graph, labelling)
-        if labelling.energy(self.graph) == np.inf:
-            labelling = self._reparsed(labelling)
-        return labelling
-
-    def _regroup(self, groups: Array) -> None:
-        """Find the best tree over a few `groups` of nodes exactly, and improve it."""
-        if not self._is_new(groups):
-            return
-        roots = self.rules.options[self.rules.start]
-        small = self.graph.contract(groups, int(groups.max()) + 1)
-        parse = parse_exactly(small, self.rules, roots).take(groups)
-        if not _same_parse(parse, self.best):
-            self._offer(self._polished(parse))
-
-    def _reparsed(self, labelling: Labelling) -> Labelling:
-        """Parse the region of each node below the root afresh, and keep what is better.
-
-        An edge that leaves a region is charged higher up, so regions are independent.
-        """
-        graph, rules = self.graph, self.rules
-        pending: list[tuple[Path, Array]] = [((), np.arange(len(graph)))]
-        while pending:
-            prefix, region = pending.pop()
-            for step, nodes in list(labelling.children(graph, region, len(prefix))):
-                if not rules.leads_to_choice(step):
-                    continue
-                path, options = (*prefix, step), rules.options[rules.symbol[step]]
-                if rules.repeated[step]:
-                    # Another production could join it to a neighbour: merging deals with that.
-                    options = [labelling.leaves.productions[labelling.index[nodes[0]], len(path)]]
-                    if not rules.chooses_below(options[0]):
-                        continue
-                present = labelling.take(nodes).pruned(len(path))
-                if (better := self._better(nodes, options, present)) is not None:
-                    labelling = labelling.grafted(nodes, path, better)
-                pending.append((path, nodes))
-        return labelling
-
-    def _better(self, nodes: Array, options: list[int], present: Labelling) -> Labelling | None:
-        """Return a parse of `nodes` as one of `options` that improves on `present`, if found."""
-        valid = not present.leaves.conflicts().any()
-        if not self._is_new(nodes, *options) and valid:
-            return None
-        region = self.graph.subgraph(nodes)
-        candidates = parse_bottom_up(region, self.rules, options)
-        best = min(candidates, key=lambda candidate: candidate.energy)
-        energy = present.energy(region) if valid else np.inf
-        if not is_lower(best.energy, energy):
-            return None
-        fresh = best.labelling(self.rules)
-        if self.rules.has_instances:
-            fresh = min(fresh, merge_instances(region, fresh), key=lambda p: p.energy(region))
-        return fresh if is_lower(fresh.energy(region), energy) else None
-
-    def _is_new(self, array: Array, *context: int) -> bool:
-        """Tell whether a move has inputs that it has not had before."""
-        key = (hash(array.tobytes()), *context)
-        is_new = key not in self._tried
-        self._tried.add(key)
-        return is_new
+        return better
 
 
-def is_lower(energy: float, than: float) -> bool:
-    """Tell whether an energy is lower than another by more than rounding error."""
-    return energy + ROUNDING * abs(energy) < than
+def search(graph: Graph, rules: Rules, start: Labelling | None, *, pruned: bool) -> Best:
+    """Find a parse that is no worse than `start`. With `pruned`, skip moves that rarely gain."""
+    best = Best()
+
+    def offer(parse: Labelling) -> None:
+        """Move the outlines of a parse, and keep it if it is the best."""
+        moved = _sweep.sweep(graph, parse, pruned=pruned)
+        settled, energy = settle(graph, moved)
+        best.offer(settled, energy)
+        if rules.has_instances and not settled.same_as(moved):
+            # Instances have gone, and their neighbours may close in.
+            best.offer(
+                *settle(graph, _sweep.sweep(graph, settled, pruned=pruned, new_instances=False))
+            )
+
+    if start is not None:
+        best.offer(start.pruned(), start.energy(graph))
+        offer(start)
+    # The first pass has no tree to go by: lines 3 to 5, 7 and 12 to 17.
+    for parse in parse_bottom_up(graph, rules, rules.options[rules.start])[
+        : 1 if pruned else _STARTS
+    ]:
+        offer(parse)
+    if not is_finite(best.history[-1]):
+        for parse in _uniform_parses(graph, rules):
+            offer(parse)
+    if not pruned and (exact := _elimination.label_exactly(graph, best.parse)) is not None:
+        best.offer(*settle(graph, exact))
+    if rules.is_plain and graph.n_nodes > _regroup.MAX_GROUPS:
+        return best
+
+    moves: list[Callable[[Graph, Labelling], Labelling]] = [
+        _regroup.regroup_disputed,
+        _regroup.regroup_detached,
+        partial(_reparse.reparse, pruned=pruned),  # lines 7 to 11
+    ]
+    idle = turn = 0
+    while idle < len(moves):  # line 6
+        n_accepted = len(best.history)
+        parse = moves[turn % len(moves)](graph, best.parse)
+        if not parse.same_as(best.parse):
+            if rules.has_instances:  # a sweep, which ignores them, could undo what the move gains
+                best.offer(*settle(graph, parse))
+            offer(parse)
+        idle, turn = idle + 1 if len(best.history) == n_accepted else 0, turn + 1
+    return best  # line 18
 
 
-def _same_parse(first: Labelling, second: Labelling) -> bool:
-    merged, numbers = first.extended(second.leaves.paths)
-    return np.array_equal(merged.index, numbers[second.index])
+def settle(graph: Graph, parse: Labelling) -> tuple[Labelling, float]:
+    """Make a parse that ignored instances pay for them and obey them. Return it and its energy."""
+    parse = _instances.merge_instances(graph, parse).pruned()
+    if not is_finite(energy := parse.energy(graph)) and parse.leaves.kinds:
+        parse = _instances.merge_instances(graph, _reparse.reparse(graph, parse))
+        energy = parse.energy(graph)
+    return parse, energy
+
+
+def _uniform_parses(graph: Graph, rules: Rules) -> list[Labelling]:
+    """List parses with a single leaf, which break no rule of layout."""
+    steps = [step for option in rules.options[rules.start] for step in rules.steps[option]]
+    routes = {column: route for step in steps for column, route in rules.routes(step).items()}
+    index = np.zeros(graph.n_nodes, np.uint32)
+    return [Labelling(leaves_of(rules, [path]), index) for _, path in routes.values()]

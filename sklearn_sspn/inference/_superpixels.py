@@ -14,9 +14,14 @@ Superpixels: TypeAlias = str | ArrayLike | Callable[[Array], ArrayLike]
 _PIXELS_PER_SUPERPIXEL = 64
 
 
-def make_superpixels(superpixels: Superpixels, image: Array, spacing: tuple[float, ...]) -> Array:
+def make_superpixels(
+    superpixels: Superpixels, image: Array, spacing: tuple[float, ...], valid: Array | None = None
+) -> Array:
     """Return a map of non-negative segment numbers for an image with its channels last."""
     shape = image.shape[:-1]
+    if valid is not None:
+        filler = image[valid].min(axis=0) if valid.any() else 0
+        image = np.where(valid[..., None], image, filler)
     if not isinstance(superpixels, str):
         return _numbered(superpixels(image) if callable(superpixels) else superpixels, shape)
     if superpixels not in ("slic", "felzenszwalb"):

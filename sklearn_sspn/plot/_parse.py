@@ -216,7 +216,7 @@ class ParseDisplay:
         return cls.from_parse(parse, image, **options | kwargs)
 
     def _thumbnails(self, alpha: float, slice_index: int | None) -> Thumbnails:
-        shape, classes = self.parse.labels.shape, self.parse._classes.tolist()
+        shape, classes = self.parse.labels.shape, self.parse.classes.tolist()
         where = slice_of(shape, slice_index)
         image = None if self.image is None else as_image(self.image, shape)
         table = class_colors(classes, self.colors)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn_sspn._data import class_numbers
 from sklearn_sspn._utils import Array
 from sklearn_sspn.inference import Node, Parse
+from sklearn_sspn.inference._internal import region_of
 from sklearn_sspn.plot._overlay import overlay, to_rgb
 
 _SIDE = 256
@@ -32,7 +33,7 @@ class Thumbnails:
 
     def paint(self, nodes: Sequence[Node]) -> tuple[Array, list[str]]:
         """Return a picture of the nodes' regions, and remarks on what part of the image it is."""
-        mask, labels = self._parse._paint(nodes, np.arange(len(nodes) + 1) > 0), self._parse.labels
+        mask, labels = region_of(nodes), self._parse.labels
         where, remarks = self._where, []
         if where is not None:
             if not mask[where].any():

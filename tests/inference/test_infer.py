@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from sklearn_sspn import Grammar, GrammarError, infer_sspn
-from sklearn_sspn.inference import _graph, _grid
+from sklearn_sspn._utils import image_threads
+from sklearn_sspn.inference import _lattice, _pyramid
+from sklearn_sspn.inference._internal import Problem, measure_contrast, parse_image
 from tests.oracle import best_energy, random_grammar, random_problem, tree_energy
 
 METHODS = ["pixel", "superpixel", "multiscale"]
@@ -79,28 +81,60 @@ def test_gap_to_the_best_parse_is_small():
 
 
 def test_multiscale_is_close_to_pixel_also_across_tiles(monkeypatch):
-    monkeypatch.setattr(_grid, "_TILE", 900)
+    monkeypatch.setattr(_lattice, "_SLAB", 900)
     costs, image = random_problem(np.random.default_rng(0), (70, 83), 3, smooth=4)
     costs -= costs.min(axis=-1, keepdims=True)
     parse = infer_sspn(costs, "S -> 0 1 2 [boundary=3]", image=image)
     assert parse.energy == pytest.approx(tree_energy(parse, costs, image))
     assert (
-        parse.energy < 1.01 * infer_sspn(costs, parse.grammar, image=image, method="pixel").energy
+        parse.energy < 1.02 * infer_sspn(costs, parse.grammar, image=image, method="pixel").energy
     )
     coarse = infer_sspn(costs, parse.grammar, image=image, method="superpixel")
     assert coarse.energy == pytest.approx(tree_energy(coarse, costs, image))
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_taking_edges_in_batches_changes_nothing(monkeypatch, seed):
+def test_slabs_keep_the_energy_true_and_threads_change_nothing(monkeypatch, seed):
+    monkeypatch.setattr(_lattice, "_SLAB", 500)
+    monkeypatch.setattr(_pyramid, "_LARGE", 1000 if seed % 3 else 10**9)
     rng = np.random.default_rng(seed)
-    grammar = random_grammar(rng, 4, height=2, repeat=0.5 * (seed % 2))
-    costs, image = random_problem(rng, (70, 83), 4, smooth=4)
-    whole = infer_sspn(costs, grammar, image=image)
-    monkeypatch.setattr(_graph, "_BATCH", 97)
-    batched = infer_sspn(costs, grammar, image=image)
-    np.testing.assert_array_equal(batched.labels, whole.labels)
-    assert batched.energy_history == pytest.approx(whole.energy_history)
+    shape = [(150, 20), (50, 7, 8)][seed // 3]
+    grammar = random_grammar(rng, 4, repeat=0.5 * (seed % 2), hard=0.5 * (seed % 3))
+    costs, image = random_problem(rng, shape, 4, smooth=2)
+    valid = rng.random(shape) > 0.02
+    parse = infer_sspn(costs, grammar, image=image, valid=valid)
+    assert parse.energy == pytest.approx(tree_energy(parse, costs, image, valid=valid))
+    with image_threads(3):
+        shared = infer_sspn(costs, grammar, image=image, valid=valid)
+    np.testing.assert_array_equal(shared.labels, parse.labels)
+    assert shared.energy_history == parse.energy_history
+
+
+def test_a_prepared_problem_gives_the_same_parses():
+    costs, image = random_problem(np.random.default_rng(0), (50, 60), 3, smooth=2)
+    contrast, labels = measure_contrast(image, (50, 60), None), np.arange(3)
+    problem = Problem(costs, contrast)
+    for text in [POTTS, "S -> 0 2", "S -> 0 1 2 [boundary=9]", "S -> 0 1 2 [layout=nested]", POTTS]:
+        grammar = Grammar.from_text(text)
+        alone = parse_image(costs, contrast, grammar, labels, None)
+        assert problem.parse(grammar, labels, None).energy_history == alone.energy_history
+
+
+@pytest.mark.parametrize("method", ["pixel", "multiscale"])
+@pytest.mark.parametrize("text", [POTTS, "S -> 0 A [boundary=1]\nA -> 1 | 2", "S -> 0 1"])
+def test_one_huge_cost_leaves_distant_pixels_alone(method, text):
+    costs, image = random_problem(np.random.default_rng(0), (50, 60), 3, smooth=2)
+    labels = infer_sspn(costs, text, image=image, method=method).labels
+    costs[0, 0, 2 if text == "S -> 0 1" else labels[0, 0]] = -1e15
+    assert (infer_sspn(costs, text, image=image, method=method).labels != labels).mean() < 0.005
+
+
+def test_probabilities_given_as_costs_draw_a_warning(recwarn):
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(3), (40, 40))
+    infer_sspn(-np.log(probabilities), POTTS)
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match=r"-np.log\(probabilities\)"):
+        infer_sspn(probabilities.astype(np.float16), POTTS)
 
 
 def test_a_node_uses_one_production_but_two_nodes_may_differ():

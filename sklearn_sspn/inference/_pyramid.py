@@ -1,0 +1,198 @@
+"""Group pixels into cells, and cells into larger ones, without crossing likely outlines.
+
+Two nodes may merge when the outline between them would cost more than their disagreement about
+the class. So thin structures with strong evidence keep cells of their own at every scale.
+"""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_sspn._utils import Array, kernel, require_memory, threaded
+from sklearn_sspn.inference._graph import (
+    PARTED,
+    Edges,
+    Graph,
+    concatenate_edges,
+    join_edges,
+    link,
+    spread,
+)
+from sklearn_sspn.inference._grid import Grid
+
+# The top has about this many cells, or more in a large image.
+TOP_CELLS = 500
+_PIXELS_PER_TOP_CELL = 300
+# In an image of more pixels than this, the finest graph is merged until its cells have this many,
+# to save memory.
+_LARGE, _PIXELS_PER_CELL = 2**23, 12
+# Cheap outlines thread through weak edges, so only strong ones may lie inside a first cell.
+_STRONG = 0.8
+# A pixel also joins its closest neighbour, if their contrast is above this.
+_FAIR = 0.3
+# Nodes this many times larger than the mean wait for the others to catch up.
+_OVERSIZE = 4
+
+
+class Pyramid(NamedTuple):
+    """Ever coarser graphs of one image.
+
+    Attributes
+    ----------
+    groups : list of int32 arrays
+        The node in ``graphs[i]`` of each node of the graph before it, or at first of each pixel.
+    base : float
+        What the graphs' energies lack of the image's.
+    """
+
+    graphs: list[Graph]
+    groups: list[Array]
+    base: float
+
+
+def build_pyramid(grid: Grid, boundary: float, apart: Array | None = None) -> Pyramid:
+    """Merge until few cells are left. Pixels that differ in `apart` never share a cell."""
+    graph, cells, base = _finest(grid, boundary, apart)
+    pyramid = Pyramid([graph], [cells], base)
+    apart = None if apart is None else spread(apart, cells, graph.n_nodes)
+    enough = max(TOP_CELLS, len(cells) / _PIXELS_PER_TOP_CELL)
+    for graph, groups in _coarsen(pyramid.graphs[0], boundary, apart, enough):
+        pyramid.graphs.append(graph)
+        pyramid.groups.append(groups)
+    return pyramid
+
+
+def _finest(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Array, float]:
+    """Return the finest graph of cells, each pixel's cell, and the base of the energy."""
+    spans, width = grid.lattice.slabs(), grid.lattice.strides[0]
+    if len(spans) == 1:
+        return _slab_cells(grid, boundary, apart)
+    cells = np.empty(len(grid.costs), np.int32)
+
+    def work(span: tuple[int, int]) -> tuple[Graph, float]:
+        pixels = slice(span[0] * width, span[1] * width)
+        keys = None if apart is None else apart[pixels]
+        graph, cells[pixels], base = _slab_cells(grid.rows(*span), boundary, keys)
+        # The edges are views of longer arrays.
+        return Graph(*graph[:3], *map(np.copy, graph.edges)), base
+
+    graphs, bases = map(list, zip(*threaded(work, spans), strict=True))
+    offsets = list(accumulate((graph.n_nodes for graph in graphs), initial=0))
+    require_memory(
+        offsets[-1] * (8 * grid.costs.shape[1] + 100),
+        f"A graph of {offsets[-1]:,} cells and {grid.costs.shape[1]:,} classes",
+        "Use a smaller image, or split it.",
+    )
+    costs, sizes, edges = np.empty((offsets[-1], grid.costs.shape[1])), np.empty(offsets[-1]), []
+    for (start, stop), first, last in zip(spans, offsets, offsets[1:], strict=False):
+        graph, own = graphs.pop(0), cells[start * width : stop * width]
+        costs[first:last], sizes[first:last] = graph.costs, graph.sizes
+        np.add(own, first, out=own, where=own >= 0)
+        if start:
+            edges.append(_seam(grid, cells, start))
+        edges.append((graph.u + first, graph.v + first, graph.contrast, graph.sides))
+    return Graph.whole(costs, sizes, concatenate_edges(edges)), cells, sum(bases)
+
+
+def _seam(grid: Grid, cells: Array, row: int) -> Edges:
+    """Return the edges between the cells on either side of the start of `row`."""
+    u, v, contrast, sides = grid.outlines(cells, row - 1, row, axes=1)
+    ids, ends = np.unique([u, v], return_inverse=True)
+    u, v = ends.reshape(2, -1).astype(np.uint32)
+    u, v, contrast, sides = join_edges(
+        u, v, contrast, sides, np.arange(len(ids), dtype=np.int32), len(ids)
+    )
+    return ids[u], ids[v], contrast, sides
+
+
+def _slab_cells(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Array, float]:
+    lattice = grid.lattice
+    bonds = lattice.bonds(_cheapest(grid.costs), block=8 if len(lattice.shape) == 2 else 4)
+    if apart is not None:
+        bonds &= lattice.bonds(apart)
+    _keep_strong(bonds, grid.contrast, grid.origin, lattice.strides)
+    cells, n_cells = lattice.connect(bonds)
+    graph, base = grid.contract(cells, n_cells)
+    apart = None if apart is None else spread(apart, cells, n_cells)
+    enough = len(cells) / (_PIXELS_PER_CELL if grid.contrast.shape[1] > _LARGE else 1)
+    if levels := _coarsen(graph, boundary, apart, enough):
+        graph, numbers = levels.pop()
+        while levels:
+            numbers = numbers.take(levels.pop()[1])
+        cells = np.append(numbers, np.int32(-1)).take(cells)
+    return graph, cells, base
+
+
+def _coarsen(
+    graph: Graph, boundary: float, apart: Array | None, enough: float
+) -> list[tuple[Graph, Array]]:
+    """Join each small node to the neighbour that pulls hardest, until there are `enough`.
+
+    Returns each new graph, with the node in it of each node of the one before.
+    """
+    levels = []
+    while graph.n_nodes > enough:
+        closed = graph.sides >= PARTED
+        if apart is not None:
+            closed |= apart.take(graph.u) != apart.take(graph.v)
+        largest = _OVERSIZE * graph.sizes.mean()
+        targets = _targets(graph, closed, 1 / max(boundary, 1e-100), largest)
+        groups, n_groups = link(np.arange(graph.n_nodes, dtype=np.uint32), targets, graph.n_nodes)
+        if n_groups > 0.9 * graph.n_nodes:
+            break
+        graph = graph.contract(groups, n_groups)
+        apart = None if apart is None else spread(apart, groups, n_groups)
+        levels.append((graph, groups))
+    return levels
+
+
+@kernel()
+def _cheapest(costs: Array) -> Array:
+    best = np.empty(len(costs), np.uint32)
+    for i in range(len(costs)):
+        least, found = costs[i, 0], 0
+        for k in range(1, costs.shape[1]):
+            found = k if costs[i, k] < least else found
+            least = costs[i, k] if costs[i, k] < least else least
+        best[i] = found
+    return best
+
+
+@kernel()
+def _keep_strong(bonds: Array, contrast: Array, origin: int, strides: tuple[int, ...]) -> None:
+    """Keep the bonds that are strong, or fair and the strongest of either pixel."""
+    strongest = np.zeros(len(bonds), np.float32)
+    for axis in range(len(strides)):
+        stride, weights = strides[axis], contrast[axis, origin:]
+        for shift in (0, stride):
+            ends = strongest[shift:]
+            for p in range(len(bonds) - stride):
+                weight = np.float32(weights[p]) if bonds[p] >> axis & 1 else np.float32(0)
+                ends[p] = weight if weight > ends[p] else ends[p]
+    for axis in range(len(strides)):
+        weights, following = contrast[axis, origin:], strongest[strides[axis] :]
+        for p in range(len(following)):
+            weight = np.float32(weights[p])
+            is_closest = (weight > _FAIR) & ((weight == strongest[p]) | (weight == following[p]))
+            bonds[p] &= ~((not ((weight > _STRONG) | is_closest)) << axis)
+
+
+@kernel()
+def _targets(graph: Graph, closed: Array, per_boundary: float, largest: float) -> Array:
+    """Return the neighbour that each node would join, or the node itself."""
+    best = _cheapest(graph.costs)
+    strongest, target = np.zeros(len(best)), np.empty(len(best), np.uint32)
+    for i in range(len(best)):
+        strongest[i], target[i] = 0.0 if graph.sizes[i] <= largest else np.inf, i
+    for e in range(len(graph.u)):
+        if closed[e]:
+            continue
+        u, v = graph.u[e], graph.v[e]
+        # Ties would chain up a whole row of cells, so a hash of the edge breaks them.
+        contrast = graph.contrast[e] * (1 + 1e-9 * (e * e * 40503 >> 4 & 1023))
+        for a, b in ((u, v), (v, u)):
+            pull = contrast - (graph.costs[a, best[b]] - graph.costs[a, best[a]]) * per_boundary
+            target[a] = b if pull > strongest[a] else target[a]
+            strongest[a] = pull if pull > strongest[a] else strongest[a]
+    return target
