@@ -3,7 +3,7 @@
 from sklearn_sspn._classify._classifiers import ClassifierTask, fit_classifier
 from sklearn_sspn._classify._context import Context
 from sklearn_sspn._classify._data import Example, TrainingSet
-from sklearn_sspn._classify._exposure import Exposure
+from sklearn_sspn._classify._exposure import Exposure, levels_of, sample_at, sample_places
 from sklearn_sspn._classify._held_out import HeldOut
 from sklearn_sspn._classify._model import ClassModel, Passthrough, UserClassifier
 from sklearn_sspn._classify._pieces import N_FOLDS, affordable, by_image, make_pieces
@@ -26,5 +26,8 @@ __all__ = [
     "by_image",
     "check_classifier",
     "fit_classifier",
+    "levels_of",
     "make_pieces",
+    "sample_at",
+    "sample_places",
 ]

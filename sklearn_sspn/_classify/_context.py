@@ -6,12 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, Shape, kernel
-from sklearn_sspn.features._internal import Coarse, Maps, block_weights, blur, pool_strides
+from sklearn_sspn._utils import Array, Shape, Window, kernel
+from sklearn_sspn.features._internal import (
+    Coarse,
+    Maps,
+    block_weights,
+    blur,
+    blur_radius,
+    pool_strides,
+)
 
 # The side of a block, in the finest pixels. The lengths that follow are in blocks.
 _BLOCK = 4
 _SIGMAS = (0.0, 1.0, 3.0, 10.0)
+_TRUNCATE = 3.0
 # How far away the probabilities are also read, and after which of the blurs.
 _RINGS = ((2, 1), (5, 2))
 
@@ -52,18 +60,51 @@ class Context:
         ]
         return cls(classifier, strides, np.outer(_SIGMAS, unit), whole, np.array(offsets, np.intp))
 
+    @property
+    def reach(self) -> Shape:
+        """How many blocks away a summary looks, before it is read at an offset."""
+        return tuple(blur_radius(sigma, _TRUNCATE) for sigma in self.sigmas.max(axis=0))
+
     def layer(self, maps: Maps) -> Coarse:
         """Return the summaries for an image."""
-        probabilities = np.exp(-np.minimum(self.classifier.costs(maps, None, self.strides), 50))
-        weights = block_weights(maps.valid, self.strides)
-        parts = [blur(probabilities, sigmas, weights=weights) for sigmas in self.sigmas]
-        if self.whole:
-            rows = probabilities.mean(axis=-2, keepdims=True)
-            counts = np.arange(1, rows.shape[-3] + 1, dtype=np.float32)[:, None, None]
-            above = np.cumsum(rows, axis=-3) / counts
-            below = np.flip(np.cumsum(np.flip(rows, -3), axis=-3) / counts, -3)
-            image = rows.mean(axis=-3, keepdims=True)
-            parts += [np.broadcast_to(p, parts[0].shape) for p in (image, rows, above, below)]
+        probabilities, weights = self.probabilities(maps), block_weights(maps.valid, self.strides)
+        bands = self.bands(self.row_sums(probabilities, weights)) if self.whole else None
+        return self.summaries(probabilities, weights, bands)
+
+    def probabilities(self, maps: Maps, window: Window | None = None) -> Array:
+        """Return what the first classifier makes of each block."""
+        costs = self.classifier.costs(maps, window, self.strides)
+        probabilities: Array = np.exp(-np.minimum(costs, 50))
+        return probabilities
+
+    @staticmethod
+    def row_sums(probabilities: Array, weights: Array | None) -> Array:
+        """Sum each row of blocks, by their weights. The weights' sum follows the classes'."""
+        if weights is None:
+            weights = np.ones(probabilities.shape[:-1], np.float32)
+        sums = weights[..., None, :] @ probabilities
+        return np.concatenate([sums, weights.sum(axis=-1)[..., None, None]], axis=-1, dtype=float)
+
+    @staticmethod
+    def bands(rows: Array) -> Array:
+        """Return the means over the image, the row, and what lies above and below, for each row."""
+        above = np.cumsum(rows, axis=-3)
+        below = np.flip(np.cumsum(np.flip(rows, -3), axis=-3), -3)
+        sums = np.stack([np.broadcast_to(above[..., -1:, :, :], rows.shape), rows, above, below])
+        means: Array = np.divide(sums[..., :-1], sums[..., -1:], dtype=np.float32)
+        return means
+
+    def summaries(
+        self,
+        probabilities: Array,
+        weights: Array | None,
+        bands: Array | None,
+        window: Window | None = None,
+    ) -> Coarse:
+        """Return the summaries of the blocks in `window`, given the `bands` of their rows."""
+        parts = [blur(probabilities, sigmas, _TRUNCATE, window, weights) for sigmas in self.sigmas]
+        if bands is not None:
+            parts += [np.broadcast_to(band, parts[0].shape) for band in bands]
         # Roots spread out the small probabilities of rare classes.
         roots = np.stack(parts, dtype=np.float32)
         np.sqrt(np.maximum(roots, 0, out=roots), out=roots)

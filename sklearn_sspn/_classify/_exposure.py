@@ -7,7 +7,8 @@ import numpy as np
 
 from sklearn_sspn._utils import Array, Message, Option
 
-_SAMPLE = 2**14
+# Levels are measured on about this many pixels, found among at most so many places.
+_SAMPLE, _MOST_PLACES = 2**14, 2**18
 # A range that ignores a few hot pixels, and yet hardly depends on how much of the image is bright.
 _TAIL = 0.002
 # An image's spread is suspect this far outside those of the training images, as a ratio.
@@ -21,21 +22,44 @@ def measure_levels(image: Array, valid: Array | None = None, tail: float = _TAIL
 
     The noise is the mean step between neighbouring pixels. An image without data gives None.
     """
-    n_pixels = math.prod(image.shape[:-1]) if valid is None else int(np.count_nonzero(valid))
-    if n_pixels == 0:
-        return None
+    n_pixels = math.prod(image.shape[:-1])
+    n_valid = n_pixels if valid is None else int(np.count_nonzero(valid))
+    places = sample_places(n_pixels, n_valid)
+    if valid is not None:
+        places = places[valid.ravel()[places]]
+        # A sliver of data may lie between all the places.
+        places = places if len(places) else np.flatnonzero(valid)[:_SAMPLE]
+    return levels_of(sample_at(image, valid, places), tail)
+
+
+def sample_places(n_pixels: int, n_valid: int) -> Array:
+    """Return the pixels to measure, in C order. Those for more `n_valid` are among them.
+
+    They do not depend on where the data are, so the windows of an image can each give their own.
+    """
+    count = min(_SAMPLE * n_pixels // max(n_valid, 1), _MOST_PLACES)
+    if count >= n_pixels:
+        return np.arange(n_pixels)
     # Multiples of the golden ratio cover the image evenly, and never in step with a pattern.
-    places = np.arange(min(n_pixels, _SAMPLE))
-    if n_pixels > _SAMPLE:
-        places = np.sort((places * 0.6180339887498949 % 1 * n_pixels).astype(np.intp))
-    places = places if valid is None else np.flatnonzero(valid)[places]
+    return np.sort((np.arange(count) * 0.6180339887498949 % 1 * n_pixels).astype(np.intp))
+
+
+def sample_at(image: Array, valid: Array | None, places: Array) -> Array:
+    """Return the pixels at some places in C order, and the next of each: (2, n, n_channels)."""
     pixels = image.reshape(-1, image.shape[-1])
     following = np.minimum(places + 1, len(pixels) - 1)
     if valid is not None:
         following = np.where(valid.ravel()[following], following, places)
-    values = pixels.take(places, axis=0).T.astype(float, order="C")
-    noise = np.abs(values - pixels.take(following, axis=0).T).mean(axis=1)
-    ranks = np.rint(np.array([tail, 0.5, 1 - tail]) * (len(places) - 1)).astype(int)
+    return pixels.take([places, following], axis=0)
+
+
+def levels_of(sample: Array, tail: float = _TAIL) -> Array | None:
+    """Do as `measure_levels`, given the result of `sample_at`."""
+    if not sample.size:
+        return None
+    values = sample[0].T.astype(float, order="C")
+    noise = np.abs(values - sample[1].T).mean(axis=1)
+    ranks = np.rint(np.array([tail, 0.5, 1 - tail]) * (sample.shape[1] - 1)).astype(int)
     return np.vstack([np.sort(values, axis=1)[:, ranks].T, noise])
 
 

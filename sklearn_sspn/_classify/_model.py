@@ -122,7 +122,7 @@ class ClassModel:
         return np.exp(np.negative(costs, out=costs), out=costs)
 
     def _unbounded(self, maps: Maps, n_classes: int, window: Window | None) -> Array:
-        n_pixels = math.prod(maps.shape)
+        n_pixels = math.prod(maps.shape if window is None else (s.stop - s.start for s in window))
         require_memory(
             n_pixels * n_classes * 7,
             f"Classifying {n_pixels:,} pixels into {n_classes} classes",

@@ -21,15 +21,26 @@ class ImageModel:
 
     def describe(self, image: Array, valid: Array | None, name: str) -> tuple[Maps, str | None]:
         """Return the features of a checked image, and a warning if it is unlike those of fit."""
-        exposure, warning = self.exposure, None
+        levels = None
+        if self.exposure is not None and not self._is_given:
+            levels = self.exposure.measure(image, valid)
+        return self.features.maps(self.exposed(image, levels), valid), self.warning(
+            image, levels, name
+        )
+
+    def exposed(self, image: Array, levels: Array | None) -> Array:
+        """Return an image, or a part of one that has these levels, as the features see it."""
+        return image if self.exposure is None else self.exposure.apply(image, levels)
+
+    def warning(self, values: Array, levels: Array | None, name: str) -> str | None:
+        """Describe an image that is unlike those of fit. Of its `values`, the extremes will do."""
+        if self._is_given or (self.exposure is not None and self.exposure.normalize):
+            return None
+        warning = self.spec.range_warning(values, name)
+        return warning if warning or self.exposure is None else self.exposure.warning(levels, name)
+
+    @property
+    def _is_given(self) -> bool:
         # Probabilities are checked themselves, and contrast does not depend on the scale.
-        is_given = isinstance(self.classifier.classifier, Passthrough)
-        if is_given and isinstance(self.features.source, slice):
-            return self.features.maps(image, valid), None
-        if exposure is None or not exposure.normalize:
-            warning = self.spec.range_warning(image, name)
-        if exposure is not None:
-            levels = exposure.measure(image, valid)
-            warning = warning or exposure.warning(levels, name)
-            image = exposure.apply(image, levels)
-        return self.features.maps(image, valid), warning
+        is_passthrough = isinstance(self.classifier.classifier, Passthrough)
+        return is_passthrough and isinstance(self.features.source, slice)

@@ -5,10 +5,10 @@ from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._extractor import Extractor
 from sklearn_sspn.features._frame import Frame
 from sklearn_sspn.features._gaps import block_weights
-from sklearn_sspn.features._maps import Dense, Layer, Maps
+from sklearn_sspn.features._maps import Dense, Layer, Maps, cells_of
 from sklearn_sspn.features._perceptron import Perceptron
 from sklearn_sspn.features._settings import FilterSettings
-from sklearn_sspn.features._smoothing import blur, pool, pool_strides
+from sklearn_sspn.features._smoothing import blur, blur_radius, pool, pool_strides
 
 __all__ = [
     "Coarse",
@@ -23,6 +23,8 @@ __all__ = [
     "Perceptron",
     "block_weights",
     "blur",
+    "blur_radius",
+    "cells_of",
     "pool",
     "pool_strides",
     "spread_over",
