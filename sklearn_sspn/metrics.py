@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_sspn._data import (
@@ -23,7 +22,7 @@ from sklearn_sspn._data import (
     load_labels,
     without_channel,
 )
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, split_pipeline
 
 __all__ = [
     "mean_class_accuracy",
@@ -205,10 +204,8 @@ class _Scorer:
 
 def _ignore_label(estimator: Any) -> Any:
     """Find ``ignore_label`` at the end of pipelines and inside searches."""
-    while not hasattr(estimator, "ignore_label"):
-        if isinstance(estimator, Pipeline):
-            estimator = estimator[-1]
-        elif hasattr(estimator, "best_estimator_"):
+    while not hasattr(estimator := split_pipeline(estimator)[1], "ignore_label"):
+        if hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         elif hasattr(estimator, "estimator"):
             estimator = estimator.estimator

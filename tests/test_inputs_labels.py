@@ -250,3 +250,8 @@ def test_masks_that_were_resized_smoothly_are_doubted(labels, zoom):
     mask = np.kron(np.reshape(labels * 4, (4, 4)), np.ones((13, 13), "u2"))
     assert "nearest-neighbour" in doubts([ndimage.zoom(mask, zoom, order=1)])
     assert not doubts([ndimage.zoom(mask, zoom, order=0)])
+
+
+def test_a_layer_that_is_thin_in_places_is_not_doubted():
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(96, 96)), 3)
+    assert not doubts([np.digitize(field, np.quantile(field, [1 / 3, 2 / 3]))])

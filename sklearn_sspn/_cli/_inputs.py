@@ -20,8 +20,9 @@ def load_labelled(
 ) -> Bunch:
     """Load the images and masks that the options name. `frames` splits time series."""
     folders, endings = (options.images, options.masks), (options.mask_suffix, options.image_suffix)
-    reading = (options.ignore, mask_format, options.snap, instances)
-    return load_set(*folders, *endings, *reading, frames=frames)
+    return load_set(
+        *folders, *endings, options.ignore, mask_format, options.snap, instances, frames=frames
+    )
 
 
 def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:

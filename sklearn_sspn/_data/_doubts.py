@@ -27,7 +27,7 @@ class _Shapes:
     outline: Array  # edges to any other label
     on_ground: Array  # edges to the first label
     runs: int  # along rows and columns
-    ramps: int  # short runs between a lower and a higher label
+    ramps: Array  # runs between a lower and a higher label: all, the short, and those of 1 pixel
     mimics: bool  # some label looks just like the first
 
 
@@ -79,9 +79,12 @@ def find_doubts(
 
 
 def _is_blended(shapes: list[_Shapes]) -> bool:
-    ramps, runs = sum(s.ramps for s in shapes), sum(s.runs for s in shapes)
+    between, short, single = np.sum([s.ramps for s in shapes], axis=0)
+    # A real layer is thin in places. A blend is thin everywhere, or often a mere pixel.
+    is_blend = (short > 0.9 * between) | (single > 0.4 * between)
+    ramps, runs = int(short[is_blend].sum()), sum(s.runs for s in shapes)
     is_noise = runs > sum(s.pixels.sum() for s in shapes)
-    return ramps >= 20 and ramps > 0.2 * runs and not is_noise
+    return ramps >= 20 and ramps > 0.12 * runs and not is_noise
 
 
 def _holds_objects(
@@ -123,7 +126,7 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _Shapes:
     owner[regions] = numbers
     area = np.bincount(regions.ravel(), minlength=n_regions + 1)
     outline, on_ground = np.zeros((2, n_regions + 1))
-    runs = ramps = 0
+    runs, ramps = 0, np.zeros((3, n_labels))
     # People draw, and programs resize, in the plane of the last two axes.
     for axis in -1, -2:
         lines, ids = (
@@ -135,9 +138,11 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _Shapes:
             outline += np.bincount(own, other >= 0, n_regions + 1)
             on_ground += np.bincount(own, other == 0, n_regions + 1)
         way = np.where((before < 0) | (after < 0), 0, np.sign(after - before))
-        is_short = (np.diff(row) == 0) & (np.diff(column) <= min(_RIM, lines.shape[1] // 8))
+        is_between = (np.diff(row) == 0) & (way[1:] * way[:-1] > 0)
         runs += int(np.count_nonzero(way))
-        ramps += int(np.count_nonzero(is_short & (way[1:] * way[:-1] > 0)))
+        for counts, widest in zip(ramps, (np.inf, _RIM, 1), strict=True):
+            is_counted = is_between & (np.diff(column) <= widest) & (lines.shape[1] > 4)
+            counts += np.bincount(after[:-1][is_counted], minlength=n_labels)
 
     def by_label(values: Any) -> Array:
         return np.bincount(owner[1:], values[1:], n_labels)

@@ -18,7 +18,7 @@ from sklearn.utils import Bunch
 
 from sklearn_sspn._utils import StrPath, listing
 from sklearn_sspn.io import MaskFormat
-from sklearn_sspn.io._internal import File, Source, load_pairs
+from sklearn_sspn.io._internal import File, MaskSource, load_pairs
 
 _URL = "http://dags.stanford.edu/data/iccv09Data.tar.gz"
 _CLASSES = ("sky", "tree", "road", "grass", "water", "building", "mountain", "foreground")
@@ -88,7 +88,7 @@ def fetch_stanford_background(
             _install(Path(source), folder, timeout)
     names = dict(enumerate(_CLASSES))
     state = {"form": "values", "suffix": ".txt", "storage": "int32", "class_names": names}
-    pairs = {image: Source(mask.path) for image, mask in _pairs(folder, folder).items()}
+    pairs = {image: MaskSource(mask.path) for image, mask in _pairs(folder, folder).items()}
     data = load_pairs(pairs, MaskFormat.from_dict(state), None, False, folder)
     return Bunch(**data, class_names=names, credit=_CREDIT)
 

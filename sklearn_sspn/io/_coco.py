@@ -1,6 +1,7 @@
 """COCO's JSON files, each of which labels many images: polygons, run lengths, or panoptic ids."""
 
 import json
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from sklearn_sspn._data import naming_errors, read_raster
 from sklearn_sspn._utils import Array, listing
 from sklearn_sspn.io._colors import pack
 from sklearn_sspn.io._files import File, fold_name
-from sklearn_sspn.io._merge import BACKGROUND, Piece, merge
-from sklearn_sspn.io._raw import VOID, Part, RawMask, Source
+from sklearn_sspn.io._merge import BACKGROUND, MaskPiece, merge
+from sklearn_sspn.io._raw import VOID, MaskPart, MaskSource, RawMask
 from sklearn_sspn.io._report import MASKS_OPTION, refusal, warn
 from sklearn_sspn.io._text import MAX_COORDINATE, class_name, pixel_counts, read_json, read_text
 
@@ -38,12 +39,12 @@ def is_coco(path: Path) -> bool:
     return all(json.dumps(key) in text for key in ("images", "annotations", "categories"))
 
 
-def pair_coco(images: list[File], paths: list[Path]) -> dict[File, Source]:
+def pair_coco(images: list[File], paths: list[Path]) -> dict[File, MaskSource]:
     """Find the images that some COCO files list."""
     by_name: dict[str, list[File]] = defaultdict(list)
     for file in images:
         by_name[fold_name(file.path.name)].append(file)
-    pairs: dict[File, Source] = {}
+    pairs: dict[File, MaskSource] = {}
     for path in paths:
         missing = []
         with naming_errors(path):
@@ -63,7 +64,7 @@ def pair_coco(images: list[File], paths: list[Path]) -> dict[File, Source]:
                     ".",
                 )
             else:
-                pairs[image] = Source(path, pictures[i], i)
+                pairs[image] = MaskSource(path, pictures[i], i)
         if missing:
             warn(
                 f"Left out {len(missing)} image(s) of {path} that are missing: {listing(missing)}."
@@ -71,7 +72,7 @@ def pair_coco(images: list[File], paths: list[Path]) -> dict[File, Source]:
     return {image: pairs[image] for image in images if image in pairs}
 
 
-def read_coco(source: Source, position: int) -> RawMask:
+def read_coco(source: MaskSource, position: int) -> RawMask:
     """Draw one image's annotations. Crowds are void, and so is what a panoptic file leaves out."""
     document = _load(source.path)
     image = document.images[position]
@@ -88,7 +89,7 @@ def read_coco(source: Source, position: int) -> RawMask:
     for annotation, region in zip(annotations, regions, strict=True):
         category, is_crowd = str(annotation["category_id"]), int(annotation.get("iscrowd") or 0)
         code = VOID if is_crowd else document.codes[category]
-        pieces.append(Piece(code, np.flatnonzero(region), category not in document.stuff))
+        pieces.append(MaskPiece(code, np.flatnonzero(region), category not in document.stuff))
     ground = VOID if source.parts else 0
     return merge(source.path, shape, pieces, document.names, ground)
 
@@ -127,9 +128,9 @@ def _parse(path: Path, *stamp: int) -> _Document:
     return _Document(told["images"], dict(annotations), codes, by_code, stuff)
 
 
-def _panoptic_pictures(path: Path, document: _Document) -> list[tuple[Part, ...]]:
+def _panoptic_pictures(path: Path, document: _Document) -> list[tuple[MaskPart, ...]]:
     """Return, for each image, its picture of ids if it has one."""
-    found: list[tuple[Part, ...]] = []
+    found: list[tuple[MaskPart, ...]] = []
     folders = [path.with_suffix(""), *sorted(path.parent.glob("*panoptic*/")), path.parent]
     for image in document.images:
         first = document.annotations.get(str(image["id"]), [{}])[0]
@@ -139,7 +140,7 @@ def _panoptic_pictures(path: Path, document: _Document) -> list[tuple[Part, ...]
         places = (folder / first["file_name"] for folder in folders)
         if (picture := next(filter(Path.is_file, places), None)) is None:
             raise ValueError(f"its picture {first['file_name']} is missing; put it in {folders[0]}")
-        found.append((Part(picture, ""),))
+        found.append((MaskPart(picture, ""),))
     return found
 
 
@@ -168,6 +169,11 @@ def _n_shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
 
 
 def _draw(annotation: dict[str, Any], height: int, width: int) -> Array:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of pycocotools
+        return _decode(annotation, height, width)
+
+
+def _decode(annotation: dict[str, Any], height: int, width: int) -> Array:
     try:
         from pycocotools import mask as runs
     except ImportError as error:

@@ -136,7 +136,7 @@ def find_files(root: Path, skip: Path | None = None) -> list[File]:
     def walk(folder: Path, closed: frozenset[Path]) -> Iterator[Path]:
         closed |= {folder.resolve()}  # a link may lead back up
         for path in sorted(folder.iterdir(), key=lambda path: path.name):
-            if _CLUTTER.fullmatch(path.name) or path.name in NAME_LISTS:
+            if _CLUTTER.fullmatch(path.name) or path.name.lower() in NAME_LISTS:
                 continue
             if path.is_dir() and is_zarr(path):
                 yield path

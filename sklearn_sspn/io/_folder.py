@@ -19,7 +19,7 @@ from sklearn_sspn.io._format import INSTANCES, MaskFormat
 from sklearn_sspn.io._lazy import Entry, LazyFiles
 from sklearn_sspn.io._loading import load_pairs
 from sklearn_sspn.io._pairing import pair, split
-from sklearn_sspn.io._raw import Source
+from sklearn_sspn.io._raw import MaskSource
 from sklearn_sspn.io._report import MASKS_OPTION, SUFFIX_OPTION, refusal, warn
 
 
@@ -179,7 +179,7 @@ def load_images(
             f"one of {', '.join(IMAGE_SUFFIXES)}."
         )
     root = os.path.commonpath([s if _is_folder(s) else s.parent for s in sources])
-    return LazyFiles(Entry(Source(path), path.relative_to(root).as_posix()) for path in paths)
+    return LazyFiles(Entry(MaskSource(path), path.relative_to(root).as_posix()) for path in paths)
 
 
 def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
@@ -218,7 +218,7 @@ def _find(
     return photos, drawings
 
 
-def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, Source]:
+def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, MaskSource]:
     """Pair by name or, where nothing but its own pictures would pair so, by COCO files."""
     stems = {image.stem for image in images}
     coco = [f for f in masks if f.stem not in stems and is_coco(f.path)]
@@ -229,7 +229,7 @@ def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dic
     return pair_coco(images, [f.path for f in coco])
 
 
-def _names_classes(source: Source) -> bool:
+def _names_classes(source: MaskSource) -> bool:
     return bool(source.parts) or source.path.suffix.lower() == ".json"
 
 
@@ -245,7 +245,7 @@ def _whole(images: list[File]) -> list[File]:
 
 
 def _left_out(
-    images: list[File], masks: list[File], pairs: dict[File, Source]
+    images: list[File], masks: list[File], pairs: dict[File, MaskSource]
 ) -> list[tuple[Path, ...]]:
     """Warn of the images and of the masks that are in no pair, and return both."""
     paths = {path for image, source in pairs.items() for path in (image.path, *source.files)}

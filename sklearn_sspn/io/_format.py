@@ -19,7 +19,7 @@ from sklearn_sspn.io._labelme import image_path, labelme_text
 from sklearn_sspn.io._legend import Legend
 from sklearn_sspn.io._maskfile import read_raw_mask
 from sklearn_sspn.io._maskwriter import write_colors, write_palette, write_values
-from sklearn_sspn.io._raw import IGNORE, MODES, VOID, Source, whole_numbers
+from sklearn_sspn.io._raw import IGNORE, MODES, VOID, MaskSource, whole_numbers
 from sklearn_sspn.io._report import IGNORE_OPTION, refusal
 from sklearn_sspn.io._scan import Scan, additions, scan, warn_snapped
 from sklearn_sspn.io._snap import survey
@@ -105,7 +105,7 @@ class MaskFormat:
         mask_format : MaskFormat
         """
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        return find_format([Source(Path(path)) for path in given], None, ignore, snap)[0]
+        return find_format([MaskSource(Path(path)) for path in given], None, ignore, snap)[0]
 
     def read(self, path: StrPath) -> Array:
         """Read a mask.
@@ -120,7 +120,7 @@ class MaskFormat:
         labels : ndarray of int
             With -1 where the mask is void.
         """
-        mask = read_raw_mask(Source(Path(path)))
+        mask = read_raw_mask(MaskSource(Path(path)))
         if self.form == "instances":
             return self._legend.decode(mask)
         legend, rough = self._legend.extended([survey(mask, self._snap)], self._snap)
@@ -254,7 +254,7 @@ INSTANCES = MaskFormat(Legend("instances", {}, {}), ".tif", "uint16", False)
 
 
 def find_format(
-    sources: list[Source], base: MaskFormat | None, ignore: Any, snap: bool | None
+    sources: list[MaskSource], base: MaskFormat | None, ignore: Any, snap: bool | None
 ) -> tuple[MaskFormat, Scan]:
     """Return the format that covers some masks and `base`, and what the pass over them found."""
     snaps = (base is None or base._snap) if snap is None else snap

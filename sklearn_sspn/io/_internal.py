@@ -6,7 +6,7 @@ from sklearn_sspn.io._files import KINDS, RECORDS, TIFFS, File, fold_name
 from sklearn_sspn.io._folder import load_set
 from sklearn_sspn.io._loading import load_pairs
 from sklearn_sspn.io._model import final_segmenter
-from sklearn_sspn.io._raw import Source
+from sklearn_sspn.io._raw import MaskSource
 from sklearn_sspn.io._results import write_labels, write_result
 from sklearn_sspn.io._tiffwriter import write_tiff
 
@@ -15,7 +15,7 @@ __all__ = [
     "RECORDS",
     "TIFFS",
     "File",
-    "Source",
+    "MaskSource",
     "final_segmenter",
     "fold_name",
     "from_text",

@@ -11,14 +11,14 @@ from sklearn_sspn._data import orient, read_raster, stamp
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._format import MaskFormat
 from sklearn_sspn.io._maskfile import read_raw_mask
-from sklearn_sspn.io._raw import Source
+from sklearn_sspn.io._raw import MaskSource
 
 
 @dataclass(frozen=True)
 class Entry:
     """One file of a lazy sequence."""
 
-    source: Source  # with absolute paths, because workers may run in another folder
+    source: MaskSource  # with absolute paths, because workers may run in another folder
     name: str
     orientation: int = 1  # the turn that brings a mask in line with its image
 

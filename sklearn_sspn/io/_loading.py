@@ -12,12 +12,12 @@ from sklearn_sspn._utils import Option, Shape, listing
 from sklearn_sspn.io._files import TIFFS, File
 from sklearn_sspn.io._format import MaskFormat, find_format
 from sklearn_sspn.io._lazy import Entry, LazyFiles
-from sklearn_sspn.io._raw import Source
+from sklearn_sspn.io._raw import MaskSource
 from sklearn_sspn.io._report import map_files, warn
 
 
 def load_pairs(
-    pairs: dict[File, Source],
+    pairs: dict[File, MaskSource],
     base: MaskFormat | None,
     ignore: Any,
     snap: bool | None,
@@ -45,7 +45,7 @@ def load_pairs(
         name = source.path.relative_to(mask_folder).as_posix() if inside else source.path.name
         for frame in range(header.shape[0]) if is_series else [None]:
             end = "" if frame is None else f"[{frame}]"
-            images.append(Entry(Source(image.path, frame=frame), image.name + end))
+            images.append(Entry(MaskSource(image.path, frame=frame), image.name + end))
             masks.append(Entry(replace(source, frame=frame), name + end, turns[i]))
     if doubts:
         warn(doubts[0], f". So are {len(doubts) - 1} more masks." if doubts[1:] else ".")
@@ -65,7 +65,7 @@ def load_pairs(
     )
 
 
-def _mask_header(source: Source) -> Header | None:
+def _mask_header(source: MaskSource) -> Header | None:
     """Return the header of a mask that may have more than two axes."""
     if not source.parts and source.path.suffix.lower() in (*TIFFS, ".npy", ".zarr"):
         with suppress(ValueError):  # the pass over the masks names all such files at once
@@ -89,7 +89,7 @@ def _fits(header: Header, shape: Shape) -> bool:
     return shape == header.shape or shape in without_channels
 
 
-def _misfit(image: File, source: Source, header: Header, shape: Shape) -> ValueError:
+def _misfit(image: File, source: MaskSource, header: Header, shape: Shape) -> ValueError:
     files = (image.path, header), (source.path, _mask_header(source))
     doubts = [
         f"{path} is read as channels: {own.doubt}." for path, own in files if own and own.doubt
@@ -102,7 +102,7 @@ def _misfit(image: File, source: Source, header: Header, shape: Shape) -> ValueE
 
 
 def _align(
-    pairs: list[tuple[File, Source]], headers: list[Header], shapes: list[Shape]
+    pairs: list[tuple[File, MaskSource]], headers: list[Header], shapes: list[Shape]
 ) -> list[int]:
     """Return the EXIF turn that brings each mask in line with its image."""
 

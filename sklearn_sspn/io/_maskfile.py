@@ -14,7 +14,7 @@ from sklearn_sspn.io._files import PICTURES
 from sklearn_sspn.io._labelme import read_labelme
 from sklearn_sspn.io._merge import (
     BACKGROUND,
-    Piece,
+    MaskPiece,
     are_planes,
     by_regions,
     merge,
@@ -22,11 +22,11 @@ from sklearn_sspn.io._merge import (
     painted,
 )
 from sklearn_sspn.io._names import with_listed_names
-from sklearn_sspn.io._raw import VOID, RawMask, Source, whole_numbers
+from sklearn_sspn.io._raw import VOID, MaskSource, RawMask, whole_numbers
 from sklearn_sspn.io._text import SEPARATORS, read_matrix
 
 
-def read_raw_mask(source: Source) -> RawMask:
+def read_raw_mask(source: MaskSource) -> RawMask:
     """Read a mask, with the class names that come with it."""
     if source.coco_image is not None:
         with naming_errors(source.path):
@@ -37,7 +37,7 @@ def read_raw_mask(source: Source) -> RawMask:
     return mask if mask.objects is not None else with_listed_names(mask)
 
 
-def _read_file(source: Source) -> RawMask:
+def _read_file(source: MaskSource) -> RawMask:
     path, suffix = source.path, source.path.suffix.lower()
     with naming_errors(path):
         if suffix == ".json":
@@ -54,15 +54,15 @@ def _read_file(source: Source) -> RawMask:
         return replace(mask, valid=valid, nodata=raster.header.metadata.nodata)
 
 
-def _read_parts(source: Source) -> RawMask:
+def _read_parts(source: MaskSource) -> RawMask:
     classes = sorted({part.name for part in source.parts if part.name.lower() != BACKGROUND})
     codes = {name: code for code, name in enumerate(classes, 1)}
     pieces, shapes = [], {}
     for part in source.parts:
-        mask = _read_file(Source(part.path, frame=source.frame))
+        mask = _read_file(MaskSource(part.path, frame=source.frame))
         inside = painted(mask) & (True if mask.valid is None else mask.valid)
         shapes[inside.shape] = part.path
-        pieces.append(Piece(codes.get(part.name, 0), np.flatnonzero(inside)))
+        pieces.append(MaskPiece(codes.get(part.name, 0), np.flatnonzero(inside)))
     if len(shapes) > 1:
         found = " and ".join(f"{path} has shape {shape}" for shape, path in shapes.items())
         raise ValueError(f"{found}. Export all the masks of an image at its size.")

@@ -15,7 +15,7 @@ from sklearn_sspn.io._report import SUFFIX_OPTION, refusal
 BACKGROUND = "background"
 
 
-class Piece(NamedTuple):
+class MaskPiece(NamedTuple):
     """Some pixels of one class, by their positions in the flattened mask."""
 
     code: int
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
 
 def merge(
-    path: Path, shape: Shape, pieces: Sequence[Piece], names: Mapping[int, str], ground: int = 0
+    path: Path, shape: Shape, pieces: Sequence[MaskPiece], names: Mapping[int, str], ground: int = 0
 ) -> RawMask:
     """Paint the pieces on `ground`, the smaller over the larger, so that none is buried."""
     codes = np.full(shape, ground, np.int32).ravel()
@@ -47,7 +47,7 @@ def merge(
 
 def merge_planes(path: Path, planes: Array) -> RawMask:
     """Merge a plane per class, along the last axis. The first is label 1, and 0 is none."""
-    pieces = [Piece(k, np.flatnonzero(p)) for k, p in enumerate(np.moveaxis(planes, -1, 0), 1)]
+    pieces = [MaskPiece(k, np.flatnonzero(p)) for k, p in enumerate(np.moveaxis(planes, -1, 0), 1)]
     return by_regions(merge(path, planes.shape[:-1], pieces, {}))
 
 

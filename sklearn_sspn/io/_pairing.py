@@ -8,7 +8,7 @@ from pathlib import Path
 from sklearn_sspn._utils import listing
 from sklearn_sspn.io._files import RANK, TEXT_SUFFIXES, File, fold_name, image_stem, mask_stem
 from sklearn_sspn.io._parts import OBJECT, find_parts
-from sklearn_sspn.io._raw import Part, Source
+from sklearn_sspn.io._raw import MaskPart, MaskSource
 from sklearn_sspn.io._report import (
     IMAGE_SUFFIX_OPTION,
     MASKS_OPTION,
@@ -47,7 +47,7 @@ def split(files: list[File], mask_suffix: str | None) -> tuple[list[File], list[
     return [f for f in files if f not in masks], [f for f in files if f in masks]
 
 
-def pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, Source]:
+def pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, MaskSource]:
     """Return the mask of each image that has one, in the images' order."""
     found: dict[File, list[File]] = defaultdict(list)
     for mask, matches in _candidates(images, masks, mask_suffix).items():
@@ -74,22 +74,22 @@ def pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict
     single = {image: found[image][0] for image in images if image in found}
     if more := _numbered(masks, single.values()):
         parts = {
-            image: [Part(f.path, OBJECT, True) for f in [mask, *more.get(mask, ())]]
+            image: [MaskPart(f.path, OBJECT, True) for f in [mask, *more.get(mask, ())]]
             for image, mask in single.items()
         }
     elif single:
-        return {image: Source(mask.path) for image, mask in single.items()}
+        return {image: MaskSource(mask.path) for image, mask in single.items()}
     elif not _is_in_parts(parts := find_parts(images, masks)):
-        return {image: Source(own[0].path) for image, own in parts.items()}
+        return {image: MaskSource(own[0].path) for image, own in parts.items()}
     if nameless := [p.path.name for own in parts.values() for p in own if p.name == OBJECT]:
         warn(
             f"Each of {listing(nameless, limit=3)} is taken for one object, of the class "
             f"{OBJECT!r}. If the numbers are classes, write them as in class1."
         )
-    return {image: Source(own[0].path, tuple(own)) for image, own in parts.items()}
+    return {image: MaskSource(own[0].path, tuple(own)) for image, own in parts.items()}
 
 
-def _is_in_parts(parts: dict[File, list[Part]]) -> bool:
+def _is_in_parts(parts: dict[File, list[MaskPart]]) -> bool:
     """Tell whether the files differ in more than their image, and so are not whole masks."""
     names = {part.name for own in parts.values() for part in own}
     return len(names) > 1 or any(len(own) > 1 for own in parts.values())

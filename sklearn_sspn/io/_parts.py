@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sklearn_sspn.io._files import IMAGE_SUFFIXES, MASK_WORDS, File, image_stem, mask_stem
-from sklearn_sspn.io._raw import Part
+from sklearn_sspn.io._raw import MaskPart
 
 OBJECT = "object"  # the class of files that are only numbered
 
@@ -15,13 +15,13 @@ _NUMBER = re.compile(r"(?:^|[-_. ]+)(?:\d+|[0-9a-f]{16,}|[0-9a-f-]{36})$")
 _CLASS_NUMBER = re.compile(r"(?:class|label|c|ch|channel)[-_ ]?\d+")
 
 
-def find_parts(images: list[File], masks: list[File]) -> dict[File, list[Part]]:
+def find_parts(images: list[File], masks: list[File]) -> dict[File, list[MaskPart]]:
     """Return the files of each image that has some."""
     table: dict[object, list[File]] = defaultdict(list)
     for image in images:
         for stem in {image.stem, image_stem(image.stem)} - {None}:
             table[image.place[0], stem].append(image)
-    parts: dict[File, list[Part]] = defaultdict(list)
+    parts: dict[File, list[MaskPart]] = defaultdict(list)
     for mask in masks:
         readings = _readings(mask) if mask.suffix in IMAGE_SUFFIXES else ()
         found = ((table[key][0], rest) for key, rest in readings if len(table.get(key, ())) == 1)
@@ -44,10 +44,10 @@ def _readings(mask: File) -> Iterator[tuple[object, str]]:
         yield (folders, mask.stem[: gap.start()]), mask.stem[gap.end() :]
 
 
-def _part(mask: File, rest: str) -> Part:
+def _part(mask: File, rest: str) -> MaskPart:
     is_object = False
     if not _CLASS_NUMBER.fullmatch(rest):
         rest, n_numbers = _NUMBER.subn("", _WORD.sub("", rest).strip("-_. "))
         is_object = n_numbers > 0
     written = re.search(f"(?s).*({re.escape(rest)})", unicodedata.normalize("NFC", mask.name), re.I)
-    return Part(mask.path, (written[1] if written else rest) or OBJECT, is_object)
+    return MaskPart(mask.path, (written[1] if written else rest) or OBJECT, is_object)

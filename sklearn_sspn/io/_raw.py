@@ -15,7 +15,7 @@ IGNORE = "__ignore__"  # the name of void
 MODES = ("1", "L", "P", "RGB", "RGBA")
 
 
-class Part(NamedTuple):
+class MaskPart(NamedTuple):
     """A file that shows where one class, or one object of it, lies."""
 
     path: Path
@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class MaskSource:
     """Where one image's mask is.
 
     Attributes
@@ -40,7 +40,7 @@ class Source:
     """
 
     path: Path
-    parts: tuple[Part, ...] = ()
+    parts: tuple[MaskPart, ...] = ()
     coco_image: int | None = None
     class_axis: int | None = None
     frame: int | None = None

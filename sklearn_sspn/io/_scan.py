@@ -12,7 +12,7 @@ from sklearn_sspn._utils import Shape, listing
 from sklearn_sspn.io._colors import GREY, to_text
 from sklearn_sspn.io._legend import Legend, choose_legend
 from sklearn_sspn.io._maskfile import read_raw_mask
-from sklearn_sspn.io._raw import RawMask, Source
+from sklearn_sspn.io._raw import MaskSource, RawMask
 from sklearn_sspn.io._report import FORMAT_OPTION, IGNORE_OPTION, NO_SNAP_OPTION, map_files, warn
 from sklearn_sspn.io._snap import Survey, survey
 
@@ -26,7 +26,7 @@ class Scan:
     shapes: list[Shape]
 
 
-def scan(sources: list[Source], base: Legend | None, ignore: Any, snap: bool) -> Scan:
+def scan(sources: list[MaskSource], base: Legend | None, ignore: Any, snap: bool) -> Scan:
     """Read masks one by one, and find the legend that covers them and `base`."""
     if not sources:
         raise ValueError("There are no mask files to find a format from.")
@@ -76,12 +76,12 @@ def warn_snapped(rough: dict[Path, list[int]]) -> None:
         )
 
 
-def _survey_objects(legend: Legend, source: Source) -> Survey:
+def _survey_objects(legend: Legend, source: MaskSource) -> Survey:
     mask = read_raw_mask(source)
     return Survey(mask.emptied(), legend.decode(mask).shape, {})
 
 
-def _survey_classes(snap: bool, source: Source) -> tuple[Survey, set[int | str]]:
+def _survey_classes(snap: bool, source: MaskSource) -> tuple[Survey, set[int | str]]:
     """Also return the values, colours and names that some pixel has."""
     mask = read_raw_mask(source)
     result = survey(mask, snap)

@@ -31,9 +31,14 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> Any:
     """Read JSON, refusing a key that has two values."""
     try:
-        return json.loads(read_text(path), object_pairs_hook=_without_repeats)
+        return json.loads(read_text(path), object_pairs_hook=_without_repeats, parse_float=_number)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON ({error})") from error
+
+
+def _number(text: str) -> float:
+    # Some programs write the id 1 as 1.0.
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._data import MAX_CLASSES, check_spacing, count_labels, load_image
-from sklearn_sspn._utils import Array, Shape
+from sklearn_sspn._utils import Array, Shape, split_pipeline
 
 _BLOCK_PIXELS = 2**18
 
@@ -125,14 +124,11 @@ class Fitted:
         self._mask_format = None
         while True:
             self._mask_format = self._mask_format or getattr(estimator, "mask_format_", None)
-            if isinstance(estimator, Pipeline):
-                steps = [step for _, step in estimator.steps[:-1]]
-                self._transformers += [s for s in steps if s is not None and s != "passthrough"]
-                estimator = estimator[-1]
-            elif hasattr(estimator, "best_estimator_"):
-                estimator = estimator.best_estimator_
-            else:
+            steps, estimator = split_pipeline(estimator)
+            self._transformers += steps
+            if not hasattr(estimator, "best_estimator_"):
                 break
+            estimator = estimator.best_estimator_
         check_is_fitted(estimator)
         if not hasattr(estimator, "grammar_"):
             raise TypeError(

@@ -142,6 +142,7 @@ def test_labelme_exports_that_number_each_image_by_itself(tmp_path, save):
         ("labelmap.txt", "# label:color\nsoil:0,0,0::\nfern:240,40,80::\npond:40,180,240::", "rpg"),
         ("label_colors.txt", "0 0 0 soil\n240 40 80 fern\n40 180 240 pond\n", "rp"),
         ("masks/_classes.csv", "Pixel Value, Class\r\n0, soil\r\n2, pond\r\n1, fern", "pg"),
+        ("masks/_classes.CSV", "Class;Pixel Value;note\nsoil;0;x\nfern;1.0;\npond;2;y", "g"),
         ("class_names.txt", "\ufeff__ignore__\nsoil\nfern\npond\n", "pg"),
     ],
 )
@@ -162,8 +163,8 @@ def test_what_matches_no_label_is_named(tmp_path, save):
     (tmp_path / "class_names.txt").write_text("background\ncell\n")
     with pytest.warns(UserWarning, match="'cell' match no label"):
         load_folder(tmp_path)
-    (tmp_path / "masks/_classes.csv").write_text("0, soil\nfern\n")
-    with pytest.raises(ValueError, match="_classes.csv: line 2"):
+    (tmp_path / "masks/_classes.csv").write_text("Pixel Value, Class\nfern\n")
+    with pytest.warns(UserWarning, match="_classes.csv: line 2.*not used"):
         load_folder(tmp_path)
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from sklearn_sspn._data import LazyImage, NpyFile, pixel_size, read_header, read_raster
 from sklearn_sspn.io import read_image
+from sklearn_sspn.io._internal import write_tiff
 
 GREY = {"photometric": "minisblack"}
 PLACE = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -20, 4e6)}
@@ -211,3 +212,43 @@ def test_zarr_and_ome_zarr(tmp_path, version):
 def test_an_npy_file_is_written_and_read_by_slices(tmp_path):
     NpyFile.create(tmp_path / "a.npy", (4, 5), "i2")[1:3, 2] = 7
     assert LazyImage(tmp_path / "a.npy")[:, 2].tolist() == [0, 7, 7, 0]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "i4"])
+@pytest.mark.parametrize("n_bands", [0, 1, 3])
+@pytest.mark.parametrize("dialect", ["imagej", "ome", None])
+def test_a_result_is_streamed_with_its_images_axes_and_pixel_size(
+    tmp_path, dialect, n_bands, dtype
+):
+    told = {"axes": "ZYX", "unit": "um", "spacing": 3, "Plane": {"PositionX": [7.0] * 2}}
+    told |= {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 3}
+    kind = {dialect: True} if dialect else {}
+    tifffile.imwrite(tmp_path / "a.tif", noise((2, 5, 5)), resolution=(2, 2), metadata=told, **kind)
+    metadata = read_header(tmp_path / "a.tif").metadata
+    result, sizes = noise((2, 300, 270, n_bands) if n_bands else (2, 300, 270), dtype), []
+
+    class Rows:
+        shape, dtype = result.shape, result.dtype
+
+        def __getitem__(self, key):
+            sizes.append(result[key].size)
+            return result[key]
+
+    for name in "bc":
+        write_tiff(tmp_path / f"{name}.tif", Rows(), metadata, channels="bands" if n_bands else "")
+    assert max(sizes) < result.size / 2
+    assert (tmp_path / "b.tif").read_bytes() == (tmp_path / "c.tif").read_bytes()
+    assert_array_equal(read_image(tmp_path / "b.tif").squeeze(), result.squeeze(), strict=True)
+    found = read_header(tmp_path / "b.tif").metadata
+    assert (found.axes, found.pixel_size(3)) == ("ZYX", ((3, 0.5, 0.5), "µm") if dialect else None)
+    assert found.extras.get("Plane") == ({"PositionX": 7} if dialect == "ome" else None)
+
+
+def test_bands_and_a_coordinate_system_without_a_code_are_kept(tmp_path):
+    crs = rasterio.CRS.from_proj4("+proj=laea +lat_0=12 +lon_0=34 +datum=WGS84 +units=ft")
+    metadata = read_header(gdal(tmp_path / "a.tif", noise((1, 6, 7)), crs=crs)).metadata
+    assert metadata.unit == "ft"
+    write_tiff(tmp_path / "b.tif", bands := noise((6, 7, 3), "f4"), metadata, channels="bands")
+    with rasterio.open(tmp_path / "a.tif") as image, rasterio.open(tmp_path / "b.tif") as result:
+        assert (result.crs, result.transform) == (image.crs, image.transform)
+        assert_array_equal(result.read(), np.moveaxis(bands, -1, 0))
