@@ -38,7 +38,7 @@ from sklearn_sspn._data._masks import (
     load_labels,
 )
 from sklearn_sspn._data._metadata import UNKNOWN, Header, Metadata, PixelSize
-from sklearn_sspn._data._nodata import check_nodata, masked
+from sklearn_sspn._data._nodata import check_nodata, is_transparency, masked
 from sklearn_sspn._data._regions import count_regions, find_regions
 from sklearn_sspn._data._spacing import axis_scales, check_spacing
 from sklearn_sspn._data._spec import ImageSpec
@@ -79,6 +79,7 @@ __all__ = [
     "gather",
     "header_of",
     "image_files",
+    "is_transparency",
     "is_zarr",
     "load",
     "load_image",

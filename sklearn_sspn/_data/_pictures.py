@@ -15,6 +15,7 @@ from sklearn_sspn._utils import Array, StrPath
 
 # Pillow knows many more, some of which start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM")
+_EXIF_CHUNKS = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
 
 
 @contextmanager
@@ -48,7 +49,9 @@ def open_picture(path: StrPath, as_mask: bool) -> Iterator[Stored]:
             palette = np.pad(colors, ((0, 256 - len(colors)), (0, 0)))
         has_key = "transparency" in image.info and not (as_mask or is_deep)
         yield Stored(
-            Header(image.size[::-1], Metadata(), has_channels, has_channels, _orientation(image)),
+            Header(
+                image.size[::-1], Metadata(), has_channels, has_channels, _orientation(image, path)
+            ),
             "YXS" if has_channels else "YX",
             read,
             read_valid if has_key and image.mode in ("P", "L", "RGB") else None,
@@ -72,7 +75,10 @@ def _read_deep_png(path: StrPath) -> Array:
     return np.asarray(png_decode(Path(path).read_bytes()))
 
 
-def _orientation(image: Image.Image) -> int:
+def _orientation(image: Image.Image, path: StrPath) -> int:
+    # Pillow would decode a whole PNG, in case such a chunk follows the pixels.
+    if image.format == "PNG" and not any(map(Path(path).read_bytes().__contains__, _EXIF_CHUNKS)):
+        return 1
     try:
         value = image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, struct.error):  # viewers also show a picture whose EXIF is damaged

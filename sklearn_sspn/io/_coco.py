@@ -14,7 +14,7 @@ import numpy as np
 from sklearn_sspn._data import naming_errors, read_raster
 from sklearn_sspn._utils import Array, listing
 from sklearn_sspn.io._colors import pack
-from sklearn_sspn.io._files import File, fold_name
+from sklearn_sspn.io._files import File, fold_name, names_masks
 from sklearn_sspn.io._merge import BACKGROUND, MaskPiece, merge
 from sklearn_sspn.io._raw import VOID, MaskPart, MaskSource, RawMask
 from sklearn_sspn.io._report import MASKS_OPTION, refusal, warn
@@ -37,6 +37,11 @@ def is_coco(path: Path) -> bool:
     with naming_errors(path):
         text = read_text(path)
     return all(json.dumps(key) in text for key in ("images", "annotations", "categories"))
+
+
+def is_panoptic(path: Path) -> bool:
+    """Tell whether a COCO file keeps its regions in pictures."""
+    return b"segments_info" in path.read_bytes()
 
 
 def pair_coco(images: list[File], paths: list[Path]) -> dict[File, MaskSource]:
@@ -131,7 +136,8 @@ def _parse(path: Path, *stamp: int) -> _Document:
 def _panoptic_pictures(path: Path, document: _Document) -> list[tuple[MaskPart, ...]]:
     """Return, for each image, its picture of ids if it has one."""
     found: list[tuple[MaskPart, ...]] = []
-    folders = [path.with_suffix(""), *sorted(path.parent.glob("*panoptic*/")), path.parent]
+    beside = [f for f in sorted(path.parent.glob("*/")) if "panoptic" in f.name or names_masks(f)]
+    folders = [path.with_suffix(""), *beside, path.parent]
     for image in document.images:
         first = document.annotations.get(str(image["id"]), [{}])[0]
         if "segments_info" not in first:

@@ -13,7 +13,7 @@ from sklearn.utils import Bunch
 
 from sklearn_sspn._data import image_files, is_zarr
 from sklearn_sspn._utils import StrPath, listing
-from sklearn_sspn.io._coco import is_coco, pair_coco
+from sklearn_sspn.io._coco import is_coco, is_panoptic, pair_coco
 from sklearn_sspn.io._files import IMAGE_SUFFIXES, File, find_files
 from sklearn_sspn.io._format import INSTANCES, MaskFormat
 from sklearn_sspn.io._lazy import Entry, LazyFiles
@@ -222,7 +222,7 @@ def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dic
     """Pair by name or, where nothing but its own pictures would pair so, by COCO files."""
     stems = {image.stem for image in images}
     coco = [f for f in masks if f.stem not in stems and is_coco(f.path)]
-    if not any("panoptic" in f.stem for f in coco):
+    if not any(is_panoptic(f.path) for f in coco):
         pairs = pair(images, [f for f in masks if f not in coco], mask_suffix)
         if pairs or not coco:
             return pairs

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sklearn_sspn._data import Raster, naming_errors, read_raster, without_channel
+from sklearn_sspn._data import Raster, is_transparency, naming_errors, read_raster, without_channel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._coco import read_coco
 from sklearn_sspn.io._colors import GREY, TRANSPARENT, pack
@@ -45,6 +45,9 @@ def _read_file(source: MaskSource) -> RawMask:
         if suffix in SEPARATORS:
             return RawMask(path, "values", whole_numbers(read_matrix(path)), "int32")
         raster = read_raster(path, as_mask=True, frame=source.frame)
+        is_clear = raster.has_alpha and is_transparency(raster.array[..., -1])
+        if is_clear and raster.header.metadata.geotags:  # to a GIS, that is no data and no class
+            raster = replace(raster, array=raster.array[..., :-1], valid=raster.array[..., -1] > 0)
         valid = None if raster.valid is None or raster.valid.all() else raster.valid
         if valid is not None:  # so that the mark is not taken for a class
             raster.array[~valid] = raster.array[valid][0] if valid.any() else 0

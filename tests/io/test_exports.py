@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from pycocotools import mask as runs
 
 from sklearn_sspn.io import MaskFormat, load_folder, load_images
-from tests.io.test_tiff import ome_in_parts
+from tests.io.test_tiff import gdal, ome_in_parts
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
 
@@ -222,15 +222,17 @@ def test_coco_polygons_run_lengths_and_crowds(tmp_path, save):
         assert_array_equal(objects.labels[0], data.masks[0])
 
 
-@pytest.mark.parametrize("folder", ["annotations/", ""])
-def test_coco_panoptic(tmp_path, save, folder):
+@pytest.mark.parametrize(
+    ("folder", "name"), [("annotations/val", "annotations/val"), ("ids", "ids"), ("masks", "all")]
+)
+def test_coco_panoptic(tmp_path, save, folder, name):
     save("train/a.jpg")
-    save(f"{folder}panoptic_train/a.png", [[[k, 1, 0] for k in range(5)] + [[0, 0, 0]]] * 4)
+    save(f"{folder}/a.png", [[[k, 1, 0] for k in range(5)] + [[0, 0, 0]]] * 4)
     segments = [{"id": 256 + k, "category_id": c} for k, c in enumerate([1, 1, 2, 1, 1])]
     segments[4]["iscrowd"] = 1
     categories = [{"id": 1, "name": "cow", "isthing": 1}, {"id": 2, "name": "sky", "isthing": 0}]
     annotation = {"file_name": "a.png", "segments_info": segments}
-    coco(tmp_path / f"{folder}panoptic_train.json", [annotation], categories=categories)
+    coco(tmp_path / f"{name}.json", [annotation], categories=categories)
     data = load_folder(tmp_path, instances=True)
     assert data.masks[0][0].tolist() == [1, 2, 0, 4, -1, -1]
     assert data.labels[0][0].tolist() == [1, 1, 2, 1, -1, -1]
@@ -263,6 +265,12 @@ def test_no_data_in_a_mask_is_void(tmp_path, save, dtype, mark):
         tmp_path / "a.tif", np.where(LABELS, LABELS, mark).astype(dtype), extratags=tags
     )
     assert_array_equal(load_folder(tmp_path).masks[0], np.where(LABELS, LABELS, -1))
+
+
+def test_the_alpha_of_a_geotiff_mask_is_void(tmp_path, save):
+    save("a.jpg")
+    gdal(tmp_path / "a.tif", np.array([LABELS, (LABELS != 1) * 255], "u1"), alpha="yes")
+    assert_array_equal(load_folder(tmp_path).masks[0], np.where(LABELS == 1, -1, LABELS))
 
 
 def test_masks_with_unlike_display_settings_agree(tmp_path, save):
