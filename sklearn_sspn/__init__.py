@@ -19,6 +19,7 @@ else:
             "inference",
             "io",
             "learning",
+            "measure",
             "metrics",
             "plot",
         ],

@@ -1,6 +1,7 @@
 """Segmentation metrics that leave out ignored labels, and scorers for model selection.
 
-The scores of pixels come from one confusion matrix, pooled over the images.
+The scores of pixels come from one confusion matrix, pooled over the images. Those of objects come
+from the overlaps between true and predicted ids.
 """
 
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from sklearn_sspn._data import (
     load_labels,
     without_channel,
 )
+from sklearn_sspn._objects import ObjectMasks, ObjectScores
 from sklearn_sspn._utils import Array, split_pipeline
 
 __all__ = [
@@ -29,6 +31,12 @@ __all__ = [
     "mean_class_accuracy_scorer",
     "mean_iou",
     "mean_iou_scorer",
+    "object_count_error",
+    "object_count_error_scorer",
+    "object_f1",
+    "object_f1_scorer",
+    "panoptic_quality",
+    "panoptic_quality_scorer",
     "pixel_accuracy",
     "pixel_accuracy_scorer",
     "pixel_confusion_matrix",
@@ -166,6 +174,92 @@ def region_count_error(
     return float(np.average(errors, weights=check_sample_weight(sample_weight, len(errors))))
 
 
+def object_f1(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    iou_threshold: float = 0.5,
+    ignore_label: Any = -1,
+    sample_weight: Any = None,
+) -> float:
+    """Match predicted objects to true ones, one to one, and compute F1 over all the images.
+
+    Parameters
+    ----------
+    y_true, y_pred : collections of masks
+        One positive id per object, and 0 for the background. The objects of boolean masks are
+        their connected regions. So are those of `y_true` if it holds only one id in all, and
+        then likewise those of `y_pred`.
+    iou_threshold : float, default=0.5
+        The least intersection over union of a match.
+    ignore_label : label or list of labels, default=-1
+        Pixels with such a true label are in no object. A predicted object that lies mostly on
+        them is not an error.
+    sample_weight : array-like of shape (n_images,), optional
+        The weight of each image's objects.
+
+    Returns
+    -------
+    float
+        From 0 to 1. It is 1 if there are no objects, true or predicted.
+
+    Examples
+    --------
+    One of two objects is found, and nothing else.
+
+    >>> round(object_f1([[[1, 1, 2, 2]]], [[[5, 5, 5, 0]]]), 3)
+    0.667
+    """
+    if not 0 < iou_threshold <= 1:
+        raise ValueError(f"iou_threshold must be above 0 and at most 1; got {iou_threshold!r}.")
+    return _compare_objects(y_true, y_pred, ignore_label, sample_weight).f1(iou_threshold)
+
+
+def panoptic_quality(
+    y_true: Any, y_pred: Any, *, ignore_label: Any = -1, sample_weight: Any = None
+) -> float:
+    """Multiply the F1 of matches whose IoU exceeds 0.5 by their mean IoU, whatever their class.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label, sample_weight
+        As for :func:`object_f1`.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
+    """
+    return _compare_objects(y_true, y_pred, ignore_label, sample_weight).panoptic_quality()
+
+
+def object_count_error(
+    y_true: Any, y_pred: Any, *, ignore_label: Any = -1, sample_weight: Any = None
+) -> float:
+    """Compute how far each image's count of objects is off, as a share of the true count.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label, sample_weight
+        As for :func:`object_f1`.
+
+    Returns
+    -------
+    float
+        The mean over the images, where one without objects divides by 1. Lower is better.
+    """
+    return _compare_objects(y_true, y_pred, ignore_label, sample_weight).count_error()
+
+
+def _compare_objects(y_true: Any, y_pred: Any, ignore_label: Any, weights: Any) -> ObjectScores:
+    y_true, y_pred = as_collection(y_true, "y_true"), as_collection(y_pred, "y_pred")
+    check_pairs(y_true, y_pred, ("y_true", "y_pred"))
+    truths = ObjectMasks.survey(y_true, ignore_label)
+    if truths.is_binary:
+        y_pred = ObjectMasks.survey(y_pred, IGNORED)
+    return ObjectScores.of(truths, (load_labels(y_pred, i) for i in range(len(y_pred))), weights)
+
+
 def _score(
     summary: Callable[[Array], Any], y_true: Any, y_pred: Any, ignore_label: Any, weights: Any
 ) -> float:
@@ -222,3 +316,9 @@ mean_class_accuracy_scorer = _Scorer(mean_class_accuracy)
 mean_iou_scorer = _Scorer(mean_iou)
 #: Scores minus :func:`region_count_error`, since searches take the greatest score.
 region_count_error_scorer = _Scorer(region_count_error, sign=-1)
+#: Scores :func:`object_f1` at an IoU of 0.5, with the segmenter's ``ignore_label``.
+object_f1_scorer = _Scorer(object_f1)
+#: Scores :func:`panoptic_quality`, with the segmenter's ``ignore_label``.
+panoptic_quality_scorer = _Scorer(panoptic_quality)
+#: Scores minus :func:`object_count_error`.
+object_count_error_scorer = _Scorer(object_count_error, sign=-1)

@@ -11,6 +11,7 @@ LAYERS = [
     {"_utils"},
     {"_data"},
     {"grammar"},
+    {"_objects"},
     {"inference"},
     {"features"},
     {"_classify"},

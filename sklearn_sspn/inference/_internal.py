@@ -3,7 +3,7 @@
 from sklearn_sspn.inference._contrast import measure_beta, measure_contrast
 from sklearn_sspn.inference._input import check_classes, check_costs, check_image
 from sklearn_sspn.inference._lattice import connected_regions
-from sklearn_sspn.inference._parse import region_of
+from sklearn_sspn.inference._parse import region_of, terminals_of
 from sklearn_sspn.inference._problem import METHODS, Problem, check_method, parse_image
 from sklearn_sspn.inference._superpixels import make_superpixels
 
@@ -20,4 +20,5 @@ __all__ = [
     "measure_contrast",
     "parse_image",
     "region_of",
+    "terminals_of",
 ]

@@ -10,7 +10,7 @@ import numpy as np
 
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import ClassName, Grammar, Production
-from sklearn_sspn.grammar._internal import symbol_of
+from sklearn_sspn.grammar._internal import Symbol, symbol_of
 from sklearn_sspn.inference._labelling import Leaves
 from sklearn_sspn.inference._lattice import Lattice, look_up
 from sklearn_sspn.inference._tree import Tree
@@ -83,6 +83,16 @@ def region_of(nodes: Sequence[Node]) -> Array:
         numbers = [node._number for node in nodes if node._depth == depth]
         covered |= np.isin(tree.levels[depth].owner, numbers)
     return tree.paint(covered)
+
+
+def terminals_of(parse: "Parse") -> list[tuple[Symbol, Any]]:
+    """List the terminals of a parse's grammar, each with its label."""
+    rules = parse._leaves.rules
+    items = (symbol_of(item) for p in parse.grammar.productions for item in p.body)
+    columns = {
+        item: rules.columns[~s] for item, s in zip(items, rules.symbol, strict=True) if s < 0
+    }
+    return [(terminal, parse.classes.item(column)) for terminal, column in columns.items()]
 
 
 class Parse:
