@@ -5,12 +5,13 @@ from sklearn_sspn._classify._context import Context
 from sklearn_sspn._classify._data import Example, TrainingSet
 from sklearn_sspn._classify._exposure import Exposure, levels_of, sample_at, sample_places
 from sklearn_sspn._classify._held_out import HeldOut
-from sklearn_sspn._classify._model import ClassModel, Passthrough, UserClassifier
+from sklearn_sspn._classify._model import GREATEST_COST, ClassModel, Passthrough, UserClassifier
 from sklearn_sspn._classify._pieces import N_FOLDS, affordable, by_image, make_pieces
 from sklearn_sspn._classify._position import Position
 from sklearn_sspn._classify._user import check_classifier
 
 __all__ = [
+    "GREATEST_COST",
     "N_FOLDS",
     "ClassModel",
     "ClassifierTask",

@@ -49,6 +49,8 @@ class ClassifierTask:
         None is the default network.
     needs_folds : bool
         Whether held-out costs are wanted. If not, a user's classifier is fitted only once.
+    exposure : Exposure or None
+        That of another classifier whose features this one is to share, in place of `normalize`.
     """
 
     classifier: Any
@@ -61,6 +63,7 @@ class ClassifierTask:
     seed: int
     memory: Any
     needs_folds: bool
+    exposure: Exposure | None = None
 
 
 def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[ClassModel, HeldOut]:
@@ -70,6 +73,7 @@ def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[ClassModel,
     if task.normalize == "auto" and task.features.quick is not None and data.has_unseen_images:
         choices.append(True)
     exposures = [Exposure(variation.levels, choice) for choice in choices]
+    exposures = exposures if task.exposure is None else [task.exposure]
     if isinstance(task.classifier, str):
         source = FeatureSource(task.features, exposures[0], task.memory)
         model = ClassModel(Passthrough(task.class_weights))

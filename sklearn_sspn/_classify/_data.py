@@ -95,6 +95,10 @@ class TrainingSet:
         if sum(x.nbytes for own in held for layers in own.values() for x in layers) <= _KEPT_BYTES:
             self.kept[image] = {**self.kept.get(image, {}), **features}
 
+    def example(self, i: int) -> Example:
+        """Return one labelled image."""
+        return self._example(i, [piece for piece in self.pieces if piece.image == i])
+
     def _example(self, i: int, pieces: list[Piece]) -> Example:
         own = (self.images[i : i + 1], self.masks[i : i + 1], self.spec, self.classes)
         return Example(*own, float(self.weights[i]), pieces, self.kept.get(i, {}))

@@ -12,7 +12,7 @@ from sklearn_sspn._utils import Array, Shape, Window, require_memory
 from sklearn_sspn.features._internal import Maps
 
 # No class is ruled out altogether, so that every grammar has a finite parse.
-_GREATEST_COST = -math.log(1e-6)
+GREATEST_COST = -math.log(1e-6)
 
 
 class Classifier(Protocol):
@@ -114,7 +114,7 @@ class ClassModel:
     def costs(self, maps: Maps, n_classes: int, window: Window | None = None) -> Array:
         """Return the finite costs of the pixels in `window`: (*spatial, n_classes)."""
         costs = self._unbounded(maps, n_classes, window)
-        return np.minimum(costs, _GREATEST_COST, out=costs)
+        return np.minimum(costs, GREATEST_COST, out=costs)
 
     def probabilities(self, maps: Maps, n_classes: int) -> Array:
         """Return the probabilities of every pixel: (*spatial, n_classes)."""

@@ -76,7 +76,12 @@ class Fitted(NamedTuple):
 
 
 def fit_segmenter(
-    settings: Settings, inputs: Inputs, seed: int, workers: Workers, memory: Any = None
+    settings: Settings,
+    inputs: Inputs,
+    seed: int,
+    workers: Workers,
+    memory: Any = None,
+    needs_folds: bool = False,
 ) -> tuple[Fitted, TrainingSet, HeldOut]:
     """Run the stages in turn. Also return what gives held-out costs, for further stages."""
     # 1. Survey the images and the masks.
@@ -107,24 +112,10 @@ def fit_segmenter(
     # 5. Fit the classifier, and one without each fold.
     # A grammar with every weight written still gets the contrast that suits it.
     is_open = grammar is None or bool(settings.fit_weights)
-    task = ClassifierTask(
-        settings.classifier,
-        features,
-        augment=bool(settings.augment),
-        normalize=settings.normalize,
-        class_weights=class_weights,
-        axis_scales=axis_scales(spacing, spec.n_spatial),
-        max_pixels=settings.max_pixels,
-        seed=seed,
-        memory=memory,
-        needs_folds=is_open,
+    task = classifier_task(settings, features, spacing, class_weights, seed, memory)
+    model, held_out = train_classifier(
+        replace(task, needs_folds=is_open or needs_folds), data, inputs
     )
-    if memory is None:
-        model, held_out = fit_classifier(task, data)
-    else:
-        key = (replace(task, memory=None), spec, X, inputs.y, known, weights, pieces)
-        stage = memory.cache(_fit_classifier, ignore=["task", "data"])
-        model, held_out = stage(task, data, key, stamps(inputs))
 
     # 6. Fit the grammar and the contrast to the held-out costs.
     if is_open:
@@ -134,6 +125,42 @@ def fit_segmenter(
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
     image_model = ImageModel(spec, features, model, contrast, held_out.source.exposure)
     return Fitted(classes, image_model, grammar), data, held_out
+
+
+def classifier_task(
+    settings: Settings,
+    features: Extractor,
+    spacing: Sequence[float],
+    class_weights: Array,
+    seed: int,
+    memory: Any,
+) -> ClassifierTask:
+    """Describe the classifier that the settings ask for, with one per fold."""
+    return ClassifierTask(
+        settings.classifier,
+        features,
+        augment=bool(settings.augment),
+        normalize=settings.normalize,
+        class_weights=class_weights,
+        axis_scales=axis_scales(spacing, len(spacing)),
+        max_pixels=settings.max_pixels,
+        seed=seed,
+        memory=memory,
+        needs_folds=True,
+    )
+
+
+def train_classifier(
+    task: ClassifierTask, data: TrainingSet, inputs: Inputs
+) -> tuple[ClassModel, HeldOut]:
+    """Fit a classifier to the data that were made from `inputs`, unless it is in the cache."""
+    if task.memory is None:
+        return fit_classifier(task, data)
+    facts = (data.spec, data.classes, data.counts, data.weights, data.pieces)
+    key = (replace(task, memory=None), inputs.X, inputs.y, *facts)
+    stage = task.memory.cache(_fit_classifier, ignore=["task", "data"])
+    found: tuple[ClassModel, HeldOut] = stage(task, data, key, stamps(inputs))
+    return found
 
 
 def stamps(inputs: Inputs) -> list[Any]:
