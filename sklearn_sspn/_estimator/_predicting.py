@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from sklearn_sspn._data import describe, naming
 from sklearn_sspn._estimator._image_model import ImageModel
+from sklearn_sspn._estimator._stacks import run_frames
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
@@ -31,7 +32,7 @@ class Predictor:
         """Yield one result per image of a checked collection."""
         jobs = ((X[i : i + 1], describe(X, i), output) for i in range(len(X)))
         has_warned = False
-        results = workers.map(Predictor.run, self, jobs, total=len(X), title="Predicting")
+        results = workers.map(run_frames, self, jobs, total=len(X), title="Predicting")
         for result, warning in results:
             if warning and not has_warned:
                 has_warned = True

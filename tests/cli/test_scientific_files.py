@@ -9,13 +9,14 @@ import zarr
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from sklearn_sspn.io import load_model, read_image
+from sklearn_sspn.io import load_folder, load_model, read_image
 from tests.io.test_tiff import PLACE, gdal
 
 FIT = "fit d -o m.sspn --grammar flat --features raw --max-pixels 500 --no-fit-weights --no-augment"
 MASK = np.kron([[1, 2, 1], [2, 1, 1]], np.ones((10, 8))).astype("u1")
 IMAGE = (MASK * 90 + np.random.default_rng(0).integers(0, 20, MASK.shape)).astype("u1")
 VALID = np.add.outer(range(20), range(24)) > 6
+FIXTURES = Path(__file__).parents[1] / "persist" / "fixtures"
 GREY = {"photometric": "minisblack"}
 
 
@@ -153,3 +154,36 @@ def test_options_of_the_images_reach_the_model(train):
     train(options="--nodata -9999 --normalize none")
     expected = {"nodata": -9999, "normalize": None, "augment": False}
     assert {name: getattr(load_model("m.sspn"), name) for name in expected} == expected
+
+
+def test_python_also_takes_a_declared_series_frame_by_frame(train):
+    train()
+    model, movie = load_model("m.sspn"), np.stack([np.roll(IMAGE, k, 1) for k in range(5)])
+    tifffile.imwrite("d/t.tif", movie, imagej=True, metadata={"axes": "TYX"})
+    tifffile.imwrite("d/t_mask.tif", movie // 90)
+    assert_array_equal(model.predict(["d/t.tif"])[0], movie // 90)
+    assert model.predict_proba(["d/t.tif"])[0].shape == (*movie.shape, 2)
+    with pytest.raises(ValueError, match="stack of 5 frames"):
+        model.parse(["d/t.tif"])
+    data = load_folder("d")
+    assert (len(data.images), model.score(data.images, data.masks)) == (6, 1)
+
+
+def test_a_released_model_is_told_that_a_lut_is_no_longer_applied(tmp_path, monkeypatch, sspn):
+    monkeypatch.chdir(tmp_path)
+    Path("old.sspn").write_bytes((FIXTURES / "version_1.sspn").read_bytes())
+    lut = np.random.default_rng(0).integers(0, 2**16, (3, 256), "u2")
+    tifffile.imwrite("a.tif", IMAGE, imagej=True, colormap=lut)
+    printed = sspn("predict old.sspn a.tif", status=1).err
+    assert "has 1 channel(s)" in printed
+    assert "fit the model again" in printed
+
+
+def test_slices_that_were_saved_as_colour_are_no_volume(train, sspn):
+    train()
+    tifffile.imwrite("d/a.tif", np.stack([IMAGE] * 5))
+    Path("d/a_mask.png").unlink()
+    tifffile.imwrite("d/a_mask.tif", np.stack([MASK] * 5))
+    sspn(f"{FIT} --overwrite")
+    tifffile.imwrite("b.tif", np.stack([IMAGE] * 3), photometric="rgb", planarconfig="separate")
+    assert "If they are slices" in sspn("predict m.sspn b.tif", status=1).err
