@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._data import ImageSpec
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.features._internal import Extractor, spread_over
+from sklearn_sspn.inference._internal import measure_beta
 from sklearn_sspn.learning._internal import PLAIN, Contrast
 
 # Boundary features are scaled only if one channel varies this many times more than another.
@@ -46,14 +47,26 @@ class ContrastModel:
             return cls(features, None, spacing)
         return cls(features, np.where(varies, spreads, spreads.max()), spacing)
 
-    def channels(self, image: Array) -> Array:
+    def channels(self, image: Array, valid: Array | None = None) -> Array:
         """Return the channels on which the contrast of a checked image is measured."""
-        channels = self.features.stack(image)
+        channels = self.features.stack(image, valid)
         if self.scale is None:
             return channels
         scaled: Array = np.divide(channels, self.scale, dtype=np.float32)
         return scaled
 
-    def measure(self, channels: Array) -> Array:
+    def beta(
+        self, channels: Array, valid: Array | None = None, window: Window | None = None
+    ) -> Sequence[float]:
+        """Return the scale of the differences within `window`. `measure` uses the whole's."""
+        where = ... if window is None else window
+        blurred = self.form.blurred(channels, self.spacing, valid)[where]
+        has_data = None if valid is None else valid[where]
+        return list(measure_beta(blurred, blurred.shape[:-1], self.spacing, valid=has_data))
+
+    def measure(
+        self, channels: Array, valid: Array | None = None, beta: Sequence[float] | None = None
+    ) -> Array:
         """Return the contrast between each pixel and the next, along each axis."""
-        return self.form.measure(channels, self.spacing)
+        edges = self.form.edges(channels, self.spacing, valid, beta)
+        return self.form.floored(edges, self.spacing, valid)

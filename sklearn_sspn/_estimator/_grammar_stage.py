@@ -14,7 +14,10 @@ from sklearn_sspn.learning._internal import Case, Masks, MaskSummary, Sampling, 
 
 @dataclass(frozen=True)
 class GrammarTask:
-    """What is to be fitted: the unwritten weights of `grammar`, or with None a whole grammar."""
+    """What is to be fitted: the unwritten weights of `grammar`, or with None a whole grammar.
+
+    If the images `are_crops` of larger ones, no rule about whole images is learned.
+    """
 
     grammar: Grammar | None
     classes: list[Any]
@@ -22,6 +25,7 @@ class GrammarTask:
     objective: str
     class_weights: Array
     seed: int
+    are_crops: bool = False
 
 
 class FittedGrammar(NamedTuple):
@@ -44,7 +48,7 @@ def fit_grammar(
     task: GrammarTask, data: TrainingSet, held_out: HeldOut, contrast: ContrastModel
 ) -> FittedGrammar:
     """Read all masks whole, and search on the held-out costs of as many images as is affordable."""
-    masks = Masks(dict(data.map(_summary, len(task.classes), "Reading masks")))
+    masks = Masks(dict(data.map(_summary, len(task.classes), "Reading masks")), task.are_crops)
     goal = Task(
         task.classes, task.class_names, task.objective, task.class_weights, contrast.spacing
     )
@@ -70,5 +74,6 @@ def _cases(shared: tuple[HeldOut, ContrastModel, Sampling], example: Example) ->
     held_out, contrast, sampling = shared
     with naming(f"Image {_number(example)}"):
         costs = held_out.costs(example)
-    channels = contrast.channels(example.image())
-    return sampling.cases(_number(example), costs, channels, example.truth(), example.weight)
+    image, valid = example.read()
+    channels, truth = contrast.channels(image, valid), example.truth()
+    return sampling.cases(_number(example), costs, channels, truth, example.weight, valid)

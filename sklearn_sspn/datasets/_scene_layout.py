@@ -49,11 +49,14 @@ class LayoutSampler:
         (box,) = ndimage.find_objects(region.view(np.uint8))
         canvas, region = canvas[box], region[box].copy()
 
+        if node.layout:
+            self._arrange(node, canvas, region, nested)
+            return
         plain = [item for item in node.body if not isinstance(item, Repeated)]
         repeated = [item.symbol for item in node.body if isinstance(item, Repeated)]
         if repeated:
             place = self._scatter if plain else self._tile
-            for child, instance in list(place(repeated, region)):
+            for child, instance in list(place(repeated, region, node.most)):
                 self._draw(child, canvas, instance, nested=True)
                 region &= ~instance
         if plain and region.any():
@@ -61,6 +64,31 @@ class LayoutSampler:
             parts = self._nest(region, count) if nested else self._divide(region, count, is_whole)
             for symbol, part in zip(plain, parts, strict=True):
                 self._draw(self._choose(symbol), canvas, part, nested)
+
+    def _arrange(self, node: Production, canvas: Array, region: Array, nested: bool) -> None:
+        """Give each constituent one layer, or one shell, of the region."""
+        count = len(node.body)
+        if node.layout == "stacked":
+            parts = self._stack(region, count, -2 if node.axis is None else node.axis)
+        else:
+            parts = self._nest(region, count, strict=True)
+        for item, part in zip(node.body, parts, strict=True):
+            if part.any():
+                is_inner = nested or isinstance(item, Repeated)
+                self._draw(self._choose(symbol_of(item)), canvas, part, is_inner)
+
+    def _stack(self, region: Array, count: int, axis: int) -> list[Array]:
+        """Cut wavy layers, in order along `axis`."""
+        if axis >= region.ndim or axis < -region.ndim:
+            raise ValueError(f"The grammar has axis={axis}, but shape has {region.ndim} axes.")
+        shape = list(region.shape)
+        length, shape[axis] = shape[axis], 1
+        waves = [smooth_field(tuple(shape), max(shape) / 5, self._rng) for _ in range(count + 1)]
+        widths = np.exp(0.25 * np.array(waves[1:]))
+        ends = np.cumsum(widths[:-1], axis=0) / widths.sum(axis=0) + 0.2 * waves[0] / count
+        place = np.indices(region.shape, sparse=True)[axis] / length
+        layer = (place >= ends).sum(axis=0)
+        return [region & (layer == k) for k in range(count)]
 
     def _divide(self, region: Array, count: int, horizon: bool) -> list[Array]:
         """Cut patches for the later parts out of the first, which may lie above a horizon."""
@@ -82,22 +110,22 @@ class LayoutSampler:
             region = region & ~patches[-1]
         return [*parts, region, *patches]
 
-    def _nest(self, region: Array, count: int) -> list[Array]:
-        """Put each part inside the one before."""
+    def _nest(self, region: Array, count: int, strict: bool = False) -> list[Array]:
+        """Put each part inside the one before. If `strict`, leave out those that have no room."""
         parts = []
         for remaining in range(count - 1, 0, -1):
             depth = _depth(region)
             wobble = smooth_field(region.shape, depth.max(), self._rng)
             share = (remaining / (remaining + 1)) ** 1.5 * self._rng.uniform(0.8, 1.1)
             # The rim stays outside, unless the region is so thin that it is all rim.
-            interior = depth > 1 if depth.max() > 1 else region
+            interior = depth > 1 if depth.max() > 1 or strict else region
             inner = _lowest(-depth * np.exp(0.15 * wobble), interior, int(share * region.sum()))
             parts.append(region & ~inner)
             region = inner
         return [*parts, region]
 
     def _scatter(
-        self, symbols: list[Symbol], region: Array
+        self, symbols: list[Symbol], region: Array, most: int | None
     ) -> Iterator[tuple[Production | Symbol, Array]]:
         """Place connected blobs that do not touch, as many as fit."""
         rounds = self._rng.integers(*_INSTANCES, endpoint=True)
@@ -105,7 +133,7 @@ class LayoutSampler:
         depth = _depth(region)
         centres = np.argwhere(depth >= min(radius, depth.max()))
         free = depth > 1 if depth.max() > 1 else region.copy()
-        for symbol in symbols * rounds:
+        for symbol in symbols * min(rounds, most or rounds):
             centres = centres[free[tuple(centres.T)]]
             if not len(centres):
                 return
@@ -124,10 +152,11 @@ class LayoutSampler:
             yield self._choose(symbol), instance
 
     def _tile(
-        self, symbols: list[Symbol], region: Array
+        self, symbols: list[Symbol], region: Array, most: int | None
     ) -> Iterator[tuple[Production | Symbol, Array]]:
         """Fill a region with instances, as a body with nothing between them must."""
-        symbols = symbols * self._rng.integers(*_INSTANCES, endpoint=True)
+        rounds = self._rng.integers(*_INSTANCES, endpoint=True)
+        symbols = symbols * min(rounds, most or rounds)
         radius = (region.sum() / len(symbols)) ** (1 / region.ndim)
         choices: dict[Production | Symbol, int] = {}
         owner = np.zeros(region.shape, dtype=np.intp)

@@ -72,7 +72,8 @@ def make_scenes(
     n_scenes : int, default=20
         The number of scenes.
     grammar : Grammar or str, optional
-        The grammar, or its text. Its weights are not used. The default is a farm::
+        The grammar, or its text. Its hard rules are followed, and its weights are not used.
+        The default is a farm::
 
             Scene  -> sky Ground
             Ground -> grass Herd | water boat
@@ -107,6 +108,7 @@ def make_scenes(
     Elsewhere the first is the background of the others. A repeated constituent gives up to six
     separate blobs, each with its own production, in which every constituent lies inside the one
     before it. If all of a body is repeated, its instances touch and fill the region.
+    Under a ``layout``, each constituent gets one wavy layer or one shell.
     A region of less than 0.2% of the scene goes whole to its first constituent.
 
     The textures are the ``brick``, ``grass`` and ``gravel`` of ``skimage.data``.

@@ -1,14 +1,12 @@
 """The held-out images on which grammars are tried, and how many of them a fit can afford."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sklearn_sspn._data import IGNORED
 from sklearn_sspn._utils import Array, Window, tiles
-from sklearn_sspn.learning._contrast import Contrast
 from sklearn_sspn.learning._masks import LARGEST_WHOLE, Masks
 
 # The most `work` in one trial of a grammar, on whole images and on windows.
@@ -35,6 +33,8 @@ class Case:
         For each blur, the contrast without a floor.
     truth : ndarray
         Class numbers, or IGNORED.
+    valid : ndarray or None
+        Where the image has data, if not everywhere.
     """
 
     image: int
@@ -42,6 +42,7 @@ class Case:
     edges: dict[float, Array]
     truth: Array
     weight: float
+    valid: Array | None
 
 
 @dataclass(frozen=True)
@@ -91,23 +92,6 @@ def _covering(areas: Array, rng: np.random.Generator) -> Array:
         if not present[first, k].any():
             first[present[:, k].argmax()] |= present[:, k].any()
     return np.concatenate([order[first], order[~first]])
-
-
-def make_case(
-    image: int,
-    costs: Array,
-    channels: Array,
-    truth: Array,
-    weight: float,
-    contrasts: Sequence[Contrast],
-    spacing: Sequence[float] | None,
-) -> Case:
-    """Measure the edges of a window, and keep nothing of the image around it."""
-    blurs = {contrast.blur: contrast for contrast in contrasts}
-    edges = {blur: contrast.edges(channels, spacing) for blur, contrast in blurs.items()}
-    return Case(
-        image, np.array(costs, np.float32, order="C"), edges, truth.astype(np.int16), weight
-    )
 
 
 def parts_of(case: Case, n_cases: int) -> list[Window]:

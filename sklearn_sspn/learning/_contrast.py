@@ -26,28 +26,44 @@ class Contrast(NamedTuple):
     blur: float
     floor: float
 
-    def measure(self, channels: Array, spacing: Sequence[float] | None) -> Array:
-        """Return the contrast between each pixel and the next, along each axis."""
-        return self.floored(self.edges(channels, spacing), spacing)
+    def blurred(
+        self, channels: Array, spacing: Sequence[float] | None, valid: Array | None = None
+    ) -> Array:
+        """Return the channels whose differences are measured. A pixel affects those within 2."""
+        if not self.blur:
+            return channels
+        if valid is not None:
+            weights = valid[..., None].astype(np.float32)
+            share = self.blurred(weights, spacing).clip(1e-6)
+            filled: Array = self.blurred(channels * weights, spacing) / share
+            return filled
+        widths = (*(self.blur * axis_scales(spacing, channels.ndim - 1)), 0)
+        exact = np.result_type(channels.dtype, np.float32)
+        source = channels.astype(exact) if channels.dtype.char in "e?" else channels
+        smooth: Array = ndimage.gaussian_filter(source, widths, output=exact, truncate=2)
+        return smooth
 
-    def edges(self, channels: Array, spacing: Sequence[float] | None) -> Array:
-        """Return the contrast without its floor."""
-        shape = channels.shape[:-1]
-        if self.blur:
-            widths = (*(self.blur * axis_scales(spacing, len(shape))), 0)
-            exact = np.result_type(channels.dtype, np.float32)
-            source = channels.astype(exact) if channels.dtype.char in "e?" else channels
-            channels = ndimage.gaussian_filter(source, widths, output=exact, truncate=2)
-        return measure_contrast(channels, shape, spacing)
+    def edges(
+        self,
+        channels: Array,
+        spacing: Sequence[float] | None,
+        valid: Array | None = None,
+        beta: Sequence[float] | None = None,
+    ) -> Array:
+        """Return the contrast between each pixel and the next, along each axis, without a floor."""
+        blurred = self.blurred(channels, spacing, valid)
+        return measure_contrast(blurred, channels.shape[:-1], spacing, valid=valid, beta=beta)
 
-    def floored(self, edges: Array, spacing: Sequence[float] | None) -> Array:
+    def floored(
+        self, edges: Array, spacing: Sequence[float] | None, valid: Array | None = None
+    ) -> Array:
         """Raise the result of `edges` to the floor."""
         if not self.floor:
             return edges
-        contrast = edges * np.float32(1 - self.floor)
-        for axis, scale in enumerate(axis_scales(spacing, len(edges))):
-            # The last pixel along an axis has no next one.
-            np.moveaxis(contrast[axis], axis, 0)[:-1] += np.float32(self.floor * scale)
+        contrast = measure_contrast(None, edges.shape[1:], spacing, valid=valid)
+        contrast -= edges
+        contrast *= self.floor
+        contrast += edges
         return contrast
 
     @property

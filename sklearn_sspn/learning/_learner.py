@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from joblib import effective_n_jobs
 
 from sklearn_sspn._utils import Array, image_threads
 from sklearn_sspn.grammar import Grammar, Repeated
 from sklearn_sspn.grammar._internal import flat_grammar
-from sklearn_sspn.learning._cases import Case, Plan, make_case
+from sklearn_sspn.learning._cases import Case, Plan
 from sklearn_sspn.learning._contrast import CONTRASTS, Contrast
 from sklearn_sspn.learning._masks import Masks
 from sklearn_sspn.learning._search import Search, Trial
@@ -43,13 +44,22 @@ class Sampling:
         return cls(Plan.of(masks, seed), contrasts, task.spacing)
 
     def cases(
-        self, image: int, costs: Array, channels: Array, truth: Array, weight: float
+        self,
+        image: int,
+        costs: Array,
+        channels: Array,
+        truth: Array,
+        weight: float,
+        valid: Array | None = None,
     ) -> list[Case]:
-        """Return the cases of one of the plan's images."""
-        return [
-            make_case(image, costs[w], channels[w], truth[w], weight, self.contrasts, self.spacing)
-            for w in self.plan.windows(truth)
-        ]
+        """Return the cases of one of the plan's images. They keep nothing outside their windows."""
+        cases, blurs = [], {contrast.blur: contrast for contrast in self.contrasts}
+        for w in self.plan.windows(truth):
+            has_data = None if valid is None else valid[w].copy()
+            edges = {b: own.edges(channels[w], self.spacing, has_data) for b, own in blurs.items()}
+            own_costs = np.array(costs[w], np.float32, order="C")
+            cases.append(Case(image, own_costs, edges, truth[w].astype(np.int16), weight, has_data))
+        return cases
 
 
 def learn(

@@ -30,6 +30,8 @@ class Regions:
     films : ndarray of shape (n_axes, 4)
         For each axis: the commonest class at which columns start, the columns, those that hold
         another class, and the pixels of the former that lie between pixels of others.
+    n_open : int
+        The length of the outline between labelled and unlabelled pixels.
     """
 
     classes: Array
@@ -37,6 +39,7 @@ class Regions:
     rims: Array
     steps: Array
     films: Array
+    n_open: int
 
     @classmethod
     def of(cls, truth: Array) -> "Regions":
@@ -50,11 +53,13 @@ class Regions:
             pairs = first[differ].astype(np.int64) * len(classes) + second[differ]
             pairs, counts = np.unique(pairs, return_counts=True)
             u, v = np.divmod(pairs, len(classes))
-            found = np.array([u - 1, v - 1, np.full_like(u, axis), counts])
-            steps.append(found[:, (u > 0) & (v > 0)])
+            steps.append(np.array([u - 1, v - 1, np.full_like(u, axis), counts]))
+        found = np.hstack(steps)
+        is_open = (found[:2] < 0).any(axis=0)
         films = np.array([_film(np.moveaxis(truth, axis, 0)) for axis in range(truth.ndim)])
         sizes = np.bincount(regions.ravel(), minlength=len(classes))
-        return cls(classes[1:], sizes[1:], rims[1:], np.hstack(steps), films)
+        n_open = int(found[3, is_open].sum())
+        return cls(classes[1:], sizes[1:], rims[1:], found[:, ~is_open], films, n_open)
 
     def objects(self, classes: list[int]) -> Array:
         """Return the sizes of the connected objects that some classes make up together."""
@@ -98,9 +103,10 @@ class MaskSummary:
 
 @dataclass(frozen=True)
 class Masks:
-    """The summaries of all training masks, by the number of the image."""
+    """The summaries of all training masks, by image. They may be crops of larger masks."""
 
     summaries: dict[int, MaskSummary]
+    are_crops: bool = False
 
     def __len__(self) -> int:
         return len(self.summaries)
@@ -116,9 +122,15 @@ class Masks:
         return [own for summary in self.summaries.values() for own in summary.regions]
 
     @cached_property
-    def are_scribbles(self) -> bool:
-        """Whether most pixels are unlabelled, so that the labels show no outlines."""
+    def are_partial(self) -> bool:
+        """Whether most pixels are unlabelled, so that anything may be missing from a mask."""
         return bool(self.areas.sum() < sum(s.size for s in self.summaries.values()) / 2)
+
+    @cached_property
+    def are_scribbles(self) -> bool:
+        """Whether the labels are partial, and mostly stop short of the outlines between classes."""
+        closed = sum(int(own.steps[3].sum()) for own in self.regions)
+        return self.are_partial and closed < 0.2 * sum(own.n_open for own in self.regions)
 
     @cached_property
     def steps(self) -> Array:

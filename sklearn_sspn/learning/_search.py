@@ -7,9 +7,9 @@ the masks suggest, and last the weights of single productions, which must gain m
 the result is worse than no smoothing, no smoothing is returned.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -72,8 +72,9 @@ class Search:
         if space.free[BOUNDARY].any():
             others = [c for c in self._contrasts[1:] if c != PLAIN]
             ways = ([replace(best.setting, contrast=other)] for other in others)
-            best = self._turn(best, ways, every_way=True)
+            best = self._turn_smoothing(self._turn(best, ways, every_way=True), 2.5)
         if learn and not self._masks.are_scribbles:
+            is_whole &= not (self._masks.are_partial or self._masks.are_crops)
             best = self._restructure(best, is_whole)
 
         boundaries = np.flatnonzero(best.space.free[BOUNDARY]).tolist()
@@ -102,23 +103,36 @@ class Search:
         return next(trial for trial in trials if trial.merit >= highest - _TIE)
 
     def _turn_shared(self, best: Trial, factor: float, step: float) -> Trial:
-        best = self._turn(best, self._smoothing_ways(best.setting, factor))
-        best = self._turn(best, _bias_ways(best.setting, step))
-        if best.space.free[EACH].any():
-            now, eaches = best.setting, np.array([0, *_EACHES]) * self._masks.typical_size()
-            ways = eaches[eaches < now.each][::-1], eaches[eaches > now.each]
-            dial = ([replace(now, each=float(each)) for each in way] for way in ways)
-            best = self._turn(best, dial, errors=0 if now.each else 1)
-        return best
+        best = self._turn_smoothing(best, factor)
+        return self._turn_each(self._turn(best, _bias_ways(best.setting, step)))
 
-    def _smoothing_ways(self, now: Setting, factor: float) -> Iterator[Way]:
+    def _turn_smoothing(self, best: Trial, factor: float) -> Trial:
+        ways = []
         for step in (1 / factor, factor):
-            values = now.smoothing * step ** np.arange(1, 7)
+            values = best.setting.smoothing * step ** np.arange(1, 7)
             allowed = values[(values >= _LEAST_SMOOTHING) & (values <= self._most)]
-            yield [replace(now, smoothing=float(value)) for value in allowed]
+            ways.append([replace(best.setting, smoothing=float(value)) for value in allowed])
+        return self._turn(best, ways)
+
+    def _turn_each(self, best: Trial) -> Trial:
+        # Under a limit on their number, a least size would only endanger the true objects.
+        numbers = np.flatnonzero(best.space.free[EACH])
+        if all(best.grammar.productions[number].most for number in numbers):
+            return best
+        now, eaches = best.setting, np.array([0, *_EACHES]) * self._masks.typical_size()
+        sides = eaches[eaches < now.each][::-1], eaches[eaches > now.each]
+        ways = ([replace(now, each=float(each)) for each in side] for side in sides)
+        # A charge changes nothing until it reaches the smallest false objects.
+        return self._turn(best, ways, errors=0 if now.each else 1, most_ties=len(_EACHES))
 
     def _turn(
-        self, start: Trial, ways: Iterable[Way], errors: float = 0, *, every_way: bool = False
+        self,
+        start: Trial,
+        ways: Iterable[Way],
+        errors: float = 0,
+        *,
+        every_way: bool = False,
+        most_ties: int = 2,
     ) -> Trial:
         """Go each way while nothing is lost. Keep the best that gains `errors` standard errors."""
         best = start
@@ -133,7 +147,7 @@ class Search:
                     best = trial
                 # A grammar that smooths everything away lies on a plateau, which must be crossed.
                 is_lost = trial.merit < self._validation.merit(self._validation.classifier)
-                if trial.merit < highest - _TIE or (n_ties >= 2 and not is_lost):
+                if trial.merit < highest - _TIE or (n_ties >= most_ties and not is_lost):
                     break
                 highest = max(highest, trial.merit)
             if best is not start and not every_way:
@@ -149,29 +163,25 @@ class Search:
             if proposal is None or (proposal.needs_whole_images and not is_whole):
                 continue
             space = self._space(write_grammar(proposal.tree, task.classes, task.class_names))
-            holds = partial(self._holds, proposal, best)
-            if trial := self._introduce(proposal, space, best.setting, best.merit, holds):
-                best, tree = trial, proposal.tree
+            # Where costs forbid classes, a rule may leave no finite parse.
+            with suppress(ValueError):
+                trial = self._introduce(proposal, space, best)
+                if self._holds(proposal, best, trial):
+                    best, tree = trial, proposal.tree
         return best
 
-    def _introduce(
-        self,
-        proposal: Proposal,
-        space: FreeWeights,
-        setting: Setting,
-        to_beat: float,
-        holds: Callable[[Trial], bool],
-    ) -> Trial | None:
-        """Try a structure with the weights of the last, and then with shared weights of its own."""
-        if proposal.kind == "objects":
-            setting = replace(setting, each=_EACHES[1] * self._masks.typical_size())
+    def _introduce(self, proposal: Proposal, space: FreeWeights, old: Trial) -> Trial:
+        """Try a structure with the weights of the last, and then with the one it changes most."""
+        setting = old.setting
         if proposal.kind == "hierarchy":
             inner = np.flatnonzero(space.free[BOUNDARY])[1:].tolist()
             setting = replace(setting, factors={0: 2.0} | dict.fromkeys(inner, 0.4))
         trial = self._try(space, setting)
-        if not holds(trial) and trial.merit > to_beat - _HOPELESS:
-            trial = self._turn_shared(trial, 2.5, 0.5)
-        return trial if holds(trial) else None
+        if proposal.kind == "objects":
+            return self._turn_each(trial)
+        if self._holds(proposal, old, trial) or not _TIE < abs(old.merit - trial.merit) < _HOPELESS:
+            return trial
+        return self._turn_smoothing(trial, 2.5)
 
     def _holds(self, proposal: Proposal, old: Trial, new: Trial) -> bool:
         if proposal.errors >= 0:

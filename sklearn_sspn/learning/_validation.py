@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from sklearn_sspn._data import IGNORED, count_regions
 from sklearn_sspn._utils import Array, threaded
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.inference._internal import parse_image
+from sklearn_sspn.inference._internal import Problem
 from sklearn_sspn.learning._cases import Case, parts_of, work
 from sklearn_sspn.learning._contrast import Contrast
 from sklearn_sspn.learning._masks import Masks
@@ -66,6 +66,9 @@ class Validation:
         self.n_trials = 0.0
         self.work = sum(work(case.truth.size, len(task.classes)) for case in cases)
         self._outcomes: dict[tuple[Grammar, Contrast], Outcome] = {}
+        # A problem keeps its cells between parses, for as long as the contrast stays.
+        self._prepared: tuple[list[Case] | None, Contrast | None, dict[int, Problem]]
+        self._prepared = None, None, {}
         self._true_regions = [count_regions(case.truth, len(task.classes)) for case in cases]
         self._weights = task.class_weights * (_unseen_areas(cases) if masks.are_scribbles else 1)
         self._given = self.cases = cases
@@ -133,11 +136,16 @@ class Validation:
         order = np.argsort(labels)
         are_numbers = labels.dtype.kind == "i" and np.array_equal(labels, np.arange(len(labels)))
 
+        if self._prepared[0] is not cases or self._prepared[1] != contrast:
+            self._prepared = cases, contrast, {}
+        problems = self._prepared[2]
+
         def parse(i: int) -> Outcome:
-            edges = contrast.floored(cases[i].edges[contrast.blur], self.task.spacing)
-            found = parse_image(
-                cases[i].costs, edges, grammar, labels, self.task.class_names
-            ).labels
+            case = cases[i]
+            if i not in problems:
+                edges = contrast.floored(case.edges[contrast.blur], self.task.spacing, case.valid)
+                problems[i] = Problem(case.costs, edges, case.valid)
+            found = np.ma.getdata(problems[i].parse(grammar, labels, self.task.class_names).labels)
             if not are_numbers:
                 found = order[np.searchsorted(labels, found, sorter=order)]
             return self._score(i, found)
@@ -174,7 +182,8 @@ def _unseen_areas(cases: list[Case]) -> Array:
     """Estimate how many pixels of each class a scribbled pixel of it stands for."""
     n = cases[0].costs.shape[-1]
     labelled = sum(np.bincount(c.truth[c.truth != IGNORED], None, n) for c in cases)
-    predicted = sum(np.bincount(c.costs.argmin(axis=-1).ravel(), None, n) for c in cases)
+    guesses = (c.costs.argmin(axis=-1)[... if c.valid is None else c.valid] for c in cases)
+    predicted = sum(np.bincount(own.ravel(), None, n) for own in guesses)
     ratios: Array = np.maximum(predicted / np.maximum(labelled, 1), 1)
     return ratios
 

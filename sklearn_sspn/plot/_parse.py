@@ -225,8 +225,16 @@ class ParseDisplay:
 
     def _name(self, node: Node) -> str:
         if isinstance(node.symbol, str):
-            return plain(node.symbol)
+            return plain(node.symbol) + _rules(node)
         return plain(as_names(self.class_names).get(node.label, node.symbol))
+
+
+def _rules(node: Node) -> str:
+    """Name the hard rules that a node's children obey."""
+    if (production := node.production) is None:
+        return ""
+    rules = [production.layout, production.most and f"most={production.most}"]
+    return "".join(f" ({rule})" for rule in rules if rule)
 
 
 def _shape_of(parse: Parse) -> tuple[int, ...]:

@@ -121,3 +121,16 @@ def test_tall_grammar_does_not_shred_the_scene_into_single_pixels():
     _, y = make_scenes(1, grammar=grammar, random_state=0)
     # Independent pixels would differ from their neighbour half of the time.
     assert 0 < np.mean(y[..., 1:] != y[..., :-1]) < 0.3
+
+
+@pytest.mark.parametrize("shape", [(40, 56), (12, 24, 24)])
+def test_scenes_follow_the_hard_rules(shape):
+    text = "S -> 0 Ball+ [most=2]\nBall -> 1 2 3 [layout=nested]"
+    masks = make_scenes(3, grammar=text, shape=shape, random_state=0)[1]
+    assert all(np.abs(np.diff(masks, axis=a)).max() == 1 for a in range(1, masks.ndim))
+    assert max(ndimage.label(mask > 0)[1] for mask in masks) == 2
+
+    text = "S -> 0 1 2 [layout=stacked, axis=-1]"
+    masks = make_scenes(3, grammar=text, shape=shape, random_state=0)[1]
+    assert np.unique(np.diff(masks, axis=-1)).tolist() == [0, 1]
+    assert np.unique(masks).tolist() == [0, 1, 2]

@@ -1,0 +1,93 @@
+"""Measure what hard rules add to the classifier alone and to flat smoothing.
+
+Usage: python -m benchmarks.rules --data DIR [--tasks NAME ...] [--draws N]
+
+"leaks" counts the test images in which the inner class touches anything but its wall.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from benchmarks.tasks import TASKS, Split
+from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn.metrics import mean_iou, region_count_error
+
+HEART = """
+Scene  -> 0 Right+ Left+ [most=1]
+Left   -> Muscle Cavity  [layout=nested]
+Right  -> 1
+Muscle -> 2
+Cavity -> 3
+"""
+COATING = """
+Section -> 0 Film 0 [layout=stacked]
+Film    -> Oxide Crack
+Oxide   -> 1
+Crack   -> 2
+"""
+BLOOD = """
+Smear     -> 0 Cell+           [most=1]
+Cell      -> Cytoplasm Nucleus [layout=nested]
+Cytoplasm -> 128
+Nucleus   -> 255
+"""
+# A written grammar, and the labels of a wall and of what it encloses.
+RULES = {
+    "heart": (HEART, (2, 3)),
+    "heart_scribbles": (HEART, (2, 3)),
+    "coating": (COATING, None),
+    "blood_5": (BLOOD, (128, 255)),
+}
+
+
+def count_leaks(masks: list, wall: int, inner: int) -> int:
+    touched = (mask[ndimage.binary_dilation(mask == inner)] for mask in masks)
+    return sum(not np.isin(labels, [wall, inner, -1]).all() for labels in touched)
+
+
+def predictions(split: Split, written: str, seed: int) -> tuple[dict[str, list], str]:
+    """Return each method's test masks, and the learned grammar's rules."""
+    found = {"true masks": split.y_test}
+    with tempfile.TemporaryDirectory() as cache:
+        for method, grammar in {"flat": "flat", "written": written, "learned": "auto"}.items():
+            model = SSPNSegmenter(grammar, memory=cache, random_state=seed, **split.options)
+            model.fit(split.X_train, split.y_train)
+            if method == "flat":
+                probabilities = model.predict_proba(split.X_test)
+                found["classifier"] = [model.classes_[p.argmax(axis=-1)] for p in probabilities]
+            found[method] = list(model.predict(split.X_test))
+    return found, "; ".join(str(p) for p in model.grammar_.productions if p.has_boundary)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--tasks", nargs="+", choices=RULES, default=list(RULES))
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+
+    row = "{:<16} {:<11} {:>8} {:>12} {:>9}".format
+    print(row("task", "method", "mean IoU", "region error", "leaks"))
+    learned = []
+    for task in arguments.tasks:
+        written, enclosure = RULES[task]
+        splits = TASKS[task](arguments.data)[: arguments.draws]
+        draws = [predictions(split, written, arguments.seed) for split in splits]
+        learned += [f"{task}: {rules}" for _, rules in draws]
+        for method in draws[0][0]:
+            pairs = [(s.y_test, found[method]) for s, (found, _) in zip(splits, draws, strict=True)]
+            iou = 100 * np.mean([mean_iou(*pair) for pair in pairs])
+            error = np.mean([region_count_error(*pair) for pair in pairs])
+            masks = [mask for _, own in pairs for mask in own]
+            leaks = f"{count_leaks(masks, *enclosure)} of {len(masks)}" if enclosure else "-"
+            print(row(task, method, f"{iou:.1f}", f"{error:.2f}", leaks), flush=True)
+    print("\nLearned:", *learned, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
