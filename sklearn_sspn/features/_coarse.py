@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,10 @@ class Coarse:
     """Features on a grid whose cells span `strides` pixels, interpolated between the centres.
 
     The grid starts `origin` pixels before the image does, as that of the whole does for a part.
+    `values` is an array, or anything with `shape` and `nbytes` that gives one when it is sliced.
     """
 
-    values: Array
+    values: Any
     strides: Sequence[float]
     kind: str = "context"
     origin: Sequence[float] = (0, 0, 0)
@@ -24,7 +26,7 @@ class Coarse:
     @property
     def nbytes(self) -> int:
         """The memory that is held."""
-        return self.values.nbytes
+        return int(self.values.nbytes)
 
     @property
     def n_features(self) -> int:

@@ -171,7 +171,7 @@ class FilterFeatures(MapsTransformer):
         strides = pool_strides(self.axis_scales_, self.settings_.near_side)
         cells = cell_counts(shape, strides)
         require_memory(
-            math.prod(cells) * (500 + 40 * image.shape[-1]),
+            math.prod(cells) * (250 + 20 * image.shape[-1]),
             f"Filtering an image of shape {image.shape}",
             "Use a smaller image, or split it.",
         )

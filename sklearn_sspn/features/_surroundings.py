@@ -16,6 +16,8 @@ from sklearn_sspn.features._smoothing import blur, blur_radius, pool, pool_strid
 
 # Cells per tile, by the number of axes.
 _TILE = {2: 2**14, 3: 2**17}
+# The near features are held up to this size. Larger ones are computed when they are needed.
+_HELD_BYTES = 2**26
 
 
 def logged(pooled: Array, n_colours: int, floor: float) -> Array:
@@ -54,19 +56,10 @@ class Surroundings:
 
     def near(self, pooled: Array, weights: Array | None) -> Coarse:
         """Blur the means over the near blocks, which count by their `weights`."""
-        settings, cells = self.settings, pooled.shape[:-1]
-        values = np.empty((*cells, len(settings.near_sigmas), pooled.shape[-1]), np.float32)
-        unit = self.axis_scales / self.near_strides
-
-        def fill(tile: Window) -> None:
-            for i, sigma in enumerate(settings.near_sigmas):
-                part = pooled[tile]
-                if sigma:
-                    part = blur(pooled, sigma * unit, settings.truncate, tile, weights)
-                values[tile][..., i, :] = logged(part, self.n_colours, settings.texture_floor)
-
-        threaded(fill, tiles(cells, _TILE[len(cells)]))
-        return Coarse(values.reshape(*cells, -1), self.near_strides, "near")
+        cells = _NearCells(self, pooled, weights)
+        is_held = 4 * math.prod(cells.shape) <= _HELD_BYTES
+        whole = tuple(slice(0, n) for n in pooled.shape[:-1])
+        return Coarse(cells[whole] if is_held else cells, self.near_strides, "near")
 
     def summarise(self, pooled: Array, weights: Array | None) -> Array:
         """Return what the far filters need to know of each far block.
@@ -161,3 +154,38 @@ class Surroundings:
         shares: Array = np.exp(np.maximum(nearness, -30, out=nearness), out=nearness)
         shares *= 1 / shares.sum(axis=0)
         return shares.T.reshape(*blocks.shape[:-1], -1)
+
+
+@dataclass(frozen=True)
+class _NearCells:
+    """Stands for the array of near features, and computes each window that is taken of it."""
+
+    filters: Surroundings
+    pooled: Array
+    weights: Array | None
+
+    @property
+    def shape(self) -> Shape:
+        *cells, width = self.pooled.shape
+        return (*cells, width * len(self.filters.settings.near_sigmas))
+
+    @property
+    def nbytes(self) -> int:
+        return self.pooled.nbytes + (0 if self.weights is None else self.weights.nbytes)
+
+    def __getitem__(self, window: Window) -> Array:
+        filters, settings = self.filters, self.filters.settings
+        cells = self.pooled[window].shape[:-1]
+        values = np.empty((*cells, len(settings.near_sigmas), self.pooled.shape[-1]), np.float32)
+        unit = filters.axis_scales / filters.near_strides
+
+        def fill(tile: Window) -> None:
+            own = shifted(tile, [span.start for span in window])
+            for i, sigma in enumerate(settings.near_sigmas):
+                part = self.pooled[own]
+                if sigma:
+                    part = blur(self.pooled, sigma * unit, settings.truncate, own, self.weights)
+                values[tile][..., i, :] = logged(part, filters.n_colours, settings.texture_floor)
+
+        threaded(fill, tiles(cells, _TILE[len(cells)]))
+        return values.reshape(*cells, -1)

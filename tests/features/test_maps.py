@@ -18,7 +18,8 @@ def shrink_tiles(monkeypatch, request):
     def shrink():
         monkeypatch.setattr(_maps, "_TILE", {2: 700, 3: 700})
         monkeypatch.setattr(_surroundings, "_TILE", {2: 20, 3: 20})
-        monkeypatch.setattr(_filters, "_HELD_BYTES", request.param)
+        for module in _filters, _surroundings:
+            monkeypatch.setattr(module, "_HELD_BYTES", request.param)
         monkeypatch.setattr(_maps, "_PIECE", 8)
 
     return shrink
@@ -70,7 +71,7 @@ def test_maps_can_be_pickled_and_know_their_size(shrink_tiles):
     maps = FilterFeatures().fit([image])._maps(image)
     stored = pickle.dumps(maps)
     np.testing.assert_array_equal(pickle.loads(stored).apply(np.copy), maps.apply(np.copy))
-    assert maps.nbytes == pytest.approx(len(stored), rel=0.05)
+    assert maps.nbytes == pytest.approx(len(stored), rel=0.1)
 
 
 def test_kinds_tell_how_far_a_feature_looks():
