@@ -84,8 +84,8 @@ class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_ke
         """Return the features of one checked image, whose channels are last."""
 
     @abstractmethod
-    def _margin(self, far: bool) -> Shape:
-        """Return how many pixels away the features look, with or without the far ones."""
+    def _margin(self, far: bool, gaps: bool) -> Shape:
+        """Return how many pixels away the features look, with or without far ones and gaps."""
 
 
 def _stack(maps: Maps) -> Array:

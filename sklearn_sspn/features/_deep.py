@@ -137,14 +137,16 @@ class DeepFeatures(MapsTransformer):
             maps = self.filters_._maps(image, valid, frame)
         return maps.joined(self._tokens(image, valid, frame))
 
-    def _margin(self, far: bool) -> Shape:
+    def _margin(self, far: bool, gaps: bool) -> Shape:
         # A pixel lies between two patches, each of which needs all of its tile.
         size = self._backbone().patch_size
         stride = size / self.zoom
         side = math.ceil((self.tile_size // size + 1) * stride) + resampling_rim(stride, size) + 1
         margin = (0, side, side)[-self.spec_.n_spatial :]
         return (
-            margin if self.filters_ is None else tuple(map(max, margin, self.filters_._margin(far)))
+            margin
+            if self.filters_ is None
+            else tuple(map(max, margin, self.filters_._margin(far, gaps)))
         )
 
     def _tokens(self, image: Array, valid: Array | None, frame: Frame | None) -> Coarse:

@@ -69,11 +69,16 @@ class Extractor:
             return self.source._maps(image, valid, frame)
         return Maps(image.shape[:-1], (Dense(self.stack(image, valid)),), valid, frame)
 
-    def margin(self, n_axes: int, summarised: bool = False) -> Shape:
-        """Return how many pixels away the features look, which is less if there is a summary."""
+    def margin(self, n_axes: int, summarised: bool = False, gaps: bool = True) -> Shape:
+        """Return how many pixels away the features look: less with a summary, or without gaps."""
         if isinstance(self.source, MapsTransformer):
-            return self.source._margin(not summarised)
+            return self.source._margin(not summarised, gaps)
         return (0 if isinstance(self.source, slice) else _USERS_MARGIN,) * n_axes
+
+    def summary_margin(self, n_axes: int, gaps: bool = True) -> Shape:
+        """Return the margin that `summarise` needs."""
+        quick = self.quick
+        return (0,) * n_axes if quick is None else tuple(quick.source._narrow_margin(gaps).tolist())
 
     def multiple(self, n_axes: int) -> Shape:
         """Return the sides of the blocks at which a frame must start, and a summary's cells."""
@@ -83,8 +88,8 @@ class Extractor:
     def summarise(self, image: Array, valid: Array | None, frame: Frame) -> tuple[Window, Array]:
         """Return some cells of the whole image's summary, and their values, for a first pass.
 
-        The frame needs only the margin that applies with a summary. Its inner pixels must be
-        whole blocks of `multiple`, as far as the image allows. Without filters a cell is empty.
+        The frame needs only `summary_margin`. Its inner pixels must be whole blocks of `multiple`,
+        as far as the image allows. Without filters a cell is empty.
         """
         if (quick := self.quick) is not None:
             found: tuple[Window, Array] = quick.source._summarise(image, valid, frame)

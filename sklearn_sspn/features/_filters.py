@@ -142,11 +142,13 @@ class FilterFeatures(MapsTransformer):
         summary = wide.summarise(*self._narrow(image, valid, hold=False)[1:])
         return cells_of(window, wide.far_strides), summary[cells_of(frame.inner, wide.far_strides)]
 
-    def _margin(self, far: bool) -> Shape:
-        narrow = np.add(
-            self._bank().margin, gap_margin(self.settings_.gap_reach * self.axis_scales_)
-        )
-        return tuple((narrow + self._surroundings().margin(far)).tolist())
+    def _margin(self, far: bool, gaps: bool) -> Shape:
+        return tuple((self._narrow_margin(gaps) + self._surroundings().margin(far)).tolist())
+
+    def _narrow_margin(self, gaps: bool) -> Array:
+        reach = gaps * self.settings_.gap_reach * self.axis_scales_
+        margin: Array = np.add(self._bank().margin, gap_margin(reach))
+        return margin
 
     def _bank(self) -> FilterBank:
         return FilterBank(self.settings_, self.mean_, self.components_, self.axis_scales_)

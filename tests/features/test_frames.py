@@ -14,7 +14,8 @@ POSITION = np.random.default_rng(0).random((5, 7, 2), np.float32)
 
 def first_pass(extractor, image, valid, n_pixels):
     whole = image.shape[:-1]
-    margin, multiple = extractor.margin(len(whole), summarised=True), extractor.multiple(len(whole))
+    margin = extractor.summary_margin(len(whole), valid is not None)
+    multiple = extractor.multiple(len(whole))
     summary = None
     for window in tiles(whole, n_pixels, multiple):
         frame = Frame.around(window, whole, margin, multiple)
@@ -36,7 +37,10 @@ def check_windows(extractor, image, valid, summarised, atol=1e-3):
     n_pixels = np.prod(whole) // 4
     expected = costs(extractor.maps(image, valid))
     summary = first_pass(extractor, image, valid, n_pixels) if summarised else None
-    sizes = extractor.margin(len(whole), summarised), extractor.multiple(len(whole))
+    sizes = (
+        extractor.margin(len(whole), summarised, valid is not None),
+        extractor.multiple(len(whole)),
+    )
     frames = [(w, Frame.around(w, whole, *sizes, summary)) for w in tiles(whole, n_pixels)]
     assert any(image[frame.outer].size < image.size for _, frame in frames)
     for window, frame in frames:
