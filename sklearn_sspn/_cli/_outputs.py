@@ -41,13 +41,10 @@ class Prediction:
     @cached_property
     def labels(self) -> Array:
         """The classes' numbers, with -1 where there are no data."""
-        pairs = zip(self.frames, self.parses, strict=True)
-        read = (
-            (lambda _: None)
-            if self.model.steps
-            else (lambda f: self.model.spec.read_valid([f], 0)[1])
-        )
-        return self.stack([self.model.numbers(masked(p.labels, read(f))) for f, p in pairs])
+        labels = [parse.labels for parse in self.parses]
+        for i, frame in enumerate([] if self.model.steps else self.frames):
+            labels[i] = masked(labels[i], self.model.spec.read_valid([frame], 0)[1])
+        return self.stack([self.model.numbers(own) for own in labels])
 
     def compute(self) -> None:
         """Do the slow work, which may fail, before any file is started."""

@@ -91,5 +91,6 @@ def warm_allocator() -> None:
     """Make glibc reuse temporary arrays, which it hands back to the system in a fresh process.
 
     It stops once it has seen a large block freed. The block is never touched, so it costs nothing.
+    Without it, the features of a small image take thousands of page faults, and a third longer.
     """
     np.empty(31 * 2**20, np.uint8)

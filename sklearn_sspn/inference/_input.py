@@ -92,7 +92,7 @@ def check_image(image: ArrayLike, shape: Shape, valid: Array | None = None) -> A
         )
     if not math.isfinite(peak_of(array, valid)):
         raise ValueError(
-            "The image holds NaN or infinity. Replace them, as np.nan_to_num does, or mask them."
+            "The image holds NaN or infinity. Mask those pixels, as np.ma.masked_invalid does."
         )
     return array
 

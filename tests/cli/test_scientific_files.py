@@ -121,6 +121,7 @@ def test_the_pixel_size_is_remembered_and_compared(train, sspn):
         }
 
     assert "pixel size 0.5 x 0.25 µm" in train("a_mask.tif", **sized((0.5, 0.25), "um")).err
+    assert tuple(load_model("m.sspn")._image_model.contrast.spacing) == (0.5, 0.25)
     tifffile.imwrite("same.tif", IMAGE, **sized((500, 250), "nm"))
     tifffile.imwrite("other.tif", IMAGE, **sized((1, 0.5), "um"))
     assert "warning" not in sspn("predict m.sspn same.tif").err
