@@ -20,7 +20,7 @@ from sklearn_sspn.features._internal import Perceptron
 Networks = int | Mapping[Recipe, Perceptron]
 
 # Each network slows prediction, so it must lower the loss by this share to stay.
-_WORTH = 0.01
+_WORTH = 0.02
 _MOST_WEIGHT = 2.0
 # A loss that is as good as none.
 _NEGLIGIBLE = 1e-4

@@ -28,13 +28,19 @@ _ANY_WAY_UP = Recipe("any way up", _LOOKS, turned=True)
 _UPRIGHT = Recipe("upright", (*_LOOKS, "position"), turned=False)
 _LOCAL = Recipe("local", ("narrow",), turned=True)
 _DEEP = Recipe("deep", _LOOKS, turned=True)
-_CONTEXT = Recipe("context", (*_LOOKS, "position", "context"), turned=True, blurred=4.0)
+# With less noise, it would remember the images rather than read the context.
+_CONTEXT = Recipe("context", (*_LOOKS, "position", "context"), turned=True, far_noise=4.0)
 
 # Of all images together, about this many copies and pixels are filtered, and copies embedded.
 _COPIES, _COPIED_PIXELS, _DEEP_COPIES = 96, 1e7, 32
 _MOST_VIEWS = 12
 # Context has 24 features per class.
 _CONTEXT_CLASSES = 24
+# It doubles the time of classifying, so it must lower the loss by this share.
+_CONTEXT_WORTH = 0.03
+# The default network learns from so many pixels at most, and so many per piece. Other classifiers
+# and other features take more time and memory for each.
+_PIXELS, _FEWER_PIXELS = (400_000, 10_000), (150_000, 4000)
 # An image whose sides differ from all in fit by more than this ratio is framed in another way.
 _OTHER_FRAMING = 2.0
 
@@ -59,7 +65,7 @@ class ClassifierTask:
     normalize: str | None
     class_weights: Array
     axis_scales: Array
-    max_pixels: int
+    max_pixels: int | None
     seed: int
     memory: Any
     needs_folds: bool
@@ -125,13 +131,14 @@ def _sampler(
     n_views, position = _count_views(task, data, features), None
     if task.classifier is None and data.has_unseen_images:
         position = Position.plain()
+    most, per_piece = _PIXELS if task.classifier is None and features.quick else _FEWER_PIXELS
+    n_pixels = min(task.max_pixels or most, per_piece * len(data.pieces))
     return Sampler(
         FeatureSource(features, exposure, task.memory),
         variation.jitter(exposure),
-        task.max_pixels,
+        n_pixels / n_views,
         task.seed,
         n_views=n_views,
-        most_views=n_views,
         may_turn=True,
         is_square=math.isclose(*task.axis_scales[-2:], rel_tol=0.1),
         position=position,
@@ -198,7 +205,8 @@ def _try_context(data: TrainingSet, trainer: Trainer, sampler: Sampler, design: 
     contexts = [design.context(fold) for fold in range(N_FOLDS)]
     pixels = replace(sampler, contexts=contexts).draw(data, "Sampling context")
     blend = Blend.fit(design.first.trials + trainer.attempt(data, pixels, [_CONTEXT]))
-    return replace(design, second=blend) if blend.share(_CONTEXT) else design
+    helps = blend.share(_CONTEXT) and blend.loss < (1 - _CONTEXT_WORTH) * design.first.loss
+    return replace(design, second=blend) if helps else design
 
 
 def _finish(

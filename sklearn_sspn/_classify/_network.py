@@ -10,8 +10,10 @@ from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Perceptron
 
 _BATCH = 512
-_RATE, _WARM_UP = 2e-2, 0.15
-_DECAY = 0.05
+# The highest rate, for so many steps; longer training goes more gently. It is reached so far in.
+_RATE, _RATE_STEPS, _WARM_UP = 2e-2, 1000, 0.15
+# The weight of the squared weights in the loss, and their decay apart from that.
+_PENALTY, _DECAY = 4e-4, 0.05
 # Noise is drawn once for this many rows, and reused.
 _NOISE_ROWS = 2048
 
@@ -24,15 +26,12 @@ class Training:
     ----------
     noise : ndarray of shape (n_features,)
         The spread of the noise that is added to each feature. The network sees only this many.
-    penalty : float
-        The weight of the squared weights in the loss.
     """
 
     n_classes: int
     n_hidden: int
     n_steps: int
     noise: Array
-    penalty: float
     seed: int
 
 
@@ -63,6 +62,7 @@ def train_network(rows: Array, targets: Array, chosen: Array, how: Training) -> 
     outer[:] = 0.3 * rng.normal(size=outer.shape) / math.sqrt(how.n_hidden)
     is_weight[values != 0] = 1
     noise = rng.standard_normal((_NOISE_ROWS, width), np.float32) * how.noise.astype(np.float32)
+    peak = _RATE * min(1, _RATE_STEPS / how.n_steps) ** 0.7
     for step in range(how.n_steps):
         batch, start = (
             chosen[rng.integers(len(chosen), size=_BATCH)],
@@ -72,12 +72,12 @@ def train_network(rows: Array, targets: Array, chosen: Array, how: Training) -> 
         x += noise[start : start + _BATCH]
         _backprop(x, targets[batch], own, own_slopes)
         weights = is_weight * values
-        slopes += how.penalty * weights
+        slopes += _PENALTY * weights
         # The traces keep numbers from becoming subnormal, which is slow.
         mean += 0.1 * (slopes - mean) + 1e-20
         square += max(0.01, 1 / (step + 1)) * (slopes * slopes + 1e-20 - square)
         done = step / how.n_steps
-        rate = _RATE * min((done + 1 / how.n_steps) / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        rate = peak * min((done + 1 / how.n_steps) / _WARM_UP, (1 - done) / (1 - _WARM_UP))
         values -= rate * (mean / (np.sqrt(square) + 1e-8) + _DECAY * weights)
     values[np.abs(values) < 1e-12] = 0
     return [inner.copy(), inner_bias.copy(), outer.T.copy(), outer_bias[:, 0].copy()]
@@ -133,4 +133,4 @@ def join_networks(
     output_weights = np.vstack([weight * network.output_weights for weight, network in pairs])
     output_bias = bias + sum(weight * network.output_bias for weight, network in pairs)
     layers = (np.hstack(hidden_weights), np.hstack(hidden_bias), output_weights, output_bias)
-    return Perceptron(*(array.astype(np.float32) for array in (mean, scale, low, high, *layers)))
+    return Perceptron(*(np.asarray(array, np.float32) for array in (mean, scale, low, high, *layers)))

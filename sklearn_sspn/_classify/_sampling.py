@@ -14,8 +14,6 @@ from sklearn_sspn._classify._views import Jitter, View
 from sklearn_sspn._data import IGNORED
 from sklearn_sspn._utils import Array, padded
 
-# Neighbouring pixels are so alike that more than this many per piece add little.
-_PER_PIECE = 10_000
 # Classifiers are compared on about this many pixels at most, and on this many of their costs.
 _N_CHECKS, _N_CHECK_COSTS = 30_000, 10**6
 # Of an image with more pixels, a copy shows one piece with a margin.
@@ -63,8 +61,9 @@ class _Part(NamedTuple):
 
 def sampled_shares(data: TrainingSet) -> Array:
     """Return each class's share of a sample. Rare classes get more than their natural share."""
-    roots: Array = np.sqrt(data.weights @ data.counts)
-    return roots / roots.sum()
+    roots = np.sqrt(data.weights @ data.counts)
+    shares: Array = roots / roots.sum()
+    return shares
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,10 @@ class Sampler:
 
     Attributes
     ----------
-    n_views, most_views : int
-        Of how many copies of each image, itself included; and the most in any draw of this fit.
+    per_view : float
+        About how many pixels are drawn, at most, from one copy of each image.
+    n_views : int
+        How many copies each image has, itself included.
     may_turn, is_square : bool
         Whether copies may be turned, and whether the last two axes have one spacing.
     position, contexts
@@ -83,24 +84,21 @@ class Sampler:
 
     source: FeatureSource
     jitter: Jitter
-    max_pixels: int
+    per_view: float
     seed: int
     n_views: int
-    most_views: int
     may_turn: bool
     is_square: bool
     position: Position | None
     contexts: list[Context] | None = None
 
     def draw(self, data: TrainingSet, title: str) -> Pixels:
-        """Sample about `max_pixels` at most."""
+        """Sample the pixels, and standardise their features."""
         totals = np.maximum(data.weights @ data.counts, 1e-300)
         per_pixel = sampled_shares(data) / totals
-        budget = min(self.max_pixels, _PER_PIECE * len(data.pieces))
-        n_checks = min(budget / self.most_views, _N_CHECKS, _N_CHECK_COSTS / len(totals))
+        n_checks = min(self.per_view, _N_CHECKS, _N_CHECK_COSTS / len(totals))
         rates, check_rates = (
-            np.minimum(n * per_pixel, 1 / data.weights.max())
-            for n in (budget / self.n_views, n_checks)
+            np.minimum(n * per_pixel, 1 / data.weights.max()) for n in (self.per_view, n_checks)
         )
         parts: list[_Part] = []
         drawn = data.map(_draw, (self, rates, check_rates), title)

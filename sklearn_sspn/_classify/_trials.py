@@ -17,20 +17,23 @@ NO_FOLD = -1
 # Wide features take few distinct values in a few images, so a network could tell the images by
 # them. Noise of this spread hides that. It is for eight images, and shrinks with more.
 _NOISE = {"far": 0.7, "deep": 0.7, "context": 0.3}
-_PENALTY = 3e-4
 # Hidden units: more where training is long, and half as many for a few features and classes.
-_MEDIUM, _LARGE, _LONG = 64, 128, 5000
+_MEDIUM, _LARGE, _LONG = 64, 96, 3000
+_MOST_STEPS = 5000
 _ABSENT = np.float32(-100)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A kind of network: which kinds of features it reads, and whether it sees turned copies."""
+    """A kind of network: which kinds of features it reads, and whether it sees turned copies.
+
+    `far_noise` multiplies the noise on the far features.
+    """
 
     name: str
     kinds: tuple[str, ...]
     turned: bool
-    blurred: float = 1.0
+    far_noise: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Trainer:
         amount = math.sqrt(float(data.counts.sum()) * sum(piece.size for piece in data.pieces))
         present = np.array(sorted(np.flatnonzero(shares), key=lambda k: data.classes[k]))
         n_steps = max(2.2 * math.sqrt(amount), min(200 + 30 * len(present), 1500))
-        return cls(shares, present, round(min(n_steps, 20_000)), len(data.labelled), seed)
+        return cls(shares, present, round(min(n_steps, _MOST_STEPS)), len(data.labelled), seed)
 
     def attempt(self, data: TrainingSet, pixels: Pixels, recipes: list[Recipe]) -> list[Trial]:
         """Train each recipe without each fold."""
@@ -114,12 +117,12 @@ def _train(shared: tuple[Trainer, Pixels], recipe: Recipe, fold: int) -> Percept
     kinds = pixels.kinds[np.isin(pixels.kinds, recipe.kinds)]
     scarcity = min(1.0, 8 / trainer.n_images)
     noise = np.array([_NOISE.get(kind, 0.0) for kind in kinds]) * scarcity**0.3
-    noise[kinds == "far"] *= recipe.blurred
+    noise[kinds == "far"] *= recipe.far_noise
     n_steps = trainer.n_steps if fold == NO_FOLD else max(trainer.n_steps // 3, 150)
     present, width = trainer.present, len(kinds)
     n_hidden = _LARGE if trainer.n_steps > _LONG else _MEDIUM
     n_hidden //= 2 if width + 2 * len(present) < _MEDIUM else 1
-    how = Training(len(present), n_hidden, n_steps, noise, _PENALTY * scarcity**0.5, trainer.seed)
+    how = Training(len(present), n_hidden, n_steps, noise, trainer.seed)
     chosen = training_rows(pixels, fold, recipe.turned)
     ranks = np.zeros(len(trainer.shares), np.intp)
     ranks[present] = np.arange(len(present))

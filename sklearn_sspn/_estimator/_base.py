@@ -59,7 +59,7 @@ class Segmenter(ImageEstimator):
         channel_axis: int | None = -1,
         spacing: Sequence[float] | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
-        max_pixels: int = 150_000,
+        max_pixels: int | None = None,
         memory: Any = None,
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -194,7 +194,8 @@ class Segmenter(ImageEstimator):
             raise ValueError(
                 f"fit_weights must be 'auto', True or False; got {self.fit_weights!r}."
             )
-        if not (isinstance(self.max_pixels, int | np.integer) and self.max_pixels > 0):
+        is_count = isinstance(self.max_pixels, int | np.integer) and self.max_pixels > 0
+        if not (is_count or self.max_pixels is None):
             raise ValueError(f"max_pixels must be a positive integer; got {self.max_pixels!r}.")
         check_classifier(self.classifier)
         if not (isinstance(self.augment, bool | np.bool_) or self.augment == "auto"):

@@ -47,7 +47,7 @@ class Settings:
     channel_axis: int | None
     spacing: Sequence[float] | None
     class_weight: Any
-    max_pixels: int
+    max_pixels: int | None
     augment: bool | str
     normalize: str | None
     nodata: Any
@@ -118,7 +118,7 @@ def fit_segmenter(
     )
 
     # 6. Fit the grammar and the contrast to the held-out costs.
-    if is_open:
+    if grammar is None or is_open:
         names, objective = settings.class_names, settings.objective
         goal = GrammarTask(grammar, classes.tolist(), names, objective, class_weights, seed)
         grammar, contrast, *_ = fit_grammar(goal, data, held_out, contrast)

@@ -78,8 +78,9 @@ class SSPNSegmenter(Segmenter):
         The size of a pixel along each spatial axis, for the filters and the boundaries.
     class_weight : dict or "balanced", optional
         Multiplies each class's probability, and its pixels in the objective.
-    max_pixels : int, default=150_000
-        About how many pixels, at most, are sampled to train the classifier.
+    max_pixels : int, optional
+        About how many pixels, at most, are sampled to train the classifier. By default 400,000, or
+        150,000 with a classifier or features of your own.
     memory : str, path or joblib.Memory, optional
         Caches ``fit``, so that a search over parameters that act at prediction fits once per fold.
         Another grammar reuses the classifier, and new masks reuse deep features and your own.
