@@ -71,7 +71,8 @@ def pooled_confusion(
         true_labels = list(count_labels(mask, ignore_label, name))
         check_label_count(len(true_labels))
         truth = class_numbers(mask, true_labels)
-        guess = prediction[truth != IGNORED]
+        truth[np.ma.getmaskarray(prediction)] = IGNORED
+        guess = np.asarray(prediction)[truth != IGNORED]
         guessed = list(count_labels(guess, None, f"Prediction {i}"))
         labels = list(dict.fromkeys(labels + true_labels + guessed))
         check_label_count(len(labels))

@@ -4,5 +4,16 @@ from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._predicting import Output, Predictor
 from sklearn_sspn._estimator._segmenter import SSPNSegmenter
+from sklearn_sspn._estimator._windows import Plan, RuleError, Source, segment
 
-__all__ = ["ContrastModel", "ImageModel", "Output", "Predictor", "SSPNSegmenter"]
+__all__ = [
+    "ContrastModel",
+    "ImageModel",
+    "Output",
+    "Plan",
+    "Predictor",
+    "RuleError",
+    "SSPNSegmenter",
+    "Source",
+    "segment",
+]

@@ -1,11 +1,13 @@
 """The per-image work of prediction, as a small object that can be sent to workers."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sklearn_sspn._data import describe, naming
+import numpy as np
+
+from sklearn_sspn._data import describe, masked, naming
 from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._stacks import run_frames
 from sklearn_sspn._utils import Array, Workers
@@ -47,19 +49,28 @@ class Predictor:
             maps, warning = model.describe(image, valid, name)
             warning = model.spec.file_warning(images, 0, name) or warning
             if output == "probabilities":
-                return model.classifier.probabilities(maps, n_classes), warning
+                probabilities = model.classifier.probabilities(maps, n_classes)
+                if valid is not None:
+                    probabilities[~valid] = np.nan
+                return masked(probabilities, valid), warning
             costs = model.classifier.costs(maps, n_classes)
             del maps
-            alone = self.classes[costs.argmin(axis=-1)] if output == "comparison" else None
-            parse = self._parse(costs, image)
+            parse = self.parse(costs, model.contrast.channels(image, valid), valid)
         if output == "comparison":
-            return (alone, parse.labels), warning
+            return (masked(self.classes[costs.argmin(axis=-1)], valid), parse.labels), warning
         return parse if output == "parse" else parse.labels, warning
 
-    def _parse(self, costs: Array, image: Array) -> Parse:
+    def parse(
+        self,
+        costs: Array,
+        channels: Array,
+        valid: Array | None,
+        beta: Sequence[float] | None = None,
+    ) -> Parse:
+        """Parse an image's costs and boundary features, or with its `beta` those of a window."""
         contrast, segments = self.image_model.contrast, None
-        channels = contrast.channels(image)
         if self.method == "superpixel":
-            segments = make_superpixels(self.superpixels, channels, tuple(contrast.spacing))
-        problem = (costs, contrast.measure(channels), self.grammar, self.classes, self.class_names)
-        return parse_image(*problem, method=self.method, segments=segments)
+            segments = make_superpixels(self.superpixels, channels, tuple(contrast.spacing), valid)
+        weights = contrast.measure(channels, valid, beta)
+        problem = (costs, weights, self.grammar, self.classes, self.class_names)
+        return parse_image(*problem, method=self.method, segments=segments, valid=valid)

@@ -1,8 +1,10 @@
 """The scikit-learn estimator. It checks its parameters, and leaves the work to other modules."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._data import (
     accuracy,
@@ -13,6 +15,7 @@ from sklearn_sspn._data import (
 )
 from sklearn_sspn._estimator._base import Segmenter
 from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter
+from sklearn_sspn._estimator._windows import predict_into
 from sklearn_sspn._utils import Array, Workers
 
 
@@ -160,10 +163,56 @@ class SSPNSegmenter(Segmenter):
         Returns
         -------
         ndarray
-            One mask per image: stacked if `X` is a numeric array, else in an object array.
+            One mask per image: stacked if `X` is a numeric array, else in an object array. Where
+            an image has no data, its mask is masked.
         """
         X = self._check_images(X)
         return gather(self._map(X, "labels"), X)
+
+    def predict_into(
+        self,
+        image: Any,
+        out: Any,
+        *,
+        instances: Any = None,
+        window: int | Sequence[int] | None = None,
+        relax: bool = False,
+    ) -> Any:
+        """Label one image of any size, window by window. See :doc:`/large_images`.
+
+        Parameters
+        ----------
+        image : array-like or path
+            One image: a file, such as a tiled TIFF or an OME-Zarr, or anything that has a shape
+            and can be sliced, such as a memory map or a zarr or dask array.
+        out : array-like
+            Gets the labels. It has the image's spatial shape, and slices of it can be assigned to.
+            Pixels without data get `ignore_label`, or if its type cannot hold that its greatest
+            value. Nothing is written until the whole image is parsed.
+        instances : array-like of int, optional
+            Gets a number, from 1, for each outermost instance of a symbol such as ``Cell+``, and 0
+            elsewhere. An instance has one number, however many windows it lies in.
+        window : int or sequence of int, optional
+            The sides of a window, which are rounded up to a multiple of 16 or so. By default the
+            work on one takes about a gigabyte.
+        relax : bool, default=False
+            Lift the grammar's rules that windows cannot keep, such as ``most``, and keep the rest.
+
+        Returns
+        -------
+        array-like
+            `out`.
+
+        Raises
+        ------
+        ValueError
+            If a rule cannot be kept across windows, unless `relax` is true.
+        """
+        check_is_fitted(self)
+        options = {"instances": instances, "window": window, "relax": relax}
+        void = self.ignore_label
+        predict_into(self._predictor(), image, out, self._workers(), ignore_label=void, **options)
+        return out
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the pixel accuracy, pooled over the images, without the ignored pixels.
