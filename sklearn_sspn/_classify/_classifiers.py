@@ -116,7 +116,9 @@ def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[ClassModel,
     kinds = trials[-1].pixels.kinds
     if not blend.share(_UPRIGHT):
         sampler, kinds = replace(sampler, position=None), kinds[kinds != "position"]
-    design = _Design(blend, kinds, sampler.position, task.axis_scales, not sampler.may_turn)
+    # A crop shows neither where a pixel lies in its image, nor what lies above and below it.
+    is_upright = not (sampler.may_turn or data.crops)
+    design = _Design(blend, kinds, sampler.position, task.axis_scales, is_upright)
     if data.has_unseen_images and 1 < len(data.classes) <= _CONTEXT_CLASSES:
         design = _try_context(data, trainer, sampler, design)
     model, *fold_models = _finish(task, data, trainer, design, trials)
@@ -129,7 +131,7 @@ def _sampler(
     """Plan the first draw, which is from the filters alone if there are slower features too."""
     features = task.features.quick or task.features
     n_views, position = _count_views(task, data, features), None
-    if task.classifier is None and data.has_unseen_images:
+    if task.classifier is None and data.has_unseen_images and not data.crops:
         position = Position.plain()
     most, per_piece = _PIXELS if task.classifier is None and features.quick else _FEWER_PIXELS
     n_pixels = min(task.max_pixels or most, per_piece * len(data.pieces))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from sklearn_sspn._classify._exposure import measure_levels
 from sklearn_sspn._classify._pieces import Piece, by_image
 from sklearn_sspn._data import ImageSpec, class_numbers, load_labels
 from sklearn_sspn._utils import Array, Workers
@@ -27,10 +28,15 @@ class Example:
     weight: float
     pieces: list[Piece]
     kept: Kept = field(default_factory=dict)
+    levels: Array | None = None
 
     def read(self) -> tuple[Array, Array | None]:
         """Return the image, with its channels last, and where it has data if not everywhere."""
         return self.spec.read_valid(self.images, 0)
+
+    def measure(self, image: Array, valid: Array | None) -> Array | None:
+        """Return the levels of what `read` gave, or for a crop those of the image it is from."""
+        return measure_levels(image, valid) if self.levels is None else self.levels
 
     def image(self) -> Array:
         """Return the image, with its channels last."""
@@ -51,6 +57,8 @@ class TrainingSet:
         The labelled pixels of each class; none in an image of weight 0.
     weights : ndarray of shape (n_images,)
         The weight of each image.
+    crops : dict
+        For each image that is a crop of a huge one, the levels of that.
     kept : dict
         By image, the slow features that an earlier stage has computed.
     """
@@ -63,6 +71,7 @@ class TrainingSet:
     weights: Array
     pieces: list[Piece]
     workers: Workers
+    crops: dict[int, Array | None] = field(default_factory=dict)
     kept: dict[int, Kept] = field(default_factory=dict)
 
     @property
@@ -101,4 +110,6 @@ class TrainingSet:
 
     def _example(self, i: int, pieces: list[Piece]) -> Example:
         own = (self.images[i : i + 1], self.masks[i : i + 1], self.spec, self.classes)
-        return Example(*own, float(self.weights[i]), pieces, self.kept.get(i, {}))
+        return Example(
+            *own, float(self.weights[i]), pieces, self.kept.get(i, {}), self.crops.get(i)
+        )

@@ -20,7 +20,7 @@ class FeatureSource:
     def exposed(self, example: Example) -> tuple[Array, Array | None]:
         """Return an image as the features are to see it, and where it has data."""
         image, valid = example.read()
-        return self.exposure.apply(image, self.exposure.measure(image, valid)), valid
+        return self.exposure.apply(image, example.measure(image, valid)), valid
 
     def maps(
         self, image: Array, valid: Array | None, kept: tuple[Layer, ...] | None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_sspn._classify._data import Example, TrainingSet
-from sklearn_sspn._classify._exposure import Exposure, measure_levels
+from sklearn_sspn._classify._exposure import Exposure
 from sklearn_sspn._classify._views import Jitter
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import spread_over
@@ -74,7 +74,7 @@ def _survey(_: None, example: Example) -> tuple[Array | None, Array, Array]:
             row[k] = np.median(values[classes == k], axis=0)
     values = image[_some(np.ones(truth.shape, bool) if valid is None else valid)].astype(float)
     return (
-        measure_levels(image, valid),
+        example.measure(image, valid),
         np.array([values.mean(axis=0), values.var(axis=0)]),
         medians,
     )

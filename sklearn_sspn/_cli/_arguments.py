@@ -125,6 +125,14 @@ def _predict_options(parser: Any) -> None:
     _mask_suffix(parser)
     _nodata(parser)
     _parsing_options(parser)
+    add = parser.add_argument_group("large images").add_argument
+    add(
+        "--window",
+        type=int,
+        metavar="PIXELS",
+        help="work in windows with sides of this length (default: chosen, above 33 megapixels)",
+    )
+    add("--relax", action="store_true", help="lift the rules that windows cannot keep")
 
 
 def _score_options(parser: Any) -> None:

@@ -1,5 +1,6 @@
 """A model as the commands use it: on one file at a time, with labels that files can hold."""
 
+import math
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -90,6 +91,13 @@ class Model:
             return frame_shape(spec, header)
         # Only the file can say what a user's own transformer takes.
         return header.shape[: -self.spec.n_spatial] if header.metadata.axes.isalpha() else ()
+
+    def n_pixels(self, header: Header) -> int:
+        """Count the pixels of all a file's images."""
+        n_axes = len(self.frame_shape(header)) + self.spec.n_spatial
+        return math.prod(header.shape) // (
+            self.spec.n_channels if len(header.shape) > n_axes else 1
+        )
 
     def frames(self, path: str, header: Header) -> list[Array]:
         """Read a file's images: one, unless it is a stack."""

@@ -18,6 +18,9 @@ from sklearn_sspn.inference import Parse
 from sklearn_sspn.io import MaskFormat
 from sklearn_sspn.io._internal import TIFFS, write_labels, write_result
 
+# Larger masks are tiled TIFFs, since the other forms are written and opened whole.
+_LARGEST_OWN = 2**26
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -41,14 +44,25 @@ class Prediction:
     @cached_property
     def labels(self) -> Array:
         """The classes' numbers, with -1 where there are no data."""
-        labels = [parse.labels for parse in self.parses]
-        for i, frame in enumerate([] if self.model.steps else self.frames):
-            labels[i] = masked(labels[i], self.model.spec.read_valid([frame], 0)[1])
-        return self.stack([self.model.numbers(own) for own in labels])
+        return self.stack([self.model.numbers(parse.labels) for parse in self.parses])
 
     def compute(self) -> None:
         """Do the slow work, which may fail, before any file is started."""
         _ = self.labels
+
+    def preview(self) -> tuple[Array, Array]:
+        """Return the middle one of the frames and slices, channels last, and its labels."""
+        middle = len(self.frames) // 2
+        image = self.frames[middle]
+        labels = self.labels.reshape(-1, *self.parses[0].labels.shape)[middle]
+        # After a pipeline's steps, the segmenter's channel_axis need not be the file's.
+        if image.ndim > labels.ndim:
+            axes = (self.model.spec.channel_axis or 0, -1, 0)
+            moved = (np.moveaxis(image, axis, -1) for axis in axes)
+            image = next((m for m in moved if m.shape[:-1] == labels.shape), image)
+        if labels.ndim == 3:
+            return image[len(image) // 2], labels[len(labels) // 2]
+        return image, labels
 
     def stack(self, results: list[Array]) -> Array:
         """Arrange a result for each frame as the file arranges its frames."""
@@ -57,14 +71,20 @@ class Prediction:
 
 
 class Output(NamedTuple):
-    """A kind of result: its extension for a file, or None if it is not wanted, and its writer."""
+    """A kind of result: its extension for a file, or None if it is not wanted, and its writer.
+
+    It `is_streamed` if it needs only slices of `labels` and the `preview`, as windows give them.
+    """
 
     suffix: Callable[[Model, Namespace, Header], str | None]
     write: Callable[[Prediction, Path], None]
+    is_streamed: bool = False
 
 
 def _own_format(model: Model, options: Namespace, header: Header) -> MaskFormat | None:
     """Return the training masks' format, if it is wanted and can hold a file's labels."""
+    if model.n_pixels(header) > _LARGEST_OWN:
+        return None
     is_flat = model.spec.n_spatial == 2 and not model.frame_shape(header)
     form = model.mask_format or MaskFormat.from_dict({"form": "values", "suffix": _plain(is_flat)})
     return (
@@ -94,24 +114,14 @@ def _write_mask(prediction: Prediction, target: Path) -> None:
             f"The images have {lost}, which {form.suffix} masks cannot keep. Pass --format tiff.",
             stacklevel=1,
         )
-    write_result(target, prediction.labels, classes, form, prediction.path, metadata.nodata)
+    write_result(target, prediction.labels[...], classes, form, prediction.path, metadata.nodata)
 
 
 def _write_overlay(prediction: Prediction, target: Path) -> None:
     """Draw the labels over the image, or over the middle one of its frames and slices."""
     from sklearn_sspn.plot import overlay
 
-    model, middle = prediction.model, len(prediction.frames) // 2
-    image, labels = (
-        prediction.frames[middle],
-        prediction.labels.reshape(-1, *prediction.parses[0].labels.shape)[middle],
-    )
-    # After a pipeline's steps, the segmenter's channel_axis need not be the file's.
-    if image.ndim > labels.ndim:
-        moved = (np.moveaxis(image, axis, -1) for axis in (model.spec.channel_axis or 0, -1, 0))
-        image = next((m for m in moved if m.shape[:-1] == labels.shape), image)
-    if labels.ndim == 3:
-        image, labels = image[len(image) // 2], labels[len(labels) // 2]
+    model, (image, labels) = prediction.model, prediction.preview()
     classes, known = list(model.names), model.mask_format.colors if model.mask_format else {}
     colors = {label: color for label, color in known.items() if label in classes}
     picture = overlay(masked(image, labels >= 0), labels, classes=classes, colors=colors or None)
@@ -126,7 +136,7 @@ def _write_parses(prediction: Prediction, target: Path) -> None:
 
 
 OUTPUTS = {
-    "masks": Output(_mask_suffix, _write_mask),
-    "overlays": Output(lambda _, o, __: None if o.no_overlays else ".png", _write_overlay),
+    "masks": Output(_mask_suffix, _write_mask, True),
+    "overlays": Output(lambda _, o, __: None if o.no_overlays else ".png", _write_overlay, True),
     "parses": Output(lambda _, o, __: ".json" if o.parses else None, _write_parses),
 }

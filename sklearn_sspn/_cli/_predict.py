@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import warnings
 from argparse import Namespace
 from collections import Counter
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import check_apart, find_images
+from sklearn_sspn._cli._large import in_windows, needs_windows
 from sklearn_sspn._cli._model import Model, each_file
 from sklearn_sspn._cli._outputs import OUTPUTS, Prediction
 from sklearn_sspn._cli._results import Record, Results, digest, file_name, image_digest
@@ -27,7 +29,8 @@ def predict(options: Namespace) -> int:
     """Write the results of every image that does not have them yet."""
     model = Model.load(options)
     images = find_images(options.images, options.output, options.mask_suffix)
-    chosen = model.parsing | ({"format": options.format} if options.format else {})
+    given = {name: getattr(options, name) for name in ("format", "window", "relax")}
+    chosen = model.parsing | {name: value for name, value in given.items() if value}
     run = json.dumps([digest(options.model), chosen], sort_keys=True, default=float)
     results = Results(Path(os.path.abspath(options.output)), run, options.overwrite)
     batch = _Batch(model, results, options)
@@ -38,8 +41,14 @@ def predict(options: Namespace) -> int:
         if model.is_renumbered:
             legend = ", ".join(f"{number} for {name}" for number, name in model.names.items())
             console.note(f"The masks hold {legend}.")
-        jobs = ((path, stem) for stem, path in images.items())
-        tally = Counter(each_file(_Batch.finish, batch, jobs, len(images), "Predicting", options))
+        jobs = [(path, stem) for stem, path in images.items()]
+        outcomes = list(each_file(_Batch.finish, batch, jobs, len(jobs), "Predicting", options))
+        # Large images take turns, and the workers share the windows of each.
+        jobs = [job for job, outcome in zip(jobs, outcomes, strict=True) if outcome == _PUT_OFF]
+        in_turn = Namespace(**vars(options) | {"jobs": 1, "progress": False})
+        tally = Counter(
+            [*outcomes, *each_file(_Batch.finish_large, batch, jobs, len(jobs), "", in_turn)]
+        )
     counts = [f"{tally[outcome]} {outcome}" for outcome in _OUTCOMES if tally[outcome]]
     counts += [f"{tally[None]} failed"] if tally[None] else []
     console.note(f"{len(images)} image(s): {', '.join(counts)}. Results are in {options.output}.")
@@ -47,6 +56,7 @@ def predict(options: Namespace) -> int:
 
 
 _OUTCOMES = _NEW, _REDONE, _SKIPPED = "predicted", "predicted again", "already done"
+_PUT_OFF = "large"
 
 
 def _check_earlier_runs(results: Results, images: dict[str, str]) -> None:
@@ -77,18 +87,27 @@ class _Batch:
         wanted = {kind: o.suffix(self.model, self.options, header) for kind, o in OUTPUTS.items()}
         return {kind: file_name(kind, stem, suffix) for kind, suffix in wanted.items() if suffix}
 
-    def finish(self, path: str, stem: str) -> str:
-        """Bring an image's results up to date, and say what that took."""
-        # The digest is taken first, so that an image that changes meanwhile is done again.
-        image, old = image_digest(path), self.results.read(stem)
+    def finish_large(self, path: str, stem: str) -> str:
+        """Do as `finish`, for an image that it has put off."""
+        with tempfile.TemporaryDirectory(prefix="sspn-") as folder:
+            return self.finish(path, stem, Path(folder))
+
+    def finish(self, path: str, stem: str, folder: Path | None = None) -> str:
+        """Bring an image's results up to date, and say what that took. Windows need a `folder`."""
+        old = self.results.read(stem)
         had_results = bool(self.results.existing(old))
         with _outdating(had_results):
             prediction = Prediction(self.model, self.options, path, read_header(path))
+        if folder is None and needs_windows(prediction):
+            return _PUT_OFF
+        # The digest comes before the pixels, so that an image that changes meanwhile is done again.
+        image = image_digest(path)
         files = self.files(stem, prediction.header)
         new = Record(self.results.run, path, image, dict.fromkeys(files.values()), stem)
         if self.results.check(old, new):
             return _SKIPPED
         with _outdating(had_results):
+            prediction = prediction if folder is None else in_windows(prediction, folder)
             prediction.compute()
         self.results.write(new, [partial(OUTPUTS[kind].write, prediction) for kind in files])
         return _REDONE if had_results else _NEW

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_sspn._data._imagefile import image_files, read_header, read_raster
 from sklearn_sspn._data._metadata import Header, PixelSize
 from sklearn_sspn._data._nodata import filled, is_transparency, masked
-from sklearn_sspn._utils import Array, Message, StrPath, require_memory
+from sklearn_sspn._utils import Array, Message, StrPath, Window, require_memory
 
 
 class Loaded(list[Array]):
@@ -88,14 +88,14 @@ def load_image(items: Any, i: int) -> Array:
     return image
 
 
-def load_mask(items: Any, i: int) -> Array:
-    """Return one mask as an array, masked where it has no data.
+def load_mask(items: Any, i: int, window: Window = ()) -> Array:
+    """Return one mask as an array, masked where it has no data; of a path, maybe a `window`.
 
     A picture's colours would pass for a volume, and are refused.
     """
     item, doubt = items[i], ""
     if _is_path(item):
-        raster = read_raster(item, as_mask=True)
+        raster = read_raster(item, as_mask=True, window=window)
         mask, doubt = masked(raster.array, raster.valid), raster.header.doubt
         is_painted = raster.palette is not None or (
             raster.header.has_channels and mask.shape[-1] > 1
@@ -134,11 +134,27 @@ def _as_array(item: Any, i: int) -> Array:
 
 def describe(items: Any, i: int, noun: str = "Image") -> str:
     """Name an item for a message, by its position and its file if it has one."""
-    path = _path_of(items, i)
+    path = path_of(items, i)
     return f"{noun} {i}" if path is None else f"{noun} {i} ({path})"
 
 
-def _path_of(items: Any, i: int) -> Any:
+def locate(items: Any, i: int) -> tuple[Any, tuple[int, ...]]:
+    """Return the path or the array that holds an item, and its place there, reading nothing.
+
+    A sequence that reads in its own way gives None.
+    """
+    if hasattr(items, "locate"):
+        found: tuple[Any, tuple[int, ...]] = items.locate(i)
+        return found
+    if not _is_listed(items):
+        return (items, (i,)) if getattr(items, "ndim", 0) > 2 else (None, ())
+    if _is_path(items[i]):
+        return os.fspath(items[i]), ()
+    return items[i] if hasattr(items[i], "shape") else None, ()
+
+
+def path_of(items: Any, i: int) -> Any:
+    """Return the path of an item's file, if it comes from one."""
     if hasattr(items, "paths"):
         return items[i : i + 1].paths[0]
     return items[i] if _is_listed(items) and _is_path(items[i]) else None
@@ -148,7 +164,7 @@ def header_of(items: Any, i: int) -> Header | None:
     """Return the header of an item's file, if it comes from one."""
     if isinstance(items, Loaded):
         return items.header
-    path = _path_of(items, i)
+    path = path_of(items, i)
     return None if path is None else read_header(path)
 
 

@@ -8,16 +8,16 @@ import numpy as np
 
 from sklearn_sspn._data._collections import describe, load_mask
 from sklearn_sspn._data._doubts import INSTANCES_OPTION, find_doubts
-from sklearn_sspn._utils import Array, Message, require_memory
+from sklearn_sspn._utils import Array, Message, Window, require_memory
 
 IGNORED = -1
 MAX_CLASSES = 1000
 _MASKS_EXAMINED = 8
 
 
-def load_labels(masks: Any, i: int) -> Array:
+def load_labels(masks: Any, i: int, window: Window = ()) -> Array:
     """Return one mask as an array of numbers, booleans or strings. What it masks is void."""
-    mask = load_mask(masks, i)
+    mask = load_mask(masks, i, window)
     if mask.dtype.kind not in "fiubUS" or mask.ndim not in (2, 3):
         raise ValueError(
             f"{describe(masks, i, 'Mask')} is {mask.dtype} of shape {mask.shape}. Give a 2-D or "

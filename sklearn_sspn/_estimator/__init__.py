@@ -4,7 +4,7 @@ from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._predicting import Output, Predictor
 from sklearn_sspn._estimator._segmenter import SSPNSegmenter
-from sklearn_sspn._estimator._windows import Plan, RuleError, Source, segment
+from sklearn_sspn._estimator._windows import Plan, RuleError, Source, bytes_per_pixel, segment
 
 __all__ = [
     "ContrastModel",
@@ -15,5 +15,6 @@ __all__ = [
     "RuleError",
     "SSPNSegmenter",
     "Source",
+    "bytes_per_pixel",
     "segment",
 ]

@@ -19,6 +19,7 @@ from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing, fi
 from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
 from sklearn_sspn._estimator._image_model import ImageModel
+from sklearn_sspn._estimator._windows import Crops
 from sklearn_sspn._utils import Array, Workers, code_version
 from sklearn_sspn.features._internal import Extractor
 from sklearn_sspn.grammar import Grammar
@@ -65,6 +66,7 @@ class Inputs(NamedTuple):
     y: Any
     weights: Array
     groups: Array | None
+    crops: Crops | None = None
 
 
 class Fitted(NamedTuple):
@@ -73,6 +75,17 @@ class Fitted(NamedTuple):
     classes: Array
     image_model: ImageModel
     grammar: Grammar
+
+
+def labelled_parts(settings: Settings, inputs: Inputs) -> tuple[Settings, Inputs]:
+    """Replace each huge image by crops around its labels, which are held out together."""
+    crops = Crops.cut(inputs.X, inputs.y, settings.channel_axis, settings.ignore_label)
+    if crops is None:
+        return settings, inputs
+    groups = crops.origins if inputs.groups is None else inputs.groups[crops.origins]
+    # Normalising needs the whole image's levels, so it is not tried unasked.
+    settings = replace(settings, normalize="image" if settings.normalize == "image" else None)
+    return settings, Inputs(crops.images, crops.masks, inputs.weights[crops.origins], groups, crops)
 
 
 def fit_segmenter(
@@ -107,7 +120,8 @@ def fit_segmenter(
 
     # 4. Deal the images into folds.
     pieces = make_pieces(y, known, counts, inputs.groups, np.random.default_rng(seed))
-    data = TrainingSet(X, y, spec, known, counts, weights, pieces, workers)
+    crops = inputs.crops.levels(spec, settings.normalize == "image") if inputs.crops else {}
+    data = TrainingSet(X, y, spec, known, counts, weights, pieces, workers, crops)
 
     # 5. Fit the classifier, and one without each fold.
     # A grammar with every weight written still gets the contrast that suits it.
@@ -120,7 +134,9 @@ def fit_segmenter(
     # 6. Fit the grammar and the contrast to the held-out costs.
     if grammar is None or is_open:
         names, objective = settings.class_names, settings.objective
-        goal = GrammarTask(grammar, classes.tolist(), names, objective, class_weights, seed)
+        goal = GrammarTask(
+            grammar, classes.tolist(), names, objective, class_weights, seed, bool(crops)
+        )
         grammar, contrast, *_ = fit_grammar(goal, data, held_out, contrast)
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
     image_model = ImageModel(spec, features, model, contrast, held_out.source.exposure)
@@ -156,7 +172,7 @@ def train_classifier(
     """Fit a classifier to the data that were made from `inputs`, unless it is in the cache."""
     if task.memory is None:
         return fit_classifier(task, data)
-    facts = (data.spec, data.classes, data.counts, data.weights, data.pieces)
+    facts = (data.spec, data.classes, data.counts, data.weights, data.pieces, data.crops)
     key = (replace(task, memory=None), inputs.X, inputs.y, *facts)
     stage = task.memory.cache(_fit_classifier, ignore=["task", "data"])
     found: tuple[ClassModel, HeldOut] = stage(task, data, key, stamps(inputs))

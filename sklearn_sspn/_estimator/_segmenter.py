@@ -14,7 +14,7 @@ from sklearn_sspn._data import (
     pooled_confusion,
 )
 from sklearn_sspn._estimator._base import Segmenter
-from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter
+from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter, labelled_parts
 from sklearn_sspn._estimator._windows import predict_into
 from sklearn_sspn._utils import Array, Workers
 
@@ -238,4 +238,4 @@ class SSPNSegmenter(Segmenter):
 
 
 def _fit(settings: Settings, inputs: Inputs, seed: int, workers: Workers, memory: Any) -> Fitted:
-    return fit_segmenter(settings, inputs, seed, workers, memory)[0]
+    return fit_segmenter(*labelled_parts(settings, inputs), seed, workers, memory)[0]

@@ -2,7 +2,7 @@
 
 from sklearn_sspn._utils._atomic import atomic_write
 from sklearn_sspn._utils._compile import kernel
-from sklearn_sspn._utils._memory import require_memory, warm_allocator
+from sklearn_sspn._utils._memory import available_memory, require_memory, warm_allocator
 from sklearn_sspn._utils._messages import Message, Option, listing
 from sklearn_sspn._utils._parallel import Workers
 from sklearn_sspn._utils._pipeline import split_pipeline
@@ -21,6 +21,7 @@ __all__ = [
     "Window",
     "Workers",
     "atomic_write",
+    "available_memory",
     "code_version",
     "decode_text",
     "image_threads",

@@ -73,6 +73,11 @@ class LazyFiles(Sequence[Array]):
             raise IndexError("Index files with an integer, a slice or a one-dimensional array.")
         return type(self)((self._entries[i] for i in chosen), self._format)
 
+    def locate(self, i: int) -> tuple[str, tuple[int, ...]]:
+        """Return an item's file, and its place there if the file is a series."""
+        source = self._entries[i].source
+        return str(source.path), () if source.frame is None else (source.frame,)
+
     def _read(self, entry: Entry) -> Array:
         if self._format is None:
             return read_raster(entry.source.path, frame=entry.source.frame).image()

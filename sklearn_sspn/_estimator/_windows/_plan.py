@@ -24,7 +24,7 @@ _LARGEST_STRIP = 8
 
 
 class RuleError(ValueError):
-    """A rule of the grammar cannot be kept across windows."""
+    """What is asked for cannot be done in windows, such as a rule of the grammar."""
 
     @classmethod
     def because(cls, reason: str) -> "RuleError":
@@ -74,7 +74,7 @@ class Plan:
         multiples += [(_ALIGNMENT,) * n, (1,) * n if context is None else context.strides]
         multiple = tuple(np.lcm.reduce(multiples).tolist())
         reach = Reach(predictor.grammar, predictor.classes, predictor.class_names, n)
-        budget, overlap = _WINDOW_BYTES / _bytes_per_pixel(predictor), _PARSE_MARGIN[n]
+        budget, overlap = _WINDOW_BYTES / bytes_per_pixel(predictor), _PARSE_MARGIN[n]
         wanted = None if window is None else _check_window(window, n)
 
         def sides_spanning(axes: Sequence[int]) -> Shape:
@@ -136,7 +136,8 @@ def within(window: Window, outer: Window) -> Window:
     return tuple(slice(own.start - by.start, own.stop - by.start) for own, by in pairs)
 
 
-def _bytes_per_pixel(predictor: Predictor) -> float:
+def bytes_per_pixel(predictor: Predictor) -> float:
+    """Estimate the memory that a prediction takes."""
     spec, n_classes = predictor.image_model.spec, len(predictor.classes)
     parsing = 40 + 8 * n_classes
     if predictor.method == "pixel":

@@ -1,7 +1,7 @@
 """An image of which only windows are read."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,10 @@ class Source:
                 )
             )
         return cls(image, name, tuple(shape), axis, header, place)
+
+    def at(self, place: tuple[int, ...]) -> "Source":
+        """Return another image of the same stack."""
+        return replace(self, place=place)
 
     def part(self, window: Window) -> Part:
         """Return a window. Only that is sent to a worker, however the whole is stored."""
