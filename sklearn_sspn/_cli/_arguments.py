@@ -45,6 +45,7 @@ def _fit_options(parser: Any) -> None:
     _labelled_folder(parser)
     _output(parser, "MODEL", "the model file to write", Path("model.sspn"))
     parser.add_argument("--overwrite", action="store_true", help="replace an existing model")
+    _group_by_folder(parser)
     add = parser.add_argument_group("the model").add_argument
     add(
         "--grammar",
@@ -175,6 +176,14 @@ def _labelled_folder(parser: Any) -> None:
     _mask_suffix(parser)
     add("--image-suffix", metavar="END", help="how images' names end: _dapi.tif")
     _nodata(parser)
+
+
+def _group_by_folder(parser: Any) -> None:
+    parser.add_argument(
+        "--group-by-folder",
+        action="store_true",
+        help="hold out the images of a folder together, such as a scene's or a patient's",
+    )
 
 
 def _nodata(parser: Any) -> None:

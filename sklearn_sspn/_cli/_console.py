@@ -1,9 +1,8 @@
 """Messages, one line each. Results go to standard output, and all else to standard error."""
 
-import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from numba.core import event
 from tqdm import tqdm
 
-from sklearn_sspn._utils import Message
+from sklearn_sspn._utils import Message, printable
 from sklearn_sspn.grammar import GrammarError
 
 _COMPILING = "Compiling for this machine, which makes the first run slow. Later ones start quickly."
@@ -19,7 +18,7 @@ _COMPILING = "Compiling for this machine, which makes the first run slow. Later 
 
 def note(text: str) -> None:
     """Write one line, above any progress bar."""
-    tqdm.write(_printable(text), file=sys.stderr)
+    tqdm.write(printable(text), file=sys.stderr)
 
 
 def error(text: str) -> None:
@@ -78,17 +77,3 @@ def explain(error: Exception) -> str:
     if isinstance(error, ValueError | OSError | ImportError | MemoryError) and str(error):
         return Message(error).in_command
     return f"{type(error).__name__}: {error} (--traceback shows where)"
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Align a first column of names and further columns of figures."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)
-    return "\n".join(line.rstrip() for line in lines)
-
-
-def _printable(text: str) -> str:
-    # Names come from files, and their control characters must not reach the terminal.
-    line = re.sub(r"\s*\n\s*", " ", text)
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

@@ -8,13 +8,18 @@ from typing import Any
 
 from sklearn_sspn import Grammar, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._inputs import load_labelled
+from sklearn_sspn._cli._inputs import find_groups, load_labelled
 from sklearn_sspn._cli._model import parsing_parameters
 from sklearn_sspn._cli._overview import class_title, show_classes, show_images
 from sklearn_sspn._data import Labels
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, save_model
 from sklearn_sspn.io._internal import from_text, is_model_file, to_text
+
+_NO_SCORES = (
+    "There are no held-out scores: too little is labelled to hold any out, or the images are too "
+    "large for --no-fit-weights to parse them."
+)
 
 
 def fit(options: Namespace) -> int:
@@ -42,12 +47,15 @@ def fit(options: Namespace) -> int:
     names = form.class_names | _class_names(options.class_names, labels.found.tolist(), form)
     show_images(data.images)
     show_classes(labels, names, form.colors)
-    segmenter.set_params(class_names=names or None).fit(data.images, data.masks)
+    groups = find_groups(data.images.paths, options.group_by_folder)
+    segmenter.set_params(class_names=names or None).fit(data.images, data.masks, groups=groups)
 
     _check_output(options.output, options.overwrite)  # a fit is long enough for a file to appear
     save_model(segmenter.set_params(n_jobs=None, verbose=0), options.output, mask_format=form)
     classes = (class_title(label, names, form.colors) for label in segmenter.classes_.tolist())
     console.note(f"Classes: {', '.join(classes)}.")
+    for line in str(segmenter.validation_ or _NO_SCORES).splitlines():
+        console.note(line)
     console.note(f"Fitted to {len(data.images)} image(s), and saved as {options.output}.")
     print(segmenter.grammar_)
     return 0

@@ -2,8 +2,9 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from sklearn.utils import Bunch
 
@@ -23,6 +24,17 @@ def load_labelled(
     return load_set(
         *folders, *endings, options.ignore, mask_format, options.snap, instances, frames=frames
     )
+
+
+def find_groups(paths: Sequence[Any], by_folder: bool) -> list[str] | None:
+    """Name the images that must be held out together: a folder's, or else a file's frames."""
+    groups = [str(Path(path).parent if by_folder else path) for path in paths]
+    if by_folder and len(set(groups)) == 1:
+        raise ValueError(
+            f"--group-by-folder needs several folders, but all images are in {groups[0]}. Give "
+            "each scene or patient its own, or leave the option out."
+        )
+    return groups if by_folder or len(set(groups)) < len(groups) else None
 
 
 def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._data import Labels, LazyImage, read_header
-from sklearn_sspn._utils import listing
+from sklearn_sspn._utils import listing, table
 
 _MOST_ROWS = 30
 # A class with fewer pixels than both of these may be a slip of the brush.
@@ -49,7 +49,7 @@ def show_classes(labels: Labels, names: Mapping[int, str], colors: Mapping[int, 
         rows[_MOST_ROWS:] = [[f"and {len(rows) - _MOST_ROWS} more", "", "", ""]]
     if left := n_pixels - totals.sum():
         rows.append(["unlabelled", f"{left:,}", f"{left / n_pixels:.2%}", ""])
-    for line in console.table([["class", "pixels", "share", "masks"], *rows]).splitlines():
+    for line in table([["class", "pixels", "share", "masks"], *rows]).splitlines():
         console.note(f"  {line}")
     least = min(_FEW_PIXELS, _SMALL_SHARE * totals.sum())
     if rare := [f"{t} ({n:,} pixels)" for t, n in zip(titles, totals, strict=True) if n < least]:

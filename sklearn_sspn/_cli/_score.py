@@ -5,6 +5,7 @@ import warnings
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import load_labelled
 from sklearn_sspn._cli._model import Model, each_file
 from sklearn_sspn._data import confusion_scores, count_labels, header_of, masked
+from sklearn_sspn._estimator import Scores, percent, pooled_scores
+from sklearn_sspn._utils import table
 
 # Pixels by true and predicted label.
 _Counts = Counter[tuple[int, int]]
@@ -22,6 +25,9 @@ _METRICS = {
     "mean_class_accuracy": ("mean class accuracy", confusion_scores.mean_recall),
     "mean_iou": ("mean IoU", confusion_scores.mean_iou),
 }
+_N_WORST = 5
+# A wider confusion matrix is only in the JSON.
+_MOST_CLASSES = 16
 
 
 def score(options: Namespace) -> int:
@@ -41,6 +47,7 @@ def score(options: Namespace) -> int:
         print(json.dumps(scores | {"class_names": names}, indent=2))
     else:
         print(tabulate(scores, names, data.mask_format.colors))
+        print(f"\n{tabulate_confusion(scores, names)}\n\n{tabulate_worst(scores)}")
     if n_failed := len(paths) - scores["n_images"]:
         console.error(f"The scores leave out {n_failed} of the {len(paths)} images.")
     return int(n_failed > 0)
@@ -52,26 +59,59 @@ def compare(
     """Score the classifier alone and the parses, in one pass over the images."""
     totals: list[_Counts] = [Counter(), Counter()]
     jobs = ((name, images[i : i + 1], masks[i : i + 1]) for i, name in enumerate(names))
-    n_images = 0
-    for counts in each_file(_count, model, jobs, len(names), "Scoring", options):
+    n_images, own_scores = 0, []
+    results = each_file(_count, model, jobs, len(names), "Scoring", options)
+    for name, counts in zip(names, results, strict=True):
         if counts is not None:
             n_images += 1
+            if counts[-1]:
+                found = _scores(counts[-1])[1]
+                own_scores.append(
+                    {"name": name, "pixel_accuracy": found.accuracy, "mean_iou": found.mean_iou}
+                )
             totals = [total + own for total, own in zip(totals, counts, strict=True)]
     if not totals[0]:
         raise ValueError("There is nothing to score: no usable image has a labelled pixel.")
-    return {"n_images": n_images, **dict(zip(_COLUMNS, map(_summarise, totals), strict=True))}
+    columns = dict(zip(_COLUMNS, map(_summarise, totals), strict=True))
+    own_scores.sort(key=itemgetter("mean_iou"))
+    return {"n_images": n_images, **columns, "images": own_scores}
 
 
 def tabulate(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
     """Lay out the result of :func:`compare`, in per cent."""
     columns = [scores[column] for column in _COLUMNS]
-    rows = [[f"{scores['n_images']} image(s)", *_COLUMNS.values()]]
+    rows = [[f"{scores['n_images']} image(s)", *_COLUMNS.values(), "precision", "recall"]]
     for key, (title, _) in _METRICS.items():
-        rows.append([title, *(f"{column[key]:.1%}" for column in columns)])
+        rows.append([title, *(f"{column[key]:.1%}" for column in columns), "", ""])
     for label in columns[0]["iou"]:
         title = f"  IoU of {names.get(label, label)} {colors.get(label, '')}".rstrip()
-        rows.append([title, *(f"{column['iou'][label]:.1%}" for column in columns)])
-    return console.table(rows)
+        shares = [column["iou"][label] for column in columns]
+        shares += [columns[-1][key].get(label, np.nan) for key in ("precision", "recall")]
+        rows.append([title, *map(percent, shares)])
+    return table(rows)
+
+
+def tabulate_confusion(scores: dict[str, Any], names: dict[int, str]) -> str:
+    """Show what became of each true class's pixels in the parses."""
+    labels, matrix = scores["grammar"]["labels"], np.array(scores["grammar"]["confusion"])
+    if len(labels) > _MOST_CLASSES:
+        return f"For the confusion matrix of these {len(labels)} classes, pass --json."
+    titles = [str(names.get(label, label)) for label in labels]
+    rows = [
+        [f"  {title}", *map(percent, row / row.sum())]
+        for title, row in zip(titles, matrix, strict=True)
+        if row.any()
+    ]
+    return table([["true class, taken for", *titles], *rows])
+
+
+def tabulate_worst(scores: dict[str, Any]) -> str:
+    """List the images whose parses have the lowest mean IoU."""
+    rows = [
+        [f"  {own['name']}", percent(own["mean_iou"]), percent(own["pixel_accuracy"])]
+        for own in scores["images"][:_N_WORST]
+    ]
+    return table([["worst images", "mean IoU", "pixel accuracy"], *rows])
 
 
 def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
@@ -99,10 +139,19 @@ def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
     return result
 
 
-def _summarise(counts: _Counts) -> dict[str, Any]:
+def _scores(counts: _Counts) -> tuple[list[int], Scores]:
     labels = sorted({label for pair in counts for label in pair})
-    matrix = np.array([[counts[true, guess] for guess in labels] for true in labels], float)
-    ious = np.diag(matrix) / confusion_scores.unions(matrix)
-    scores = {key: float(metric(matrix)) for key, (_, metric) in _METRICS.items()}
-    present = np.flatnonzero(matrix.sum(axis=1))
-    return {**scores, "iou": {labels[i]: float(ious[i]) for i in present}}
+    matrix = np.array([[counts[true, guess] for guess in labels] for true in labels])
+    return labels, pooled_scores([matrix])
+
+
+def _summarise(counts: _Counts) -> dict[str, Any]:
+    labels, found = _scores(counts)
+    summary: dict[str, Any] = {
+        key: float(metric(found.confusion)) for key, (_, metric) in _METRICS.items()
+    }
+    is_true, is_predicted = found.confusion.any(axis=1), found.confusion.any(axis=0)
+    for key, is_defined in ("iou", is_true), ("precision", is_predicted), ("recall", is_true):
+        shares = getattr(found, key)
+        summary[key] = {labels[i]: float(shares[i]) for i in np.flatnonzero(is_defined)}
+    return {**summary, "labels": labels, "confusion": found.confusion.tolist()}

@@ -1,8 +1,10 @@
 """The estimators, as sequences of named stages."""
 
+from sklearn_sspn._estimator._base import check_groups
 from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._predicting import Output, Predictor
+from sklearn_sspn._estimator._scores import Scores, Validation, percent, pooled_scores
 from sklearn_sspn._estimator._segmenter import SSPNSegmenter
 from sklearn_sspn._estimator._windows import Plan, RuleError, Source, bytes_per_pixel, segment
 
@@ -14,7 +16,12 @@ __all__ = [
     "Predictor",
     "RuleError",
     "SSPNSegmenter",
+    "Scores",
     "Source",
+    "Validation",
     "bytes_per_pixel",
+    "check_groups",
+    "percent",
+    "pooled_scores",
     "segment",
 ]

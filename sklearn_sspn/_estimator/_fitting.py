@@ -19,6 +19,8 @@ from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing, fi
 from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
 from sklearn_sspn._estimator._image_model import ImageModel
+from sklearn_sspn._estimator._scores import Validation
+from sklearn_sspn._estimator._validation import parse_held_out, validate
 from sklearn_sspn._estimator._windows import Crops
 from sklearn_sspn._utils import Array, Workers, code_version
 from sklearn_sspn.features._internal import Extractor
@@ -75,6 +77,7 @@ class Fitted(NamedTuple):
     classes: Array
     image_model: ImageModel
     grammar: Grammar
+    validation: Validation | None
 
 
 def labelled_parts(settings: Settings, inputs: Inputs) -> tuple[Settings, Inputs]:
@@ -137,10 +140,17 @@ def fit_segmenter(
         goal = GrammarTask(
             grammar, classes.tolist(), names, objective, class_weights, seed, bool(crops)
         )
-        grammar, contrast, *_ = fit_grammar(goal, data, held_out, contrast)
+        grammar, contrast, confusions = fit_grammar(goal, data, held_out, contrast)
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
+
+    # 7. Score the result on the folds.
+    names = settings.class_names
+    if not settings.fit_weights:
+        confusions = parse_held_out(data, held_out, contrast, grammar, classes, names, seed)
+    origins = inputs.crops.origins if inputs.crops else np.arange(len(X))
+    validation = validate(confusions, data, held_out, classes, names, inputs.groups, origins)
     image_model = ImageModel(spec, features, model, contrast, held_out.source.exposure)
-    return Fitted(classes, image_model, grammar), data, held_out
+    return Fitted(classes, image_model, grammar, validation), data, held_out
 
 
 def classifier_task(

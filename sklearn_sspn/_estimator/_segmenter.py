@@ -101,6 +101,9 @@ class SSPNSegmenter(Segmenter):
         The labels.
     grammar_ : Grammar
         The fitted grammar, without `boundary_factor`. Print it, edit the text and pass it back.
+    validation_ : ~sklearn_sspn.inspection.Validation or None
+        Scores on held-out training pixels; print it. It is None if there was too little to hold
+        out, and for a model from the first release. See :ref:`validation`.
     features_ : transformer or slice
         What gives the classifier's input.
     classifier_ : object
@@ -147,7 +150,7 @@ class SSPNSegmenter(Segmenter):
         self
             The fitted segmenter.
         """
-        self.classes_, self._image_model, self.grammar_ = self._fit(
+        self.classes_, self._image_model, self.grammar_, self.validation_ = self._fit(
             _fit, X, y, sample_weight, groups
         )
         return self

@@ -8,7 +8,7 @@ from sklearn_sspn._classify import (
     Position,
     UserClassifier,
 )
-from sklearn_sspn._estimator import ImageModel, SSPNSegmenter
+from sklearn_sspn._estimator import ImageModel, Scores, SSPNSegmenter, Validation
 from sklearn_sspn._persist._schema import Component, Fields, named
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Perceptron
@@ -22,6 +22,7 @@ def _write_segmenter(segmenter: SSPNSegmenter) -> Fields:
         "class_names": segmenter._class_names,
         "grammar": segmenter.grammar_,
         "image_model": segmenter._image_model,
+        "validation": segmenter.validation_,
     }
 
 
@@ -31,11 +32,13 @@ def read_segmenter(
     class_names: Fields | None,
     grammar: Grammar,
     image_model: ImageModel,
+    validation: Validation | None = None,
 ) -> SSPNSegmenter:
     """Build a fitted segmenter."""
     segmenter = SSPNSegmenter(**parameters)
     segmenter.classes_, segmenter._class_names = classes, class_names
     segmenter.grammar_, segmenter._image_model = grammar, image_model
+    segmenter.validation_ = validation
     return segmenter
 
 
@@ -47,6 +50,10 @@ def _record(kind: str, type: type, fields: str) -> Component:
 COMPONENTS = [
     Component("segmenter", SSPNSegmenter, _write_segmenter, {1: read_segmenter}),
     _record("image_model", ImageModel, "spec features classifier contrast exposure"),
+    _record(
+        "validation", Validation, "classifier grammar classes class_names images held_out unseen"
+    ),
+    _record("scores", Scores, "confusion image_accuracy image_iou"),
     _record("exposure", Exposure, "levels normalize tail"),
     _record("position", Position, "grid"),
     _record("class_model", ClassModel, "classifier position context sides otherwise"),

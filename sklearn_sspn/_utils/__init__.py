@@ -3,7 +3,7 @@
 from sklearn_sspn._utils._atomic import atomic_write
 from sklearn_sspn._utils._compile import kernel
 from sklearn_sspn._utils._memory import available_memory, require_memory, warm_allocator
-from sklearn_sspn._utils._messages import Message, Option, listing
+from sklearn_sspn._utils._messages import Message, Option, listing, printable, table
 from sklearn_sspn._utils._parallel import Workers
 from sklearn_sspn._utils._pipeline import split_pipeline
 from sklearn_sspn._utils._text import decode_text
@@ -29,8 +29,10 @@ __all__ = [
     "listing",
     "neighbours",
     "padded",
+    "printable",
     "require_memory",
     "split_pipeline",
+    "table",
     "threaded",
     "tiles",
     "warm_allocator",

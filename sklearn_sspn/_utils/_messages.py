@@ -1,6 +1,7 @@
 """The wording of errors and warnings: short, and right both in Python and on the command line."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 
@@ -44,3 +45,17 @@ def listing(items: Iterable[object], separator: str = ", ", limit: int = 10) -> 
     every = list(items)
     rest = [f"and {len(every) - limit} more"] if len(every) > limit else []
     return Message(*[part for item in every[:limit] + rest for part in (separator, item)][1:])
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Align a first column of names and further columns of figures."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def printable(text: str) -> str:
+    """Return one line. Names come from files, whose control characters must not get through."""
+    line = re.sub(r"\s*\n\s*", " ", text)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

@@ -100,7 +100,7 @@ def test_errors_take_one_line(farm, refused, line, text, status):
 
 
 def test_unexpected_errors_and_interrupts(farm, sspn, refused, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise problem
 
     monkeypatch.setattr(SSPNSegmenter, "fit", fail)

@@ -1,0 +1,165 @@
+"""Scores of some images' labels, and those that a fit finds on held-out pixels."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_sspn._data import confusion_scores
+from sklearn_sspn._utils import Array, listing, printable, table
+
+# With fewer images than this, scores differ much from one training set to the next.
+_ENOUGH_IMAGES = 5
+_HOW = {
+    "images": "each by a classifier that did not see it",
+    "groups": "each by a classifier that did not see its group",
+    "windows": "each part by a classifier that saw the other parts",
+    "given": "from the probabilities that came with them",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """How well some labels match their masks. All scores run from 0 to 1.
+
+    Attributes
+    ----------
+    confusion : ndarray of shape (n_classes, n_classes)
+        The number of pixels of each true class (rows) that got each class (columns).
+    image_accuracy, image_iou : ndarray of shape (n_images,)
+        Each image's pixel accuracy, and its mean IoU over the classes in its mask.
+    """
+
+    confusion: Array
+    image_accuracy: Array
+    image_iou: Array
+
+    @property
+    def accuracy(self) -> float:
+        """The share of all pixels that are right."""
+        return float(confusion_scores.accuracy(self.confusion))
+
+    @property
+    def mean_iou(self) -> float:
+        """The mean of `iou` over the classes in the masks."""
+        return float(confusion_scores.mean_iou(self.confusion))
+
+    @property
+    def iou(self) -> Array:
+        """Each class's intersection over union, or NaN if it is neither true nor predicted."""
+        return self._hits_over(confusion_scores.unions(self.confusion))
+
+    @property
+    def precision(self) -> Array:
+        """The share of each class's predicted pixels that are right, or NaN if there are none."""
+        return self._hits_over(self.confusion.sum(axis=0))
+
+    @property
+    def recall(self) -> Array:
+        """The share of each class's true pixels that are found, or NaN if there are none."""
+        return self._hits_over(self.confusion.sum(axis=1))
+
+    def _hits_over(self, totals: Array) -> Array:
+        return np.diag(self.confusion) / np.where(totals > 0, totals, np.nan)
+
+    def __repr__(self) -> str:
+        return f"<Scores: accuracy {self.accuracy:.1%}, mean IoU {self.mean_iou:.1%}>"
+
+
+def pooled_scores(confusions: Iterable[Array]) -> Scores:
+    """Add up the confusion matrices of one or more images, holding one at a time."""
+    total: Any = 0
+    own = []
+    for confusion in confusions:
+        total = total + confusion
+        own.append((confusion_scores.accuracy(confusion), confusion_scores.mean_iou(confusion)))
+    return Scores(total, *np.array(own).T)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """A segmenter's ``validation_``: its scores on the training images, from the folds of ``fit``.
+
+    ``print(validation)`` shows a table. The :ref:`guide <validation>` says what was chosen on the
+    pixels that are scored.
+
+    Attributes
+    ----------
+    classifier, grammar : Scores
+        For the classifier's likeliest classes, and for the parses.
+    classes : ndarray of shape (n_classes,)
+        The labels, as in ``classes_``.
+    class_names : dict or None
+        Their names.
+    images : ndarray of shape (n_images,)
+        The numbers of the images that were scored. Of a large set these are a sample, and of a very
+        large image only some windows count.
+    held_out : {"images", "groups", "windows", "given"}
+        What the classifiers did not see. With one or two images, it is windows of them.
+        ``"given"`` is for ``classifier="passthrough"``, where nothing is held out.
+    unseen : list of labels
+        The classes that lie in one fold only, which no classifier could both learn and be
+        tested on.
+    """
+
+    classifier: Scores
+    grammar: Scores
+    classes: Array
+    class_names: Mapping[Any, str] | None
+    images: Array
+    held_out: str
+    unseen: list[Any]
+
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on where there was too little data, and what that does to the scores."""
+        found = []
+        if self.held_out == "windows":
+            found.append(
+                "There are too few images to hold any out, so these scores are for other parts of "
+                "the same ones. Expect lower scores on new images."
+            )
+        elif self.held_out == "given":
+            found.append("The scores are too high if the probabilities' model saw these images.")
+        elif len(self.images) < _ENOUGH_IMAGES:
+            found.append("With so few images, these scores are a rough guide.")
+        if self.unseen:
+            found.append(
+                f"Too few images show {listing(map(self._name, self.unseen))} for a fair score, "
+                "which lowers the mean. Label more."
+            )
+        return found
+
+    def _name(self, label: Any) -> str:
+        return str((self.class_names or {}).get(label, label))
+
+    def __repr__(self) -> str:
+        return (
+            f"<Validation on {len(self.images)} image(s): mean IoU {self.grammar.mean_iou:.1%}, "
+            f"and {self.classifier.mean_iou:.1%} for the classifier alone>"
+        )
+
+    def __str__(self) -> str:
+        title = f"Scores on {len(self.images)} training image(s), {_HOW[self.held_out]}:"
+        names = [self._name(label) for label in self.classes.tolist()]
+        rows = _rows(self.classifier, self.grammar, names)
+        return "\n".join([title, table(rows), *map(printable, self.caveats)])
+
+
+def _rows(alone: Scores, parsed: Scores, names: list[str]) -> list[list[str]]:
+    """Lay out the scores as a table. Precision and recall are the parses'."""
+    columns = (alone.iou, parsed.iou, parsed.precision, parsed.recall)
+    rows = [
+        ["", "classifier alone", "with the grammar", "precision", "recall"],
+        ["pixel accuracy", percent(alone.accuracy), percent(parsed.accuracy), "", ""],
+        ["mean IoU", percent(alone.mean_iou), percent(parsed.mean_iou), "", ""],
+    ]
+    for k in np.flatnonzero(parsed.confusion.any(axis=1)):
+        rows.append([f"  IoU of {names[k]}", *(percent(column[k]) for column in columns)])
+    return rows
+
+
+def percent(share: float) -> str:
+    """Write a share, or a dash for one that is not defined."""
+    return "-" if np.isnan(share) else f"{share:.1%}"
