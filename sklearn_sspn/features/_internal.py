@@ -3,7 +3,7 @@
 from sklearn_sspn.features._base import ImageEstimator, MapsTransformer, spread_over
 from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._extractor import Extractor
-from sklearn_sspn.features._frame import Frame
+from sklearn_sspn.features._frame import Frame, shifted
 from sklearn_sspn.features._gaps import block_weights
 from sklearn_sspn.features._maps import Dense, Layer, Maps, cells_of
 from sklearn_sspn.features._perceptron import Perceptron
@@ -27,5 +27,6 @@ __all__ = [
     "cells_of",
     "pool",
     "pool_strides",
+    "shifted",
     "spread_over",
 ]

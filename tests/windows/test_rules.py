@@ -17,6 +17,10 @@ def from_logits(logits):
     return (np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True)).astype(np.float32)
 
 
+def mend_nothing(passes, codes, leaves, pairs, radius):
+    return pairs[:0]
+
+
 def same_objects(first, second):
     pairs = np.unique([first.ravel(), second.ravel()], axis=1)
     is_one_to_one = pairs.shape[1] == len(np.unique(first)) == len(np.unique(second))
@@ -81,7 +85,7 @@ def test_an_object_is_of_one_kind_on_both_sides_of_a_seam(monkeypatch):
     found = in_windows(model, image, window=768, instances=ids)
     assert np.unique(found).tolist() == [0, 1]
     assert ids.max() == 1
-    monkeypatch.setattr(_seams, "_clashes", lambda *_: [])
+    monkeypatch.setattr(_seams, "_mend", mend_nothing)
     assert np.unique(in_windows(model, image, window=768)).tolist() == [0, 1, 2]
 
 
@@ -89,6 +93,16 @@ def test_an_object_that_is_too_large_for_that_is_reported():
     model = parser(FLOCK.replace("=1", "=10"), 3, boundary_features=np.zeros_like)
     with pytest.warns(UserWarning, match=r"a seam shows, as at \(\d+, \d+\)"):
         in_windows(model, two_minds(700), window=384)
+
+
+def test_no_region_ends_at_a_seam_because_of_it(monkeypatch):
+    # The first window sees all of the object, and the second too little to pay for it.
+    logits = np.tile([2.0, 0], (30, 1024, 1))
+    logits[5:25, 400:520] = 0, 2
+    model, image = parser("Scene -> 0 1+ [boundary=0.01, each=4000]", 2), from_logits(logits)
+    assert (in_windows(model, image, window=512) == logits.argmax(axis=-1)).all()
+    monkeypatch.setattr(_seams, "_mend", mend_nothing)
+    assert not in_windows(model, image, window=512)[:, 512:].any()
 
 
 def bare(labels):
@@ -102,7 +116,7 @@ def test_nests_are_closed_across_seams(monkeypatch):
     model = parser(RINGS.replace("0.1", "2"), 3, boundary_features=np.zeros_like)
     image = probabilities(2 * patches((144, 144), 2, width=4), 3, certainty=1.5)
     assert bare(in_windows(model, image, window=48)) == 0
-    monkeypatch.setattr(_seams, "_clashes", lambda *_: [])
+    monkeypatch.setattr(_seams, "_mend", mend_nothing)
     assert bare(in_windows(model, image, window=48)) > 0
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sklearn_sspn._estimator._predicting import Predictor
 from sklearn_sspn._utils import Message, Option, Shape, Window, padded
-from sklearn_sspn.features._internal import Frame
+from sklearn_sspn.features._internal import Frame, shifted
 from sklearn_sspn.inference._internal import Reach
 
 # What the work on one window may take. It is fixed, so that all machines give the same result.
@@ -20,7 +20,7 @@ _PARSE_MARGIN = {2: 64, 3: 16}
 # Windows start at multiples of this, so that the parser's blocks are those of the whole image.
 _ALIGNMENT = 16
 # Windows that must span a stack may be this many times as large as others.
-_LARGEST_STRIP = 8
+_LARGEST_STRIP = 4
 
 
 class RuleError(ValueError):
@@ -132,8 +132,7 @@ class Plan:
 
 def within(window: Window, outer: Window) -> Window:
     """Count a window from the start of another."""
-    pairs = zip(window, outer, strict=True)
-    return tuple(slice(own.start - by.start, own.stop - by.start) for own, by in pairs)
+    return shifted(window, [-span.start for span in outer])
 
 
 def bytes_per_pixel(predictor: Predictor) -> float:

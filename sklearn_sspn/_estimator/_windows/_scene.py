@@ -129,7 +129,7 @@ class Passes:
     def _margin(self, summarised: bool) -> Shape:
         # The overlap lies within the features' margin: it matters too little to need exact ones.
         n, edges = len(self.scene.plan.shape), self.scene.predictor.image_model.contrast.features
-        margins = np.maximum(self._features.margin(n, summarised), edges.margin(n))
+        margins = np.maximum(self._features.margin(n, summarised, self._has_gaps), edges.margin(n))
         return tuple(np.maximum(margins, self.scene.plan.overlap).tolist())
 
     def _job(self, window: Window, margin: Shape) -> Job:
@@ -151,7 +151,8 @@ class Passes:
     def _summarise(self) -> None:
         plan, grid = self.scene.plan, None
         strides = self._features.multiple(len(plan.shape))
-        for cells, values in self.map(_summarise, plan.windows, "Filtering", self._margin(True)):
+        margin = self._features.summary_margin(len(plan.shape), self._has_gaps)
+        for cells, values in self.map(_summarise, plan.windows, "Filtering", margin):
             grid = grid or self._grid("summary", strides, values.shape[-1])
             grid[cells] = values
         self._summary = grid
