@@ -10,7 +10,7 @@ from sklearn_sspn._utils import Array, Window, tiles
 from sklearn_sspn.learning._masks import LARGEST_WHOLE, Masks
 
 # The most `work` in one trial of a grammar, on whole images and on windows.
-_WHOLE_WORK, _WINDOW_WORK = 6e6, 2e6
+_WHOLE_WORK, _WINDOW_WORK = 4.5e6, 2e6
 _WINDOW = 2**17
 # Whole images are used if this many of them, or all, are affordable.
 _FEWEST_WHOLE = 4

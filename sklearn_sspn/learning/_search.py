@@ -22,9 +22,10 @@ from sklearn_sspn.learning._validation import Outcome, Validation
 from sklearn_sspn.learning._weights import BOUNDARY, EACH, FreeWeights, Setting
 
 _FIRST_SMOOTHING = 2.0
-_LEAST_SMOOTHING, _MOST_SMOOTHING = 0.05, 50.0
-# Strokes keep away from outlines, so they do not show what strong smoothing does there.
-_MOST_FOR_SCRIBBLES = 5.0
+_LEAST_SMOOTHING = 0.05
+# Strong smoothing erases what the classifier is less sure of. A few images do not show how unsure
+# it can be on new ones, and strokes do not show outlines, so the limit grows with the dense masks.
+_MOST_SMOOTHING, _SMOOTHING_PER_MASK = (5.0, 50.0), 1.6
 _MOST_BIAS = 2.6
 # Charges per instance, in nats per pixel of a typical region.
 _EACHES = (0.004, 0.016, 0.06, 0.25, 1.0)
@@ -34,7 +35,7 @@ _TIE = 1e-3
 # A rule that the masks prove may lose this much within noise; one that loses more is not tuned.
 _LEEWAY, _HOPELESS = 0.005, 0.05
 # The search stops after this much work, but gets a number of trials within these bounds.
-_WORK, _TRIALS, _SCRIBBLE_TRIALS = 6e7, (28, 50), 10
+_WORK, _TRIALS, _SCRIBBLE_TRIALS = 2.4e7, (24, 80), 10
 # Only hundreds of classes reach this.
 _MOST_WORK = 2e8
 
@@ -58,7 +59,8 @@ class Search:
     def __init__(self, validation: Validation, masks: Masks, contrasts: Sequence[Contrast]) -> None:
         self._validation, self._masks, self._contrasts = validation, masks, contrasts
         self._biases = validation.biases()
-        self._most = _MOST_FOR_SCRIBBLES if masks.are_scribbles else _MOST_SMOOTHING
+        n_dense = 0 if masks.are_scribbles else len(masks)
+        self._most = float(np.clip(_SMOOTHING_PER_MASK * n_dense, *_MOST_SMOOTHING))
         self._budget = float(np.clip(_WORK / validation.work, *_TRIALS))
         if masks.are_scribbles:
             self._budget = _SCRIBBLE_TRIALS * min(len(validation.cases), 3)
@@ -91,8 +93,12 @@ class Search:
 
     def _with_best_contrast(self, best: Trial) -> Trial:
         """Choose the contrast for the final weights, as a fit to the printed grammar will."""
+        weakest, *others = sorted(self._contrasts, key=lambda contrast: contrast.floor)
+        boundary = max(p.boundary or 0.0 for p in best.grammar.productions)
+        # Boundaries are rounded to two digits, and so may be a little over the limit.
+        allowed = [c for c in others if boundary * c.strength <= 1.06 * self._most]
         trials = []
-        for contrast in sorted(self._contrasts, key=lambda contrast: contrast.floor):
+        for contrast in [weakest, *allowed]:
             outcome = self._validation.outcome(best.grammar, contrast)
             setting, merit = (
                 replace(best.setting, contrast=contrast),
@@ -176,9 +182,13 @@ class Search:
         if proposal.kind == "hierarchy":
             inner = np.flatnonzero(space.free[BOUNDARY])[1:].tolist()
             setting = replace(setting, factors={0: 2.0} | dict.fromkeys(inner, 0.4))
+        if proposal.kind == "objects":
+            # The charge takes over part of the boundary's work.
+            each = _EACHES[2] * self._masks.typical_size()
+            setting = replace(setting, each=each, smoothing=setting.smoothing / 2.5)
         trial = self._try(space, setting)
         if proposal.kind == "objects":
-            return self._turn_each(trial)
+            return self._turn_smoothing(self._turn_each(trial), 2.5)
         if self._holds(proposal, old, trial) or not _TIE < abs(old.merit - trial.merit) < _HOPELESS:
             return trial
         return self._turn_smoothing(trial, 2.5)
@@ -198,7 +208,7 @@ class Search:
         return FreeWeights(grammar, task, self._biases, self._masks.areas.sum(axis=0))
 
     def _try(self, space: FreeWeights, setting: Setting) -> Trial:
-        grammar = space.fill(setting)
+        grammar = space.fill(setting, self._most)
         outcome = self._validation.outcome(grammar, setting.contrast)
         return Trial(space, setting, grammar, outcome, self._validation.merit(outcome))
 

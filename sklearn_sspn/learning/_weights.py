@@ -70,11 +70,12 @@ class FreeWeights:
         """List the class numbers that some constituents can produce."""
         return sorted({k for item in items for k in self._below[symbol_of(item)]})
 
-    def fill(self, setting: Setting) -> Grammar:
+    def fill(self, setting: Setting, most_smoothing: float) -> Grammar:
         """Write the weights, so that they obey the ordering rule. More digits would be noise."""
         shared = setting.smoothing / setting.contrast.strength
         weights = np.array([[shared], [0.0], [setting.each]]).repeat(self.free.shape[1], axis=1)
         weights[BOUNDARY, list(setting.factors)] *= list(setting.factors.values())
+        weights[BOUNDARY] = weights[BOUNDARY].clip(0, most_smoothing / setting.contrast.strength)
         weights[COST] = setting.bias * self._biases
         weights[COST, list(setting.costs)] += list(setting.costs.values())
         weights = np.vectorize(lambda weight: round(float(f"{weight:.2g}"), 2) + 0.0)(weights)
