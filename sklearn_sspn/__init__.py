@@ -17,6 +17,7 @@ else:
             "features",
             "grammar",
             "inference",
+            "inspection",
             "io",
             "learning",
             "measure",

@@ -8,6 +8,7 @@ from sklearn_sspn._classify._held_out import HeldOut
 from sklearn_sspn._classify._model import GREATEST_COST, ClassModel, Passthrough, UserClassifier
 from sklearn_sspn._classify._pieces import N_FOLDS, affordable, by_image, make_pieces
 from sklearn_sspn._classify._position import Position
+from sklearn_sspn._classify._probes import fit_probes
 from sklearn_sspn._classify._user import check_classifier
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "by_image",
     "check_classifier",
     "fit_classifier",
+    "fit_probes",
     "levels_of",
     "make_pieces",
     "sample_at",

@@ -133,4 +133,6 @@ def join_networks(
     output_weights = np.vstack([weight * network.output_weights for weight, network in pairs])
     output_bias = bias + sum(weight * network.output_bias for weight, network in pairs)
     layers = (np.hstack(hidden_weights), np.hstack(hidden_bias), output_weights, output_bias)
-    return Perceptron(*(np.asarray(array, np.float32) for array in (mean, scale, low, high, *layers)))
+    return Perceptron(
+        *(np.asarray(array, np.float32) for array in (mean, scale, low, high, *layers))
+    )

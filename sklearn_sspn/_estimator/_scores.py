@@ -61,7 +61,8 @@ class Scores:
         return self._hits_over(self.confusion.sum(axis=1))
 
     def _hits_over(self, totals: Array) -> Array:
-        return np.diag(self.confusion) / np.where(totals > 0, totals, np.nan)
+        shares: Array = np.diag(self.confusion) / np.where(totals > 0, totals, np.nan)
+        return shares
 
     def __repr__(self) -> str:
         return f"<Scores: accuracy {self.accuracy:.1%}, mean IoU {self.mean_iou:.1%}>"

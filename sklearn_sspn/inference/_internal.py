@@ -6,6 +6,7 @@ from sklearn_sspn.inference._input import check_classes, check_costs, check_imag
 from sklearn_sspn.inference._lattice import connected_regions
 from sklearn_sspn.inference._parse import region_of, terminals_of
 from sklearn_sspn.inference._problem import METHODS, Problem, check_method, parse_image
+from sklearn_sspn.inference._rivals import Rivals
 from sklearn_sspn.inference._superpixels import make_superpixels
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Evidence",
     "Problem",
     "Reach",
+    "Rivals",
     "check_classes",
     "check_costs",
     "check_image",

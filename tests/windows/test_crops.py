@@ -49,6 +49,15 @@ def test_only_the_labelled_parts_are_read():
     assert model.score([IMAGE], [TRUTH]) > 0.97
 
 
+@pytest.mark.parametrize(("n_images", "held_out"), [(1, "windows"), (3, "images")])
+def test_the_crops_of_an_image_are_scored_as_one(n_images, held_out):
+    found = quick(fit_weights="auto").fit([IMAGE] * n_images, [MASK] * n_images).validation_
+    assert (found.images.tolist(), found.held_out) == (list(range(n_images)), held_out)
+    assert len(found.grammar.image_iou) == n_images
+    counts = n_images * np.bincount(MASK[MASK >= 0])
+    np.testing.assert_array_equal(found.grammar.confusion.sum(axis=1), counts)
+
+
 @pytest.mark.parametrize("channel_axis", [0, -1])
 @pytest.mark.parametrize("shape", [(300, 400), (30, 50, 41)])
 def test_each_labelled_pixel_is_in_one_crop(shape, channel_axis):
