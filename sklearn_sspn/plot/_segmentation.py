@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.legend import Legend
 
-_MAX_SIDE = 2048
+MAX_SIDE = 2048
 _MAX_OUTLINES = 50_000
 _MAX_LEGEND_COLUMNS = 3
 
@@ -136,7 +136,7 @@ class SegmentationDisplay:
         where = slice_of(labels.shape, slice_index)
         height, width = labels.shape[-2:]
         # matplotlib would take gigabytes to shrink a large picture to the screen.
-        steps = [-(-side // _MAX_SIDE) for side in (height, width)]
+        steps = [-(-side // MAX_SIDE) for side in (height, width)]
         image = as_image(self.image, labels.shape)[where][:: steps[0], :: steps[1]]
         labels = labels[where][:: steps[0], :: steps[1]]
         counts = count_labels(labels, self.ignore_label, "labels")
