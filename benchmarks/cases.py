@@ -2,10 +2,12 @@
 
 import csv
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from sklearn_sspn import Grammar
 from sklearn_sspn._utils import Array
@@ -42,6 +44,24 @@ def load_cases(data_dir: str | os.PathLike[str]) -> ParsingData:
     with (folder / "best_known.csv").open(newline="", encoding="utf-8") as file:
         best = {(row["grammar"], row["case"]): float(row["energy"]) for row in csv.DictReader(file)}
     return ParsingData([_load_case(path) for path in files], grammars, best)
+
+
+def weakened(cases: list[Case]) -> list[Case]:
+    """Replace the costs by a linear classifier's, on lightly blurred colours and the height."""
+    features = []
+    for case in cases:
+        colours = ndimage.gaussian_filter(case.image / 255, (1, 1, 0))
+        rows = np.indices(case.labels.shape)[0] / len(case.labels)
+        features.append(np.dstack([colours, rows]).reshape(case.labels.size, -1))
+    X, y = np.concatenate(features), np.concatenate([case.labels.ravel() for case in cases])
+    classifier = LinearDiscriminantAnalysis().fit(X[y >= 0][::20], y[y >= 0][::20])
+    weak = []
+    for case, own in zip(cases, features, strict=True):
+        probabilities = np.zeros((len(own), case.costs.shape[-1]), np.float32)
+        probabilities[:, classifier.classes_] = classifier.predict_proba(own)
+        costs = -np.log(np.maximum(probabilities, 1e-6)).reshape(case.costs.shape)
+        weak.append(replace(case, costs=costs))
+    return weak
 
 
 def _load_case(path: Path) -> Case:

@@ -1,22 +1,51 @@
 """Time infer_sspn beside gco's alpha-expansion, from the same arrays to a label map, on one core.
 
-Usage: python -m benchmarks.speed --data DIR [--repeats N]
+Usage: python -m benchmarks.speed --data DIR [--release DIR] [--quick] [--parts NAME ...]
+
+``--release`` names a folder that holds another version's ``sklearn_sspn``, to run side by side.
+Times are CPU milliseconds: the median over the repeats, and then the mean over the images.
 """
 
 import argparse
+import os
+import pickle
+import subprocess
+import sys
 import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import gco
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.cases import load_cases
-from benchmarks.layered import layered_grammar
-from sklearn_sspn import infer_sspn
+from benchmarks.cases import Case, load_cases, weakened
+from sklearn_sspn import Grammar, infer_sspn
 
 # gco takes integers, and aborts on terms above 1e7.
 GCO_UNITS = 1000
+# Buildings around the foreground; the sky, then what stands upright, then the ground.
+HARD = {
+    "nested": "S -> 0 1 2 3 4 6 Nest [boundary=10]\nNest -> 5 7 [boundary=10, layout=nested]",
+    "stacked": """
+        S -> 0 Upright Ground [boundary=10, layout=stacked]
+        Upright -> 1 5 6 7 [boundary=10]
+        Ground -> 2 3 4 [boundary=10]
+    """,
+}
+SERVER = """
+import pickle, sys, time
+from sklearn_sspn import Grammar, infer_sspn
+while sys.stdin.buffer.peek(1):
+    costs, image, text = pickle.load(sys.stdin.buffer)
+    grammar, start = Grammar.from_text(text), time.process_time()
+    parse = infer_sspn(costs, grammar, image=image)
+    parse.labels
+    pickle.dump((parse.energy, time.process_time() - start), sys.stdout.buffer)
+    sys.stdout.flush()
+"""
 
 
 def grid_edges(image):
@@ -29,96 +58,167 @@ def grid_edges(image):
     return np.column_stack([first, second]), np.exp(-squares / (squares.mean() / 2))
 
 
-def gco_labels(costs, image, boundary: float):
-    edges, contrast = grid_edges(image)
-    n_classes = costs.shape[-1]
-    return gco.cut_general_graph(
+# A solver takes a case and a grammar, and returns an energy and seconds.
+
+
+def by_gco(case: Case, grammar: Grammar, n_sweeps: int) -> tuple[float, float]:
+    boundary, start = grammar.productions[0].boundary, time.process_time()
+    edges, contrast = grid_edges(case.image)
+    costs = case.costs.reshape(-1, case.costs.shape[-1])
+    labels = gco.cut_general_graph(
         edges,
         np.rint(contrast * (boundary * GCO_UNITS)).astype(np.int32),
-        np.rint(costs.reshape(-1, n_classes).astype(np.float32) * GCO_UNITS).astype(np.int32),
-        1 - np.eye(n_classes, dtype=np.int32),
-        n_iter=-1,
+        np.rint(costs * GCO_UNITS).astype(np.int32),
+        1 - np.eye(costs.shape[1], dtype=np.int32),
+        n_iter=n_sweeps,
         algorithm="expansion",
         down_weight_factor=1,
     )
+    spent = time.process_time() - start
+    outline = contrast[labels[edges[:, 0]] != labels[edges[:, 1]]].sum(dtype=float)
+    return costs[np.arange(len(labels)), labels].sum(dtype=float) + boundary * outline, spent
 
 
-def potts_energy(labels, costs, image, boundary: float) -> float:
-    edges, contrast = grid_edges(image)
-    labels = labels.ravel()
-    unary = costs.reshape(len(labels), -1)[np.arange(len(labels)), labels].sum(dtype=float)
-    return unary + boundary * contrast[labels[edges[:, 0]] != labels[edges[:, 1]]].sum(dtype=float)
+def by_us(case: Case, grammar: Grammar, method: str = "multiscale") -> tuple[float, float]:
+    start = time.process_time()
+    parse = infer_sspn(case.costs, grammar, image=case.image, method=method)
+    _ = parse.labels
+    return parse.energy, time.process_time() - start
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+@contextmanager
+def release_solver(folder: Path):
+    """Yield a solver that runs another version, in a process of its own."""
+    environment = os.environ | {"PYTHONPATH": str(folder.resolve()), "OMP_NUM_THREADS": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", SERVER]
+    with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as server:
+
+        def solve(case: Case, grammar: Grammar) -> tuple[float, float]:
+            pickle.dump((case.costs, case.image, str(grammar)), server.stdin)
+            server.stdin.flush()
+            return pickle.load(server.stdout)
+
+        yield solve
 
 
-def our_result(costs, image, grammar):
-    parse = infer_sspn(costs, grammar, image=image)
-    return parse.labels, parse.energy
+def compare(cases: list[Case], jobs: dict, repeats: int) -> tuple[dict, dict]:
+    """Return the mean milliseconds and energy of each job, which is a solver and a grammar."""
+    runs = defaultdict(list)
+    # Jobs take turns on each image, so that a busy machine slows all alike.
+    for case in cases * repeats:
+        for name, (solver, grammar) in jobs.items():
+            runs[name].append(solver(case, grammar))
+    medians = {n: np.median(np.reshape(r, (repeats, -1, 2)), axis=0) for n, r in runs.items()}
+    energy, ms = ({n: m[:, i].mean() * 1000**i for n, m in medians.items()} for i in (0, 1))
+    return ms, energy
+
+
+def against(ms: dict, energy: dict, ours, other) -> list[str]:
+    """Return another job's time, our speed-up, and how far our energy is above its."""
+    gap = energy[ours] / energy[other] - 1
+    return [f"{ms[other]:.0f}", f"{ms[other] / ms[ours]:.1f}", f"{gap:+.3%}"]
+
+
+def show(title: str, header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    print(f"\n{title}")
+    for row in (header, *rows):
+        print("  ".join(map(str.rjust, row, widths)), flush=True)
+
+
+def columns(peers) -> list[str]:
+    return [text for peer in peers for text in (f"{peer} ms", "speed-up", "energy")]
+
+
+def flat(title: str, cases: list[Case], grammars: dict, release: dict, repeats: int) -> None:
+    peers = {"gco sweep": partial(by_gco, n_sweeps=1), "converged": partial(by_gco, n_sweeps=-1)}
+    peers |= release
+    rows = []
+    for name in (name for name in grammars if name.startswith("flat")):
+        jobs = {key: (solver, grammars[name]) for key, solver in ({"ours": by_us} | peers).items()}
+        ms, energy = compare(cases, jobs, repeats)
+        cells = [cell for peer in peers for cell in against(ms, energy, "ours", peer)]
+        rows.append([name, f"{ms['ours']:.1f}", *cells])
+    show(title, ["grammar", "ours ms", *columns(peers)], rows)
+
+
+def layered(cases: list[Case], grammars: dict, release: dict, repeats: int, n_exact: int) -> None:
+    names = [name for name in grammars if name.startswith("height")]
+    jobs = {"gco": (partial(by_gco, n_sweeps=-1), grammars["flat_10"])}
+    for name in names:
+        jobs |= {(name, key): (s, grammars[name]) for key, s in ({"ours": by_us} | release).items()}
+    ms, energy = compare(cases, jobs, repeats)
+    rows = []
+    for name in names:
+        own = ms[name, "ours"]
+        row = [name, f"{own:.1f}", f"{own / ms['gco']:.3f}", f"{own / ms['height_2', 'ours']:.2f}"]
+        row += [
+            cell for peer in release for cell in against(ms, energy, (name, "ours"), (name, peer))
+        ]
+        methods = {m: (partial(by_us, method=m), grammars[name]) for m in ("multiscale", "pixel")}
+        rows.append(row + against(*compare(cases[:n_exact], methods, 1), *methods))
+    show(
+        f"Layered grammars, which gco cannot solve (pixel: the first {n_exact} images)",
+        ["grammar", "ours ms", "/ gco on flat_10", "/ height_2", *columns([*release, "pixel"])],
+        rows,
+    )
+
+
+def hard(cases: list[Case], grammars: dict, repeats: int, n_exact: int) -> None:
+    jobs = {"flat": (by_us, grammars["flat_10"])}
+    jobs |= {name: (by_us, Grammar.from_text(text)) for name, text in HARD.items()}
+    # The mosaic's images lie side by side, so that its stack still has the sky on top.
+    alike = [case for case in cases if case.labels.shape == cases[0].labels.shape] * 10
+    fields = zip(*((c.image, c.costs, c.labels) for c in alike[:10]), strict=True)
+    mosaic = Case("mosaic", *map(np.hstack, fields))
+    for solver, grammar in jobs.values():
+        solver(cases[0], grammar)  # compiles what only these need
+    small, large = compare(cases, jobs, repeats)[0], compare([mosaic], jobs, repeats)[0]
+    rows = []
+    for name, (_, grammar) in jobs.items():
+        row = [name]
+        for ms in (small, large):
+            row += [f"{ms[name]:.1f}", f"{ms[name] / ms['flat']:.2f}"]
+        methods = {m: (partial(by_us, method=m), grammar) for m in ("multiscale", "pixel")}
+        rows.append(row + against(*compare(cases[:n_exact], methods, 1), *methods))
+    show(
+        f"Hard rules, at boundary 10 (pixel: the first {n_exact} images)",
+        ["grammar", "ours ms", "/ flat", "10x pixels ms", "/ flat", *columns(["pixel"])],
+        rows,
+    )
 
 
 def main() -> None:
+    names = ["flat", "noisy", "layered", "hard"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--release", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=names, default=names)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="three images, once each")
     arguments = parser.parse_args()
     data = load_cases(arguments.data)
-    grammars = dict(
-        sorted(data.grammars.items(), key=lambda item: (item[0][0], len(item[0]), item[0]))
-    )
-    grammars["height_12"] = layered_grammar(12)
+    grammars = dict(sorted(data.grammars.items(), key=lambda item: (len(item[0]), item[0])))
+    n_cases, repeats, n_exact = (3, 1, 1) if arguments.quick else (None, arguments.repeats, 3)
+    cases = data.cases[:n_cases]
 
-    # Solvers take turns on each image, so that a busy machine slows all alike.
-    seconds, energies = {}, {}
-    for _ in range(arguments.repeats):
-        for case in data.cases:
-            for name, grammar in grammars.items():
-                (labels, energy), spent = timed(our_result, case.costs, case.image, grammar)
-                runs = {"ours": (energy, spent)}
-                if name.startswith("flat"):
-                    problem = case.costs, case.image, grammar.productions[0].boundary
-                    theirs, their_time = timed(gco_labels, *problem)
-                    runs["ours"] = potts_energy(labels, *problem), spent
-                    runs["gco"] = potts_energy(theirs, *problem), their_time
-                for solver, (energy, spent) in runs.items():
-                    seconds.setdefault((name, solver), {}).setdefault(case.name, []).append(spent)
-                    energies.setdefault((name, solver), {})[case.name] = energy
-
-    ms = {
-        key: 1000 * np.median(list(runs.values()), axis=1).mean() for key, runs in seconds.items()
-    }
-    mean = {key: np.mean(list(runs.values())) for key, runs in energies.items()}
-    row = "{:<10} {:>11} {:>7} {:>7} {:>8} {:>13} {:>13}".format
-    print(
-        row(
-            "grammar",
-            "productions",
-            "ours ms",
-            "gco ms",
-            "speed-up",
-            "energy to gco",
-            "to best known",
-        )
-    )
-    for name, grammar in grammars.items():
-        peer = name if name.startswith("flat") else "flat_10"
-        known = [energy for (g, _), energy in data.best_known.items() if g == name]
-        print(
-            row(
-                name,
-                len(grammar.productions),
-                f"{ms[name, 'ours']:.0f}",
-                f"{ms[peer, 'gco']:.0f}",
-                f"{ms[peer, 'gco'] / ms[name, 'ours']:.1f}",
-                f"{mean[name, 'ours'] / mean[name, 'gco'] - 1:+.2%}" if peer == name else "-",
-                f"{mean[name, 'ours'] / np.mean(known) - 1:+.2%}" if known else "-",
-            )
-        )
-    print("gco cannot solve the layered grammars; their rows show its time on flat_10.")
-    print(f"height_6 takes {ms['height_6', 'ours'] / ms['height_2', 'ours']:.2f} times height_2.")
+    with ExitStack() as stack:
+        release = {}
+        if arguments.release:
+            release["release"] = stack.enter_context(release_solver(arguments.release))
+        for solver in (by_us, *release.values()):
+            solver(cases[0], grammars["height_6"])  # compiles, and warms up
+        print("'energy' is how far our mean energy is above that of the solver to its left.")
+        if "flat" in arguments.parts:
+            flat("Flat grammars", cases, grammars, release, repeats)
+        if "noisy" in arguments.parts:
+            noisy = weakened(data.cases)[:n_cases]
+            flat("Flat grammars on a weak classifier's costs", noisy, grammars, release, repeats)
+        if "layered" in arguments.parts:
+            layered(cases, grammars, release, repeats, n_exact)
+        if "hard" in arguments.parts:
+            hard(cases, grammars, repeats, n_exact)
 
 
 if __name__ == "__main__":
