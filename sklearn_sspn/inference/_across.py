@@ -19,7 +19,6 @@ from sklearn_sspn.inference._grid import Grid
 from sklearn_sspn.inference._input import read_only
 from sklearn_sspn.inference._labelling import leaves_of
 from sklearn_sspn.inference._lattice import Lattice
-from sklearn_sspn.inference._layered import guide_rules
 from sklearn_sspn.inference._parse import Parse
 from sklearn_sspn.inference._problem import parse_image
 from sklearn_sspn.inference._rules import STACKED, Path, rules_for
@@ -134,7 +133,7 @@ class Reach:
         """Sum up a window for `chosen`. One small object counts fully, as in no coarse image."""
         n, shape = len(self.rules.columns), costs.shape[:-1]
         costs = costs.take(self.rules.columns, axis=-1)
-        flat = guide_rules(self.rules).grammar, np.arange(n), None
+        flat = self.rules.flat.grammar, np.arange(n), None
         best = np.asarray(parse_image(costs, contrast, *flat, valid=valid).labels)[..., None]
         kept = np.take_along_axis(costs, best, -1)
         np.put_along_axis(costs, best, _RULED_OUT, -1)

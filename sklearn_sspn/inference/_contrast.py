@@ -12,7 +12,7 @@ from sklearn_sspn.inference._input import check_image, check_valid, peak_of, rea
 from sklearn_sspn.inference._lattice import Lattice
 
 # Lower exponents give subnormal numbers, which are slow and as good as zero.
-_LEAST_EXPONENT = -80
+_LEAST_EXPONENT = -80.0
 
 
 def measure_contrast(
@@ -37,16 +37,14 @@ def measure_contrast(
         betas = np.broadcast_to(np.asarray(beta, float), len(shape)) * unit * unit
         if not (betas >= 0).all():
             raise ValueError(f"beta must be 0 or more; got {beta!r}.")
-    rates = [min(1 / b, float(np.finfo(dtype).max)) if b > 0 else 0.0 for b in betas.tolist()]
+    rates = [min(1 / b, 1e300) if b > 0 else 0.0 for b in betas.tolist()]
     width = lattice.strides[0]
 
     def finish(rows: tuple[int, int]) -> None:
         span = slice(rows[0] * width, rows[1] * width)
         for axis, weights in enumerate(contrast[:, span]):
-            with np.errstate(over="ignore"):
-                weights *= -rates[axis]
-            np.exp(weights.clip(_LEAST_EXPONENT, 0, out=weights), out=weights)
-            weights *= lattice.links[span] >> axis & 1
+            _exponents(weights, lattice.links[span], axis, rates[axis])
+            np.exp(weights, out=weights)
             if sizes[axis] > min(sizes):
                 weights *= min(sizes) / sizes[axis]
 
@@ -97,6 +95,13 @@ def _squares(
     if min(sizes) == max(sizes):
         sums[:], counts[:] = sums.sum(), counts.sum()
     return sums / np.maximum(counts, 1) / 2, unit
+
+
+@kernel()
+def _exponents(squares: Array, links: Array, axis: int, rate: float) -> None:
+    for p in range(len(squares)):
+        exponent = max(-rate * squares[p], _LEAST_EXPONENT)
+        squares[p] = exponent if links[p] >> axis & 1 else -np.inf
 
 
 @kernel(fastmath={"reassoc"})

@@ -20,6 +20,8 @@ def fuse(
     if len(nodes) == 0:
         return index, 0.0
     chosen = min_cut(problem)
+    if index is first and not chosen.any():
+        return index, 0.0
     now = np.zeros(len(nodes), bool) if index is first else index.take(nodes) != first.take(nodes)
     if saved := gain(problem, now, chosen):
         index, taken = first.copy(), nodes[chosen]

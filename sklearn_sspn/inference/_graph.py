@@ -177,8 +177,8 @@ def join_edges(
     # For each higher group, the lower one that it last met, plus one, and the edge between them.
     met, slot = np.zeros(n_groups, np.uint32), np.zeros(n_groups, np.uint32)
     count = 0
-    for e in order:
-        a, b, bits = np.uint32(groups[u[e]]), np.uint32(groups[v[e]]), sides[e]
+    for edge in order:
+        a, b, bits = np.uint32(groups[u[edge]]), np.uint32(groups[v[edge]]), sides[edge]
         turned = (bits & PARTED) | (bits & 7) << BACKWARDS | (bits >> BACKWARDS & 7)
         low, high = min(a, b), max(a, b)
         is_new = met[high] != low + 1
@@ -186,24 +186,25 @@ def join_edges(
         count += is_new
         met[high], slot[high] = low + 1, at
         new_u[at], new_v[at] = low, high
-        new_contrast[at] += contrast[e]
+        new_contrast[at] += contrast[edge]
         new_sides[at] |= bits if a < b else turned
     return new_u[:count], new_v[:count], new_contrast[:count], new_sides[:count]
 
 
 @kernel()
-def widen(graph: Graph, marked: Array, hops: int) -> Array:
-    """Mark the nodes up to `hops` edges from those that are, by way of nodes that have pixels."""
+def widen(graph: Graph, marks: Array, hops: int) -> Array:
+    """Spread the bits in each node's row of `marks` over `hops` edges, among nodes with pixels."""
     for _ in range(hops):
-        wider = np.zeros(len(marked), np.bool_)
-        for e in range(len(graph.u)):
-            u, v = graph.u[e], graph.v[e]
-            if marked[u] != marked[v]:
-                wider[u] = wider[v] = True
-        for i in range(len(marked)):
-            wider[i] = (wider[i] | marked[i]) & (graph.sizes[i] > 0)
-        marked = wider
-    return marked
+        wider = np.zeros((len(marks), marks.shape[1]), np.uint64)
+        for word in range(marks.shape[1]):
+            for e in range(len(graph.u)):
+                u, v = graph.u[e], graph.v[e]
+                wider[u, word] |= marks[v, word]
+                wider[v, word] |= marks[u, word]
+            for i in range(len(marks)):
+                wider[i, word] = (wider[i, word] | marks[i, word]) * np.uint64(graph.sizes[i] > 0)
+        marks = wider
+    return marks
 
 
 @kernel()

@@ -98,6 +98,10 @@ class Labelling(NamedTuple):
         """Return the labelling of groups of nodes, each of which lies in one leaf."""
         return Labelling(self.leaves, spread(self.leaf, groups, n_groups))
 
+    def classes(self) -> Array:
+        """Return each node's column of the costs."""
+        return self.leaves.terms.column.take(self.leaf)
+
     def used(self) -> Array:
         """Mark the leaves that some node takes."""
         return np.bincount(self.leaf, minlength=len(self.leaves)) > 0

@@ -94,11 +94,21 @@ def connected_regions(values: Array) -> tuple[Array, int]:
 
 def look_up(table: Array, numbers: Array) -> Array:
     """Return ``table[numbers]`` for a flat array with an entry per pixel."""
+    if table.dtype.kind not in "iub":
+        found: Array = table[numbers]
+        return found
     result = np.empty(len(numbers), table.dtype)
-    # `take` is much faster than indexing, but converts all its indices at once.
+    # Kernels compile once per size of item.
+    source, target = table.view(f"u{table.itemsize}"), result.view(f"u{table.itemsize}")
     spans = (slice(start, start + _SLAB) for start in range(0, len(numbers), _SLAB))
-    threaded(lambda span: table.take(numbers[span], out=result[span], mode="wrap"), spans)
+    threaded(lambda span: _gather(source, numbers[span], target[span]), spans)
     return result
+
+
+@kernel()
+def _gather(table: Array, numbers: Array, out: Array) -> None:
+    for i in range(len(numbers)):
+        out[i] = table[numbers[i]]
 
 
 def _label(bonds: Array, strides: tuple[int, ...]) -> tuple[Array, int]:

@@ -10,7 +10,6 @@ from functools import lru_cache
 import numpy as np
 
 from sklearn_sspn._utils import Array, neighbours
-from sklearn_sspn.grammar import Grammar, Production
 from sklearn_sspn.inference._graph import ALL_SIDES, spread
 from sklearn_sspn.inference._grid import Grid
 from sklearn_sspn.inference._labelling import leaves_of
@@ -23,16 +22,6 @@ from sklearn_sspn.inference._vacancies import completed
 _BLOCKS = {2: (4, 16), 3: (2, 8)}
 # Pixels this much further from a missing wall than it is thick are fine cells of their own.
 _LEEWAY = 2
-
-
-@lru_cache(maxsize=16)
-def guide_rules(rules: Rules) -> Rules:
-    """Return a flat grammar in which leaf ``k`` has class ``k`` at its least cost."""
-    costs = [rules.least_cost(column) for column in range(len(rules.columns))]
-    classes = [Production(f"C{k}", (k,), cost=cost) for k, cost in enumerate(costs)]
-    boundary = rules.least_boundary if len(classes) > 1 else None
-    root = Production("S", tuple(p.head for p in classes), boundary)
-    return Rules(Grammar([root, *classes]), {k: k for k in range(len(classes))}, rules.n_axes)
 
 
 def build_layered_pyramid(grid: Grid, rules: Rules, guide: Array, apart: Array | None) -> Pyramid:

@@ -11,7 +11,7 @@ from sklearn_sspn.inference._graph import Graph, spread
 from sklearn_sspn.inference._grid import Grid
 from sklearn_sspn.inference._labelling import Labelling, Leaves, is_finite, is_lower
 from sklearn_sspn.inference._lattice import look_up
-from sklearn_sspn.inference._layered import build_layered_pyramid, guide_rules
+from sklearn_sspn.inference._layered import build_layered_pyramid
 from sklearn_sspn.inference._pyramid import TOP_CELLS, Pyramid, build_pyramid
 from sklearn_sspn.inference._rules import Rules
 from sklearn_sspn.inference._search import Best, search, settle
@@ -93,8 +93,8 @@ def parse_multiscale(
 
 def _guide(pyramid: Pyramid, rules: Rules) -> Array:
     """Return each pixel's class, in a parse that knows only what the classes cost."""
-    parse = _descend(pyramid, guide_rules(rules), None).parse
-    return _paint(parse.leaves.terms.column.take(parse.leaf), pyramid.groups[0])
+    parse = _descend(pyramid, rules.flat, None).parse
+    return _paint(parse.classes(), pyramid.groups[0])
 
 
 def _descend(pyramid: Pyramid, rules: Rules, start: Labelling | None) -> Best:

@@ -10,50 +10,45 @@ import numpy as np
 
 from sklearn_sspn._utils import Array, kernel
 from sklearn_sspn.inference._energy import Terms
-from sklearn_sspn.inference._expansion import takers
 from sklearn_sspn.inference._fusion import climb
 from sklearn_sspn.inference._graph import Graph, widen
 from sklearn_sspn.inference._labelling import Labelling, Leaves
 from sklearn_sspn.inference._rules import NESTED, Path, Rules
 
-# How many edges away a leaf is offered: from where it is cheap, and in a band from where it is.
-_HOPS, _SHIFT = 2, 3
+# In a band, a leaf is offered this many edges away from where it is.
+_SHIFT = 3
+# When pruned, it is offered this many edges away from the nodes that have a layer to cross.
+_HOPS = 2
 
 
 def move_along_path(
-    graph: Graph, parse: Labelling, leaf: int, sources: Array, slack: float
+    graph: Graph, parse: Labelling, leaf: int, offered: Array, pruned: bool
 ) -> tuple[Array, float]:
-    """Let nodes move towards `leaf`. The arguments and results are those of `expand`."""
-    leaves, index = parse
+    """Let the `offered` nodes move towards `leaf`. Return their leaves, and the energy saved."""
     if (ladders := _ladders_to(parse, leaf)) is None:
-        return index, 0.0
-    cheap = takers(graph, leaves.terms, index, leaf, sources, slack)
-    return _climb_near(graph, parse, ladders, cheap, _HOPS if slack < np.inf else 0)
+        return parse.leaf, 0.0
+    terms, index = parse.leaves.terms, parse.leaf
+    if pruned:
+        # Far from the nodes with a layer to cross, this move could do no more than expansion.
+        if not (crossing := offered & (ladders[:, 1, 0] >= 0).take(index)).any():
+            return index, 0.0
+        offered = _near(graph, offered, ladders.shape[1] - 2) & _near(graph, crossing, _HOPS)
+    return climb(graph, terms, *_rungs(graph, terms, index, ladders, offered))
 
 
 def shift_layers(graph: Graph, parse: Labelling) -> Array:
     """Let nodes move towards each leaf that lies a thin layer away. Return their leaves."""
     leaves, index = parse
     for leaf in range(len(leaves)):
-        if (ladders := _ladders_to(parse := Labelling(leaves, index), leaf)) is not None:
-            index, _ = _climb_near(graph, parse, ladders, index == leaf, _SHIFT)
+        if _ladders_to(parse := Labelling(leaves, index), leaf) is not None:
+            index, _ = move_along_path(
+                graph, parse, leaf, _near(graph, index == leaf, _SHIFT), True
+            )
     return index
 
 
-def _climb_near(
-    graph: Graph, parse: Labelling, ladders: Array, marked: Array, hops: int
-) -> tuple[Array, float]:
-    """Offer the ladders near the `marked` nodes, but only about nodes with a layer to cross.
-
-    Elsewhere this move could do no more than expansion. With no `hops`, all marked nodes climb.
-    """
-    terms, index = parse.leaves.terms, parse.leaf
-    if hops:
-        marked = widen(graph, marked, hops + ladders.shape[1] - 2)
-        marked &= widen(graph, marked & (ladders[:, 1, 0] >= 0).take(index), hops)
-    if not marked.any():
-        return index, 0.0
-    return climb(graph, terms, *_rungs(graph, terms, index, ladders, marked))
+def _near(graph: Graph, marked: Array, hops: int) -> Array:
+    return widen(graph, marked.astype(np.uint64)[:, None], hops)[:, 0] > 0
 
 
 def _ladders_to(parse: Labelling, leaf: int) -> Array | None:

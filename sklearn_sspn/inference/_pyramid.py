@@ -33,6 +33,8 @@ _STRONG = 0.8
 _FAIR = 0.3
 # Nodes this many times larger than the mean wait for the others to catch up.
 _OVERSIZE = 4
+# Neighbours join at any contrast if both prefer one class by this share of the boundary.
+_SURE = 0.35
 
 
 class Pyramid(NamedTuple):
@@ -108,10 +110,11 @@ def _seam(grid: Grid, cells: Array, row: int) -> Edges:
 
 def _slab_cells(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Array, float]:
     lattice = grid.lattice
-    bonds = lattice.bonds(_cheapest(grid.costs), block=8 if len(lattice.shape) == 2 else 4)
+    best, is_sure = _preferences(grid.costs, _SURE * boundary)
+    bonds = lattice.bonds(best, block=8 if len(lattice.shape) == 2 else 4)
     if apart is not None:
         bonds &= lattice.bonds(apart)
-    _keep_strong(bonds, grid.contrast, grid.origin, lattice.strides)
+    _keep_strong(bonds, is_sure, grid.contrast, grid.origin, lattice.strides)
     cells, n_cells = lattice.connect(bonds)
     graph, base = grid.contract(cells, n_cells)
     apart = None if apart is None else spread(apart, cells, n_cells)
@@ -148,6 +151,21 @@ def _coarsen(
 
 
 @kernel()
+def _preferences(costs: Array, margin: float) -> tuple[Array, Array]:
+    best, is_sure = np.empty(len(costs), np.uint32), np.zeros(len(costs), np.bool_)
+    for i in range(len(costs)):
+        least, second, found = costs[i, 0], np.float32(np.inf), 0
+        for k in range(1, costs.shape[1]):
+            cost = costs[i, k]
+            found = k if cost < least else found
+            loser = least if cost < least else cost
+            second = loser if loser < second else second
+            least = cost if cost < least else least
+        best[i], is_sure[i] = found, second - least > margin
+    return best, is_sure
+
+
+@kernel()
 def _cheapest(costs: Array) -> Array:
     best = np.empty(len(costs), np.uint32)
     for i in range(len(costs)):
@@ -160,8 +178,10 @@ def _cheapest(costs: Array) -> Array:
 
 
 @kernel()
-def _keep_strong(bonds: Array, contrast: Array, origin: int, strides: tuple[int, ...]) -> None:
-    """Keep the bonds that are strong, or fair and the strongest of either pixel."""
+def _keep_strong(
+    bonds: Array, is_sure: Array, contrast: Array, origin: int, strides: tuple[int, ...]
+) -> None:
+    """Keep the bonds that are strong, between sure pixels, or fair and a pixel's strongest."""
     strongest = np.zeros(len(bonds), np.float32)
     for axis in range(len(strides)):
         stride, weights = strides[axis], contrast[axis, origin:]
@@ -172,10 +192,13 @@ def _keep_strong(bonds: Array, contrast: Array, origin: int, strides: tuple[int,
                 ends[p] = weight if weight > ends[p] else ends[p]
     for axis in range(len(strides)):
         weights, following = contrast[axis, origin:], strongest[strides[axis] :]
+        next_is_sure = is_sure[strides[axis] :]
         for p in range(len(following)):
             weight = np.float32(weights[p])
             is_closest = (weight > _FAIR) & ((weight == strongest[p]) | (weight == following[p]))
-            bonds[p] &= ~((not ((weight > _STRONG) | is_closest)) << axis)
+            bonds[p] &= ~(
+                (not ((weight > _STRONG) | is_closest | (is_sure[p] & next_is_sure[p]))) << axis
+            )
 
 
 @kernel()

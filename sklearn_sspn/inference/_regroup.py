@@ -10,34 +10,34 @@ from sklearn_sspn._utils import Array
 from sklearn_sspn.inference._chart import parse_exactly
 from sklearn_sspn.inference._graph import Graph, spread
 from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn.inference._rules import Rules
 
 MAX_GROUPS = 8
 
 
-def regroup_disputed(graph: Graph, parse: Labelling) -> Labelling:
+def regroup_disputed(graph: Graph, rules: Rules, parse: Labelling) -> Labelling:
     """Split off the parts that most prefer another class, which the tree may be lacking."""
     nodes, preferred = np.arange(graph.n_nodes), graph.costs.argmin(axis=1)
-    regret = graph.costs[nodes, parse.leaves.terms.column[parse.leaf]]
+    regret = graph.costs[nodes, parse.classes()]
     regret = regret - graph.costs[nodes, preferred]
     parts = parse.leaf.astype(np.intp) * graph.costs.shape[1] + preferred
-    return _regroup(graph, parse, parts, np.bincount(parts, regret), 1)
+    return _regroup(graph, rules, parse, parts, np.bincount(parts, regret), 1)
 
 
-def regroup_detached(graph: Graph, parse: Labelling) -> Labelling:
+def regroup_detached(graph: Graph, rules: Rules, parse: Labelling) -> Labelling:
     """Split off the largest connected parts of leaves, which may fit better elsewhere."""
     parts, n_parts = graph.components(parse.leaf)
     sizes = np.bincount(parts, graph.sizes, n_parts)
     largest = np.zeros(len(parse.leaves))
     leaf = spread(parse.leaf, parts, n_parts)
     np.maximum.at(largest, leaf, sizes)
-    return _regroup(graph, parse, parts, np.where(sizes < largest[leaf], sizes, 0), 0)
+    return _regroup(graph, rules, parse, parts, np.where(sizes < largest[leaf], sizes, 0), 0)
 
 
 def _regroup(
-    graph: Graph, parse: Labelling, parts: Array, claims: Array, n_reserved: int
+    graph: Graph, rules: Rules, parse: Labelling, parts: Array, claims: Array, n_reserved: int
 ) -> Labelling:
     """Give groups to the largest leaves, and the rest to the parts with the greatest claims."""
-    rules = parse.leaves.rules
     if graph.n_nodes <= MAX_GROUPS:
         return parse_exactly(graph, rules)
     sizes = np.bincount(parse.leaf, graph.sizes)

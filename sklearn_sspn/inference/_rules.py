@@ -139,9 +139,14 @@ class Rules:
             walls[head] = max(walls[head], int(own) + below)
         return walls[self.start]
 
-    def least_cost(self, column: int) -> float:
-        """Return the least that the grammar adds to the cost of a pixel of a class."""
-        return self._cheapest[self.start][column][0]
+    @cached_property
+    def flat(self) -> "Rules":
+        """The rules of a flat grammar, which knows only each class's least cost and boundary."""
+        cheapest = self._cheapest[self.start]
+        classes = [Production(f"C{k}", (k,), cost=cheapest[k][0]) for k in sorted(cheapest)]
+        boundary = self.least_boundary if len(classes) > 1 else None
+        root = Production("S", tuple(p.head for p in classes), boundary)
+        return Rules(Grammar([root, *classes]), {k: k for k in cheapest}, self.n_axes)
 
     def outermost(self, symbol: int) -> Path:
         """Return a path from `symbol` that always takes the first constituent."""

@@ -13,6 +13,9 @@ from sklearn_sspn.inference._rules import Rules
 
 # The number of start productions whose parses are improved, unless the search is pruned.
 _STARTS = 2
+# A grammar of more productions than this starts from the flat parse, if it can express that but for
+# this share of the pixels.
+_MANY_PRODUCTIONS, _FEW_PIXELS = 20, 0.01
 
 
 class Best:
@@ -37,7 +40,7 @@ def search(graph: Graph, rules: Rules, start: Labelling | None, *, pruned: bool)
 
     def offer(parse: Labelling) -> None:
         """Move the outlines of a parse, and keep it if it is the best."""
-        moved = _sweep.sweep(graph, parse, pruned=pruned)
+        moved = _sweep.sweep(graph, parse, pruned=pruned, once=pruned and rules.is_plain)
         settled, energy = settle(graph, moved)
         best.offer(settled, energy)
         if rules.has_instances and not settled.same_as(moved):
@@ -50,27 +53,26 @@ def search(graph: Graph, rules: Rules, start: Labelling | None, *, pruned: bool)
         best.offer(start.pruned(), start.energy(graph))
         offer(start)
     # The first pass has no tree to go by: lines 3 to 5, 7 and 12 to 17.
-    for parse in parse_bottom_up(graph, rules, rules.options[rules.start])[
-        : 1 if pruned else _STARTS
-    ]:
+    for parse in _first_parses(graph, rules, pruned):
         offer(parse)
     if not is_finite(best.history[-1]):
         for parse in _uniform_parses(graph, rules):
+            best.offer(parse, parse.energy(graph))
             offer(parse)
     if not pruned and (exact := _elimination.label_exactly(graph, best.parse)) is not None:
         best.offer(*settle(graph, exact))
     if rules.is_plain and graph.n_nodes > _regroup.MAX_GROUPS:
         return best
 
-    moves: list[Callable[[Graph, Labelling], Labelling]] = [
-        _regroup.regroup_disputed,
-        _regroup.regroup_detached,
-        partial(_reparse.reparse, pruned=pruned),  # lines 7 to 11
+    moves: list[Callable[[Labelling], Labelling]] = [
+        partial(_regroup.regroup_disputed, graph, rules),
+        partial(_regroup.regroup_detached, graph, rules),
+        partial(_reparse.reparse, graph, pruned=pruned),  # lines 7 to 11
     ]
     idle = turn = 0
     while idle < len(moves):  # line 6
         n_accepted = len(best.history)
-        parse = moves[turn % len(moves)](graph, best.parse)
+        parse = moves[turn % len(moves)](best.parse)
         if not parse.same_as(best.parse):
             if rules.has_instances:  # a sweep, which ignores them, could undo what the move gains
                 best.offer(*settle(graph, parse))
@@ -88,9 +90,23 @@ def settle(graph: Graph, parse: Labelling) -> tuple[Labelling, float]:
     return parse, energy
 
 
+def _first_parses(graph: Graph, rules: Rules, pruned: bool) -> list[Labelling]:
+    """Parse bottom-up. With `pruned`, first try a large grammar on the flat parse's regions."""
+    if (
+        pruned
+        and len(rules.cost) > _MANY_PRODUCTIONS
+        and not (rules.has_instances or rules.is_plain)
+    ):
+        [flat] = parse_bottom_up(graph, rules.flat, rules.flat.options[rules.flat.start])
+        parse = _regroup.regroup_detached(graph, rules, flat)
+        if np.average(parse.classes() != flat.classes(), weights=graph.sizes) < _FEW_PIXELS:
+            return [parse]
+    return parse_bottom_up(graph, rules, rules.options[rules.start])[: 1 if pruned else _STARTS]
+
+
 def _uniform_parses(graph: Graph, rules: Rules) -> list[Labelling]:
     """List parses with a single leaf, which break no rule of layout."""
     steps = [step for option in rules.options[rules.start] for step in rules.steps[option]]
-    routes = {column: route for step in steps for column, route in rules.routes(step).items()}
+    paths = [path for step in steps for _, path in rules.routes(step).values()]
     index = np.zeros(graph.n_nodes, np.uint32)
-    return [Labelling(leaves_of(rules, [path]), index) for _, path in routes.values()]
+    return [Labelling(leaves_of(rules, [path]), index) for path in paths]

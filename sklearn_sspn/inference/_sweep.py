@@ -1,16 +1,22 @@
 """Move the outlines of a parse whose productions are fixed, by offering each leaf in turn."""
 
-from itertools import cycle, islice
+import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from sklearn_sspn._utils import Array, kernel
 from sklearn_sspn.inference import _expansion, _path_move
-from sklearn_sspn.inference._graph import Graph
+from sklearn_sspn.inference._energy import Terms
+from sklearn_sspn.inference._graph import Graph, widen
 from sklearn_sspn.inference._labelling import Labelling
 from sklearn_sspn.inference._vacancies import with_vacancies
 
 # A pruned sweep skips pixels where the leaf is dearer by this share of the mean boundary.
 _SLACK = 0.02
+# A leaf is also offered this many edges away from where it is cheap.
+_HOPS = 2
 # Pruned sweeps stop once no move gains this share of the mean boundary.
 _ENOUGH = 0.05
 _MAX_SWEEPS = 1000
@@ -21,8 +27,8 @@ def sweep(
 ) -> Labelling:
     """Offer each leaf to the nodes, until none gains.
 
-    With `pruned`, a leaf is offered only where it is nearly as cheap as the present one, and next
-    to there. With `once`, a coarser graph's parse is refined in one sweep. Without
+    With `pruned`, a leaf is offered only where it is nearly as cheap as the present one, and near
+    there. With `once`, a coarser graph's parse is refined in one sweep. Without
     `new_instances`, a leaf is offered only at the instances that exist.
     """
     leaves, index = with_vacancies(parse)
@@ -38,19 +44,44 @@ def sweep(
         sources &= (kinds[:, None] < 0) | (kinds[:, None] == kinds)
 
     areas = np.bincount(index, graph.sizes, len(leaves))
-    moves = [_expansion.expand, *[_path_move.move_along_path] * leaves.terms.is_hard]
+    moves: list[Callable[..., tuple[Array, float]]] = [_expansion.expand]
+    if leaves.terms.is_hard:
+        moves.append(partial(_path_move.move_along_path, pruned=pruned))
     turns = [(m, leaf) for m in moves for leaf in np.argsort(-areas, kind="stable").tolist()]
     can_conflict = conflicts.any()
     excluded, idle = conflicts @ (areas > 0), 0
-    for move, leaf in islice(cycle(turns), (1 if once else _MAX_SWEEPS) * len(turns)):
-        if idle == len(turns):
-            break
-        idle += 1
-        if excluded[leaf]:
-            continue
-        index, saved = move(graph, Labelling(leaves, index), leaf, sources[leaf], slack)
-        if saved and can_conflict:
-            excluded = conflicts @ Labelling(leaves, index).used()
-        if saved > enough:
-            idle = 1
+    for _ in range(1 if once else _MAX_SWEEPS):
+        offers = _offers(graph, Labelling(leaves, index), sources, slack)
+        for move, leaf in turns:
+            if idle == len(turns):
+                return Labelling(leaves, index)
+            idle += 1
+            if excluded[leaf] or not offers[leaf].any():
+                continue
+            index, saved = move(graph, Labelling(leaves, index), leaf, offers[leaf])
+            if saved and can_conflict:
+                excluded = conflicts @ Labelling(leaves, index).used()
+            if saved > enough:
+                idle = 1
     return Labelling(leaves, index)
+
+
+def _offers(graph: Graph, parse: Labelling, sources: Array, slack: float) -> Array:
+    """Mark for each leaf the nodes that it is offered to: (n_leaves, n_nodes)."""
+    n_leaves = len(parse.leaves)
+    cheap = np.zeros((graph.n_nodes, 8 * math.ceil(n_leaves / 8)), bool)
+    _mark_cheap(graph, parse.leaves.terms, parse.leaf, sources, slack, cheap)
+    # Eight leaves' marks make a word, and spread at the price of one.
+    return widen(graph, cheap.view(np.uint64), _HOPS).view(bool).T[:n_leaves].copy()
+
+
+@kernel()
+def _mark_cheap(
+    graph: Graph, terms: Terms, index: Array, sources: Array, slack: float, cheap: Array
+) -> None:
+    for i in range(len(index)):
+        now, size = index[i], graph.sizes[i]
+        limit = graph.costs[i, terms.column[now]] + (terms.offset[now] + slack) * size
+        for leaf in range(len(sources)):
+            cost = graph.costs[i, terms.column[leaf]] + terms.offset[leaf] * size
+            cheap[i, leaf] = sources[leaf, now] & (cost <= limit)
