@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from sklearn_sspn import Grammar, infer_sspn
-from sklearn_sspn.inference import _elimination
+from sklearn_sspn.inference import _elimination, _instances, _search
 from tests.oracle import best_energy, pixel_pairs, random_grammar, random_problem, tree_energy
 
 METHODS = ["pixel", "superpixel", "multiscale"]
@@ -182,6 +182,57 @@ def test_most_counts_within_each_node_and_for_each_constituent():
     found = infer_sspn(costs_of(labels, n_classes=4), text.format(1)).labels[0, ::6]
     assert found[:6].tolist() == [1, 2, 2, 1, 1, 1]
     assert found[-4:].tolist() == [0, 0, 3, 3]
+
+
+COUNTED = [
+    "S -> 0 1+ L+ [boundary=0.5, most=1]\nL -> 2 3 [boundary=0.5, layout=nested]",
+    "S -> 0 1+ 2+ 3+ [boundary=0.5, most=1]",
+    "S -> 1+ 2+ 3+ [boundary=0.5, most=1]",
+    "S -> 0 1+ 2 [boundary=0.5, most=1, layout=nested]",
+    "S -> 0 1+ 2+ 3+ [boundary=0.5, most=2, layout=nested]",
+    "S -> 0+ 1+ 2+ [boundary=0.5, most=1, layout=nested]",
+    "S -> 0 1+ 2+ 3 [boundary=0.5, most=1, layout=stacked]",
+    """S -> 0 A+ B [boundary=0.5, most=1]
+       A -> 1 2+ [boundary=0.5, most=1, layout=nested]
+       B -> 3+ [boundary=0.5, most=1]""",
+]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("text", COUNTED)
+def test_counts_are_met_without_the_last_resort(text, method, monkeypatch):
+    monkeypatch.setattr(_search, "_uniform_parses", lambda *_: [])
+    shape, smooth = ((14, 16), 1.2) if method == "pixel" else ((24, 28), 2)
+    for seed in range(3):
+        costs, image = random_problem(np.random.default_rng(seed), shape, 4, smooth)
+        parse = infer_sspn(costs, text, image=image, method=method)
+        assert parse.energy == pytest.approx(tree_energy(parse, costs, image))
+
+
+@pytest.mark.parametrize("text", COUNTED)
+def test_finite_costs_have_a_parse_even_if_no_count_can_be_mended(text, monkeypatch):
+    monkeypatch.setattr(_instances, "merge_instances", lambda graph, parse: parse)
+    costs, image = random_problem(np.random.default_rng(0), (24, 28), 4, smooth=1.5)
+    parse = infer_sspn(costs, text, image=image)
+    assert parse.energy == pytest.approx(tree_energy(parse, costs, image))
+
+
+@pytest.mark.parametrize("method", ["pixel", "multiscale"])
+def test_a_surplus_object_does_not_become_another_that_is_counted(method):
+    truth = rings((40, 90), (20, 12), 9) + 2 * rings((40, 90), (20, 45), 12)
+    costs = costs_of(truth)
+    costs[rings((40, 90), (20, 78), 5) > 0] = [3, 1, 0]
+    parse = infer_sspn(costs, "S -> 0 1+ 2+ [boundary=0.2, most=1]", method=method)
+    np.testing.assert_array_equal(parse.labels, truth)
+
+
+@pytest.mark.parametrize("method", ["pixel", "multiscale"])
+def test_a_surplus_wall_goes_with_its_core(method):
+    # The second wall is the larger, but the first has more to lose with its core.
+    truth = rings((40, 80), (20, 20), 16, 14)
+    costs = costs_of(truth + rings((40, 80), (20, 60), 11, 3))
+    parse = infer_sspn(costs, "S -> 0 1+ 2 [boundary=0.2, most=1, layout=nested]", method=method)
+    np.testing.assert_array_equal(parse.labels, truth)
 
 
 @pytest.mark.parametrize("method", METHODS)
