@@ -35,13 +35,13 @@ class Blend:
     loss: float
 
     @classmethod
-    def fit(cls, trials: list[Trial]) -> "Blend":
+    def fit(cls, trials: list[Trial], worth: float = _WORTH) -> "Blend":
         """Fit the weights, and leave out the trials that are not worth their time."""
         best = cls._weigh(trials)
         while len(best.trials) > 1:
             others = ([t for t in best.trials if t is not out] for out in best.trials[::-1])
             fewer = min(map(cls._weigh, others), key=lambda blend: blend.loss)
-            if fewer.loss > (1 + _WORTH) * best.loss:
+            if fewer.loss > (1 + worth) * best.loss:
                 break
             best = fewer
         return best

@@ -28,15 +28,15 @@ _ANY_WAY_UP = Recipe("any way up", _LOOKS, turned=True)
 _UPRIGHT = Recipe("upright", (*_LOOKS, "position"), turned=False)
 _LOCAL = Recipe("local", ("narrow",), turned=True)
 _DEEP = Recipe("deep", _LOOKS, turned=True)
-# With less noise, it would remember the images rather than read the context.
-_CONTEXT = Recipe("context", (*_LOOKS, "position", "context"), turned=True, far_noise=4.0)
+_CONTEXT = Recipe("context", (*_LOOKS, "position", "context"), turned=True, penalty=1.4e-3)
 
 # Of all images together, about this many copies and pixels are filtered, and copies embedded.
 _COPIES, _COPIED_PIXELS, _DEEP_COPIES = 96, 1e7, 32
 _MOST_VIEWS = 12
 # Context has 24 features per class.
 _CONTEXT_CLASSES = 24
-# It doubles the time of classifying, so it must lower the loss by this share.
+# It doubles the time of classifying, so it must lower the loss by this share. That is for up to
+# eight images; more of them can show a smaller gain for certain.
 _CONTEXT_WORTH = 0.03
 # The default network learns from so many pixels at most, and so many per piece. Other classifiers
 # and other features take more time and memory for each.
@@ -198,7 +198,9 @@ class _Design:
     def model(self, networks: Networks, bias: Array) -> ClassModel:
         if self.second is None:
             return ClassModel(self.first.network(networks, self.kinds, bias), self.position)
-        network = self.second.network(networks, self.second.trials[-1].pixels.kinds, bias)
+        read = self.second.trials[-1].pixels.kinds
+        kinds = np.concatenate([self.kinds, read[read == "context"]])
+        network = self.second.network(networks, kinds, bias)
         return ClassModel(network, self.position, self.context(networks))
 
 
@@ -206,8 +208,10 @@ def _try_context(data: TrainingSet, trainer: Trainer, sampler: Sampler, design: 
     """Train a network on what the first blend makes of images that it has not seen."""
     contexts = [design.context(fold) for fold in range(N_FOLDS)]
     pixels = replace(sampler, contexts=contexts).draw(data, "Sampling context")
-    blend = Blend.fit(design.first.trials + trainer.attempt(data, pixels, [_CONTEXT]))
-    helps = blend.share(_CONTEXT) and blend.loss < (1 - _CONTEXT_WORTH) * design.first.loss
+    worth = _CONTEXT_WORTH * math.sqrt(trainer.scarcity)
+    trials = design.first.trials + trainer.attempt(data, pixels, [_CONTEXT])
+    blend = Blend.fit(trials, worth / 2)
+    helps = blend.share(_CONTEXT) and blend.loss < (1 - worth) * design.first.loss
     return replace(design, second=blend) if helps else design
 
 

@@ -12,8 +12,8 @@ from sklearn_sspn.features._internal import Perceptron
 _BATCH = 512
 # The highest rate, for so many steps; longer training goes more gently. It is reached so far in.
 _RATE, _RATE_STEPS, _WARM_UP = 2e-2, 1000, 0.15
-# The weight of the squared weights in the loss, and their decay apart from that.
-_PENALTY, _DECAY = 4e-4, 0.05
+# How fast the weights decay, apart from their penalty in the loss.
+_DECAY = 0.05
 # Noise is drawn once for this many rows, and reused.
 _NOISE_ROWS = 2048
 
@@ -26,12 +26,15 @@ class Training:
     ----------
     noise : ndarray of shape (n_features,)
         The spread of the noise that is added to each feature. The network sees only this many.
+    penalty : float
+        The weight of the squared weights in the loss.
     """
 
     n_classes: int
     n_hidden: int
     n_steps: int
     noise: Array
+    penalty: float
     seed: int
 
 
@@ -72,7 +75,7 @@ def train_network(rows: Array, targets: Array, chosen: Array, how: Training) -> 
         x += noise[start : start + _BATCH]
         _backprop(x, targets[batch], own, own_slopes)
         weights = is_weight * values
-        slopes += _PENALTY * weights
+        slopes += how.penalty * weights
         # The traces keep numbers from becoming subnormal, which is slow.
         mean += 0.1 * (slopes - mean) + 1e-20
         square += max(0.01, 1 / (step + 1)) * (slopes * slopes + 1e-20 - square)

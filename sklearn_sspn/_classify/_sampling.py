@@ -52,6 +52,7 @@ class Pixels:
 
 
 class _Part(NamedTuple):
+    kinds: Array
     rows: Array
     targets: Array
     folds: Array
@@ -102,10 +103,11 @@ class Sampler:
         )
         parts: list[_Part] = []
         drawn = data.map(_draw, (self, rates, check_rates), title)
-        for image, (own, kinds, kept) in zip(data.labelled, drawn, strict=True):  # noqa: B007
+        for image, (own, kept) in zip(data.labelled, drawn, strict=True):
             parts += own
             data.keep(image, kept)
-        rows, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+        kinds = parts[0].kinds
+        rows, *columns = map(np.concatenate, zip(*(part[1:] for part in parts), strict=True))
         del parts
         floor = 1.0 if data.spec.is_multiband else _LEAST_SCALE
         floors = np.select(
@@ -131,9 +133,7 @@ class Sampler:
         return View.draw(window, may_turn, self.is_square, rng), rng
 
 
-def _draw(
-    shared: tuple[Sampler, Array, Array], example: Example
-) -> tuple[list[_Part], Array, Kept]:
+def _draw(shared: tuple[Sampler, Array, Array], example: Example) -> tuple[list[_Part], Kept]:
     sampler, rates, check_rates = shared
     (image, valid), truth = sampler.source.exposed(example), example.truth()
     folds = np.zeros(truth.shape, np.int8)
@@ -153,7 +153,8 @@ def _draw(
         if sampler.position is not None:
             maps = maps.joined(sampler.position.of_view(view, truth.shape).layer(maps))
         if sampler.contexts is not None:
-            maps = maps.joined(sampler.contexts[example.pieces[0].fold].layer(maps))
+            # With the far features, it would remember the images rather than read the context.
+            maps = maps.joined(sampler.contexts[example.pieces[0].fold].layer(maps)).without("far")
 
         rng = np.random.default_rng([sampler.seed, example.pieces[0].image, number])
         targets = labels.ravel()[places]
@@ -164,10 +165,9 @@ def _draw(
         points, targets = np.unravel_index(places[chosen], labels.shape), targets[chosen]
         is_check = (luck[chosen] < check_rates[targets]) & (number == 0)
         is_turned = np.full(len(chosen), view.is_turned)
-        parts.append(
-            _Part(maps.points(points), targets, folds[view.origins(points)], is_turned, is_check)
-        )
-    return parts, maps.kinds, {n: own for n, own in kept.items() if own and n not in example.kept}
+        rows, own_folds = maps.points(points), folds[view.origins(points)]
+        parts.append(_Part(maps.kinds, rows, targets, own_folds, is_turned, is_check))
+    return parts, {n: own for n, own in kept.items() if own and n not in example.kept}
 
 
 def _standardise(rows: Array, floors: Array) -> tuple[Array, Array, Array, Array]:

@@ -27,13 +27,13 @@ _ABSENT = np.float32(-100)
 class Recipe:
     """A kind of network: which kinds of features it reads, and whether it sees turned copies.
 
-    `far_noise` multiplies the noise on the far features.
+    `penalty` is the weight of the squared weights in its loss.
     """
 
     name: str
     kinds: tuple[str, ...]
     turned: bool
-    far_noise: float = 1.0
+    penalty: float = 4e-4
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,11 @@ class Trainer:
         n_steps = max(2.2 * math.sqrt(amount), min(200 + 30 * len(present), 1500))
         return cls(shares, present, round(min(n_steps, _MOST_STEPS)), len(data.labelled), seed)
 
+    @property
+    def scarcity(self) -> float:
+        """1 for up to eight images, and less in proportion for more."""
+        return min(1.0, 8 / self.n_images)
+
     def attempt(self, data: TrainingSet, pixels: Pixels, recipes: list[Recipe]) -> list[Trial]:
         """Train each recipe without each fold."""
         jobs = [(recipe, fold) for recipe in recipes for fold in range(N_FOLDS)]
@@ -115,14 +120,12 @@ def _train(shared: tuple[Trainer, Pixels], recipe: Recipe, fold: int) -> Percept
     trainer, pixels = shared
     # The kinds come in such an order that each recipe reads the first so many.
     kinds = pixels.kinds[np.isin(pixels.kinds, recipe.kinds)]
-    scarcity = min(1.0, 8 / trainer.n_images)
-    noise = np.array([_NOISE.get(kind, 0.0) for kind in kinds]) * scarcity**0.3
-    noise[kinds == "far"] *= recipe.far_noise
+    noise = np.array([_NOISE.get(kind, 0.0) for kind in kinds]) * trainer.scarcity**0.3
     n_steps = trainer.n_steps if fold == NO_FOLD else max(trainer.n_steps // 3, 150)
     present, width = trainer.present, len(kinds)
     n_hidden = _LARGE if trainer.n_steps > _LONG else _MEDIUM
     n_hidden //= 2 if width + 2 * len(present) < _MEDIUM else 1
-    how = Training(len(present), n_hidden, n_steps, noise, trainer.seed)
+    how = Training(len(present), n_hidden, n_steps, noise, recipe.penalty, trainer.seed)
     chosen = training_rows(pixels, fold, recipe.turned)
     ranks = np.zeros(len(trainer.shares), np.intp)
     ranks[present] = np.arange(len(present))
