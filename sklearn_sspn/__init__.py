@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sklearn_sspn._estimator import SSPNSegmenter
+    from sklearn_sspn._estimator import SSPNInstanceSegmenter, SSPNSegmenter
     from sklearn_sspn.grammar import Grammar, GrammarError, Production
     from sklearn_sspn.inference import Node, Parse, infer_sspn
 else:
@@ -25,10 +25,19 @@ else:
             "plot",
         ],
         submod_attrs={
-            "_estimator": ["SSPNSegmenter"],
+            "_estimator": ["SSPNInstanceSegmenter", "SSPNSegmenter"],
             "grammar": ["Grammar", "GrammarError", "Production"],
             "inference": ["Node", "Parse", "infer_sspn"],
         },
     )
 
-__all__ = ["Grammar", "GrammarError", "Node", "Parse", "Production", "SSPNSegmenter", "infer_sspn"]
+__all__ = [
+    "Grammar",
+    "GrammarError",
+    "Node",
+    "Parse",
+    "Production",
+    "SSPNInstanceSegmenter",
+    "SSPNSegmenter",
+    "infer_sspn",
+]

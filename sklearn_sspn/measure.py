@@ -83,7 +83,8 @@ def object_table(
     sizes = _spacing(spacing, numbers.ndim, image, objects)
     is_cut = _touch_edge(numbers, len(ids))
     numbers = numbers.clip(0)
-    table, parts = {"label": ids.astype(np.int64)}, {}
+    table: dict[str, Array] = {"label": ids.astype(np.int64)}
+    parts = {}
     if labels is not None:
         mask = load_labels([labels], 0)
         found = count_labels(mask, IGNORED, "labels")

@@ -195,3 +195,4 @@ def test_the_reference_lists_every_public_name():
     listed = set(re.findall(r"\w+$", (ROOT / "docs" / "api.rst").read_text("utf-8"), re.M))
     for name in "", ".grammar", ".features", ".learning", ".metrics", ".datasets", ".io", ".plot":
         assert set(import_module(f"sklearn_sspn{name}").__all__) <= listed
+    assert set(import_module("sklearn_sspn.measure").__all__) <= listed

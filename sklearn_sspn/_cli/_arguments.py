@@ -46,6 +46,7 @@ def _fit_options(parser: Any) -> None:
     _output(parser, "MODEL", "the model file to write", Path("model.sspn"))
     parser.add_argument("--overwrite", action="store_true", help="replace an existing model")
     _group_by_folder(parser)
+    _instances(parser, "learn to find each object: the masks hold one id per object")
     add = parser.add_argument_group("the model").add_argument
     add(
         "--grammar",
@@ -126,6 +127,21 @@ def _predict_options(parser: Any) -> None:
     _mask_suffix(parser)
     _nodata(parser)
     _parsing_options(parser)
+    group = parser.add_argument_group("objects")
+    group.add_argument(
+        "--objects",
+        action="store_true",
+        help="number and measure the objects (default: for a model fitted with --instances)",
+    )
+    _background(group)
+    group.add_argument(
+        "--spacing",
+        type=float,
+        nargs="+",
+        metavar="SIZE",
+        help="a pixel's size along each axis, for the measurements (default: as the files say)",
+    )
+    group.add_argument("--unit", help="the unit of --spacing, for the tables: um")
     add = parser.add_argument_group("large images").add_argument
     add(
         "--window",
@@ -140,6 +156,8 @@ def _score_options(parser: Any) -> None:
     _model(parser)
     _labelled_folder(parser)
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    _instances(parser, "score objects (default: for a model fitted with --instances)")
+    _background(parser)
     _parsing_options(parser)
 
 
@@ -183,6 +201,21 @@ def _group_by_folder(parser: Any) -> None:
         "--group-by-folder",
         action="store_true",
         help="hold out the images of a folder together, such as a scene's or a patient's",
+    )
+
+
+def _instances(parser: Any, text: str) -> None:
+    parser.add_argument("--instances", action="store_true", help=text)
+
+
+def _background(parser: Any) -> None:
+    parser.add_argument(
+        "--background",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="CLASS",
+        help="the classes that are no objects (default: the one named background, or the first)",
     )
 
 

@@ -6,11 +6,11 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from sklearn_sspn import Grammar, SSPNSegmenter
+from sklearn_sspn import Grammar, SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import find_groups, load_labelled
 from sklearn_sspn._cli._model import parsing_parameters
-from sklearn_sspn._cli._overview import class_title, show_classes, show_images
+from sklearn_sspn._cli._overview import class_title, show_classes, show_images, show_objects
 from sklearn_sspn._data import Labels
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, save_model
@@ -25,7 +25,7 @@ _NO_SCORES = (
 def fit(options: Namespace) -> int:
     """Fit a model to a folder, save it, and print its grammar."""
     _check_output(options.output, options.overwrite)
-    segmenter = SSPNSegmenter(
+    segmenter = (SSPNInstanceSegmenter if options.instances else SSPNSegmenter)(
         _grammar(options.grammar),
         features=_features(options),
         fit_weights=False if options.no_fit_weights else "auto",
@@ -42,20 +42,31 @@ def fit(options: Namespace) -> int:
     )
     given = {"objective": options.objective, "max_pixels": options.max_pixels}
     segmenter.set_params(**{name: value for name, value in given.items() if value is not None})
-    data = load_labelled(options)
-    form, labels = data.mask_format, Labels(data.masks, -1)
-    names = form.class_names | _class_names(options.class_names, labels.found.tolist(), form)
+    data = load_labelled(options, instances=options.instances)
+    masks = data.labels if options.instances else data.masks
+    form = data.get("label_format") or data.mask_format
+    labels = None if masks is None else Labels(masks, -1)
+    found = [0, 1] if labels is None else labels.found.tolist()
+    names = form.class_names | _class_names(options.class_names, found, form)
     show_images(data.images)
-    show_classes(labels, names, form.colors)
+    if labels is not None:
+        show_classes(labels, names, form.colors)
+    if options.instances:
+        show_objects(data.masks)
+    more = {"labels": masks} if options.instances else {}
     groups = find_groups(data.images.paths, options.group_by_folder)
-    segmenter.set_params(class_names=names or None).fit(data.images, data.masks, groups=groups)
+    segmenter.set_params(class_names=names or None).fit(
+        data.images, data.masks, groups=groups, **more
+    )
+    names = segmenter._class_names or {}
 
     _check_output(options.output, options.overwrite)  # a fit is long enough for a file to appear
     save_model(segmenter.set_params(n_jobs=None, verbose=0), options.output, mask_format=form)
     classes = (class_title(label, names, form.colors) for label in segmenter.classes_.tolist())
     console.note(f"Classes: {', '.join(classes)}.")
-    for line in str(segmenter.validation_ or _NO_SCORES).splitlines():
-        console.note(line)
+    if isinstance(segmenter, SSPNSegmenter):
+        for line in str(segmenter.validation_ or _NO_SCORES).splitlines():
+            console.note(line)
     console.note(f"Fitted to {len(data.images)} image(s), and saved as {options.output}.")
     print(segmenter.grammar_)
     return 0

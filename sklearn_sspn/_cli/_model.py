@@ -12,7 +12,7 @@ import numpy as np
 
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._data import Header, ImageSpec, Loaded, check_nodata, frame_shape, read_raster
-from sklearn_sspn._estimator import Output, Predictor
+from sklearn_sspn._estimator import ObjectPredictor, Output, Predictor
 from sklearn_sspn._utils import Array, Shape, Workers, split_pipeline
 from sklearn_sspn.io import MaskFormat, load_model
 from sklearn_sspn.io._internal import final_segmenter
@@ -33,6 +33,7 @@ class Model:
     mask_format: MaskFormat | None
     ignore_label: Any
     parsing: dict[str, Any]
+    spacing: Any = None
 
     @classmethod
     def load(cls, options: Namespace) -> "Model":
@@ -53,7 +54,14 @@ class Model:
         steps, model = split_pipeline(model)
         parsing = {"boundary_factor": model.boundary_factor, "method": model.method}
         form = getattr(model, "mask_format_", None)
-        return cls(steps, model._predictor(), form, model.ignore_label, parsing)
+        # Ids are no format for the masks of classes.
+        form = None if form is not None and form.form == "instances" else form
+        return cls(steps, model._predictor(), form, model.ignore_label, parsing, model.spacing)
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether it was fitted to objects."""
+        return isinstance(self.predictor, ObjectPredictor)
 
     @property
     def spec(self) -> ImageSpec:

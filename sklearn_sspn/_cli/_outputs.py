@@ -1,10 +1,11 @@
 """What ``sspn predict`` can write for an image: one row of `OUTPUTS` for each folder of results."""
 
+import json
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +13,16 @@ import numpy as np
 from PIL import Image
 
 from sklearn_sspn._cli._model import Model
+from sklearn_sspn._cli._objects import Finder, draw_outlines
 from sklearn_sspn._data import Header, masked
 from sklearn_sspn._utils import Array
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.io import MaskFormat
-from sklearn_sspn.io._internal import TIFFS, write_labels, write_result
+from sklearn_sspn.io._internal import TIFFS, write_labels, write_result, write_tiff
 
 # Larger masks are tiled TIFFs, since the other forms are written and opened whole.
 _LARGEST_OWN = 2**26
+_OBJECT_TINT = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,17 +55,37 @@ class Prediction:
 
     def preview(self) -> tuple[Array, Array]:
         """Return the middle one of the frames and slices, channels last, and its labels."""
-        middle = len(self.frames) // 2
-        image = self.frames[middle]
-        labels = self.labels.reshape(-1, *self.parses[0].labels.shape)[middle]
+        image, labels = self.image(len(self.frames) // 2), self.middle(self.labels)
+        return image[len(image) // 2] if self.model.spec.n_spatial == 3 else image, labels
+
+    def image(self, frame: int) -> Array:
+        """Return a frame with its channels last."""
+        image, shape = self.frames[frame], self.parses[frame].labels.shape
+        if image.ndim == len(shape):
+            return image
         # After a pipeline's steps, the segmenter's channel_axis need not be the file's.
-        if image.ndim > labels.ndim:
-            axes = (self.model.spec.channel_axis or 0, -1, 0)
-            moved = (np.moveaxis(image, axis, -1) for axis in axes)
-            image = next((m for m in moved if m.shape[:-1] == labels.shape), image)
-        if labels.ndim == 3:
-            return image[len(image) // 2], labels[len(labels) // 2]
-        return image, labels
+        moved = (np.moveaxis(image, a, -1) for a in (self.model.spec.channel_axis or 0, -1, 0))
+        return next((m for m in moved if m.shape[:-1] == shape), image)
+
+    def middle(self, result: Array) -> Array:
+        """Return the middle slice of the middle frame of a result."""
+        frame: Array = result.reshape(-1, *self.parses[0].labels.shape)[len(self.frames) // 2]
+        return frame[len(frame) // 2] if frame.ndim == 3 else frame
+
+    @cached_property
+    def finder(self) -> Finder:
+        """What tells the objects in a parse."""
+        return Finder.of(self.model, self.options)
+
+    @cached_property
+    def objects(self) -> list[Array]:
+        """Each frame's objects, numbered from 1."""
+        return [self.finder.ids(parse) for parse in self.parses]
+
+    @property
+    def ids(self) -> Array:
+        """The objects of all frames, with 0 where there are no data."""
+        return self.stack([np.ma.filled(ids, 0) for ids in self.objects])
 
     def stack(self, results: list[Array]) -> Array:
         """Arrange a result for each frame as the file arranges its frames."""
@@ -124,7 +147,13 @@ def _write_overlay(prediction: Prediction, target: Path) -> None:
     model, (image, labels) = prediction.model, prediction.preview()
     classes, known = list(model.names), model.mask_format.colors if model.mask_format else {}
     colors = {label: color for label, color in known.items() if label in classes}
-    picture = overlay(masked(image, labels >= 0), labels, classes=classes, colors=colors or None)
+    paint = partial(overlay, masked(image, labels >= 0), classes=classes, colors=colors or None)
+    if prediction.options.objects:
+        ids = prediction.middle(prediction.ids)
+        picture = paint(np.where(ids > 0, labels, -1), alpha=_OBJECT_TINT)
+        draw_outlines(picture, ids)
+    else:
+        picture = paint(labels)
     picture[labels < 0] = 0
     Image.fromarray(picture).save(target, "PNG", compress_level=1)
 
@@ -135,8 +164,31 @@ def _write_parses(prediction: Prediction, target: Path) -> None:
     target.write_text(f"[{text}]" if is_stack else text, encoding="utf-8")
 
 
+def _write_objects(prediction: Prediction, target: Path) -> None:
+    ids, is_tiled = prediction.ids, prediction.options.format == "tiff"
+    narrow = ids.astype(np.uint16 if ids.max() < 2**16 else np.uint32)
+    write_tiff(target, narrow, prediction.header.metadata, tiled=is_tiled)
+
+
+def _write_measurements(prediction: Prediction, target: Path) -> None:
+    """Write each frame's rows of the tables."""
+    frames, finder, header = [], prediction.finder, prediction.header
+    for i, (parse, ids) in enumerate(zip(prediction.parses, prediction.objects, strict=True)):
+        image = prediction.image(i)
+        # A pipeline's steps may have resized or cropped the image.
+        is_aligned = image.shape[: ids.ndim] == ids.shape
+        size = finder.pixel_size(header if is_aligned else None, prediction.options, ids.ndim)
+        tables = finder.tables(parse, ids, image if is_aligned else None, size)
+        if prediction.model.frame_shape(header):
+            tables = {kind: {"frame": [i] * len(t["area"])} | t for kind, t in tables.items()}
+        frames.append(tables)
+    target.write_text(json.dumps(frames), encoding="ascii")
+
+
 OUTPUTS = {
     "masks": Output(_mask_suffix, _write_mask, True),
     "overlays": Output(lambda _, o, __: None if o.no_overlays else ".png", _write_overlay, True),
     "parses": Output(lambda _, o, __: ".json" if o.parses else None, _write_parses),
+    "objects": Output(lambda _, o, __: ".tif" if o.objects else None, _write_objects),
+    "measurements": Output(lambda _, o, __: ".json" if o.objects else None, _write_measurements),
 }

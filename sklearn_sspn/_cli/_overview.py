@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._data import Labels, LazyImage, read_header
+from sklearn_sspn._data import IGNORED, Labels, LazyImage, read_header
+from sklearn_sspn._objects import ObjectMasks
 from sklearn_sspn._utils import listing, table
 
 _MOST_ROWS = 30
@@ -63,6 +64,19 @@ def show_classes(labels: Labels, names: Mapping[int, str], colors: Mapping[int, 
             f"The masks hold only the class {titles[0]}, which every pixel will get. Label the "
             "background too, and check that it is not ignored or declared as no data.",
             stacklevel=1,
+        )
+
+
+def show_objects(masks: Any) -> None:
+    """Say how many objects the masks hold, and how large those are."""
+    objects = ObjectMasks.survey(masks, IGNORED)
+    found = (objects[i] for i in range(len(objects)))
+    sizes = np.concatenate([np.bincount(ids[ids > 0])[1:] for ids in found])
+    if len(sizes):
+        how = ", as the connected regions of binary masks" if objects.is_binary else ""
+        console.note(
+            f"  {len(sizes):,} object(s) of {sizes.min():,} to {sizes.max():,} pixels, "
+            f"median {np.median(sizes):,.0f}{how}."
         )
 
 

@@ -16,9 +16,11 @@ from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import check_apart, find_images
 from sklearn_sspn._cli._large import in_windows, needs_windows
 from sklearn_sspn._cli._model import Model, each_file
+from sklearn_sspn._cli._objects import Finder
 from sklearn_sspn._cli._outputs import OUTPUTS, Prediction
 from sklearn_sspn._cli._results import Record, Results, digest, file_name, image_digest
-from sklearn_sspn._data import Header, Metadata, read_header
+from sklearn_sspn._cli._tables import check_tables, has_tables, write_tables
+from sklearn_sspn._data import Header, Metadata, check_spacing, read_header
 from sklearn_sspn._utils import Message, listing
 
 # A result's extension may depend on whether its image is flat or a stack.
@@ -28,8 +30,10 @@ _ANY_IMAGES = [Header((2**10,) * n, Metadata("TZYX"[-n:]), has_channels=True) fo
 def predict(options: Namespace) -> int:
     """Write the results of every image that does not have them yet."""
     model = Model.load(options)
+    options.objects |= model.has_objects
+    _check_object_options(model, options)
     images = find_images(options.images, options.output, options.mask_suffix)
-    given = {name: getattr(options, name) for name in ("format", "window", "relax")}
+    given = {name: getattr(options, name) for name in ("format", "window", "relax", *_MEASURING)}
     chosen = model.parsing | {name: value for name, value in given.items() if value}
     run = json.dumps([digest(options.model), chosen], sort_keys=True, default=float)
     results = Results(Path(os.path.abspath(options.output)), run, options.overwrite)
@@ -38,6 +42,9 @@ def predict(options: Namespace) -> int:
     check_apart([options.model, *images.values()], (results.folder / n for n in sorted(names)))
     with results.claim():
         _check_earlier_runs(results, images)
+        has_own_tables = options.objects or has_tables(results)
+        if has_own_tables:
+            check_tables(results)
         if model.is_renumbered:
             legend = ", ".join(f"{number} for {name}" for number, name in model.names.items())
             console.note(f"The masks hold {legend}.")
@@ -49,6 +56,8 @@ def predict(options: Namespace) -> int:
         tally = Counter(
             [*outcomes, *each_file(_Batch.finish_large, batch, jobs, len(jobs), "", in_turn)]
         )
+        if has_own_tables:
+            console.note(f"objects.csv lists {write_tables(results):,} object(s).")
     counts = [f"{tally[outcome]} {outcome}" for outcome in _OUTCOMES if tally[outcome]]
     counts += [f"{tally[None]} failed"] if tally[None] else []
     console.note(f"{len(images)} image(s): {', '.join(counts)}. Results are in {options.output}.")
@@ -56,7 +65,19 @@ def predict(options: Namespace) -> int:
 
 
 _OUTCOMES = _NEW, _REDONE, _SKIPPED = "predicted", "predicted again", "already done"
+_MEASURING = ("background", "spacing", "unit")
 _PUT_OFF = "large"
+
+
+def _check_object_options(model: Model, options: Namespace) -> None:
+    if not options.objects:
+        if given := [name for name in _MEASURING if getattr(options, name)]:
+            raise ValueError(f"--{given[0]} needs --objects.")
+        return
+    if options.unit and not options.spacing:
+        raise ValueError("--unit needs --spacing. Otherwise the files give the unit.")
+    check_spacing(options.spacing, model.spec.n_spatial)
+    Finder.of(model, options)
 
 
 def _check_earlier_runs(results: Results, images: dict[str, str]) -> None:

@@ -102,7 +102,7 @@ class Results:
         prefix = f"{_short_hash(self.run)}-"
         own = self.folder / RECORDS / f"{prefix}{secrets.token_hex(8)}.running"
         with ExitStack() as stack:
-            with self._lock():
+            with self.lock():
                 for path in own.parent.glob("*.running"):
                     if not _is_held(path):
                         path.unlink(missing_ok=True)
@@ -115,12 +115,17 @@ class Results:
                 stack.enter_context(FileLock(own))
             yield
 
-    def of_other_runs(self) -> Iterator[str]:
-        """Yield the stems of the results that are left from another model or other options."""
+    def records(self) -> Iterator[Record]:
+        """Yield the sound records of all images."""
         root = self.folder / RECORDS
         for path in root.rglob("*.json"):
-            record = self.read(path.relative_to(root).as_posix().removesuffix(".json"))
-            if record and record.run != self.run and self.existing(record):
+            if record := self.read(path.relative_to(root).as_posix().removesuffix(".json")):
+                yield record
+
+    def of_other_runs(self) -> Iterator[str]:
+        """Yield the stems of the results that are left from another model or other options."""
+        for record in self.records():
+            if record.run != self.run and self.existing(record):
                 yield record.stem
 
     def read(self, stem: str) -> Record | None:
@@ -155,7 +160,7 @@ class Results:
                 path = self.folder / name
                 writer(hidden := stack.enter_context(atomic_write(path, path.suffix)))
                 files[name] = digest(hidden)
-            with self._lock():
+            with self.lock():
                 old = self.read(new.stem)  # the prediction has left time for an edit
                 found = self._replaceable(old, new)
                 kept = _current(old, new, found) if old else {}
@@ -189,7 +194,8 @@ class Results:
             )
         return found
 
-    def _lock(self) -> FileLock:
+    def lock(self) -> FileLock:
+        """Return the lock under which commands that share the folder take turns."""
         return FileLock(self.folder / RECORDS / "lock")
 
     def _store(self, record: Record) -> None:

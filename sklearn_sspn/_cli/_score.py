@@ -13,6 +13,7 @@ import numpy as np
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import load_labelled
 from sklearn_sspn._cli._model import Model, each_file
+from sklearn_sspn._cli._score_objects import score_objects
 from sklearn_sspn._data import confusion_scores, count_labels, header_of, masked
 from sklearn_sspn._estimator import Scores, percent, pooled_scores
 from sklearn_sspn._utils import table
@@ -33,6 +34,10 @@ _MOST_CLASSES = 16
 def score(options: Namespace) -> int:
     """Print a model's scores on a folder, with and without its grammar."""
     model = Model.load(options)
+    if options.instances or model.has_objects:
+        return score_objects(model, options)
+    if options.background:
+        raise ValueError("--background needs --instances.")
     data = load_labelled(options, model.mask_format, frames=False)
     if model.mask_format is None and data.mask_format.form in ("colors", "labelme"):
         warnings.warn(

@@ -1,8 +1,10 @@
 """The estimators, as sequences of named stages."""
 
-from sklearn_sspn._estimator._base import check_groups
+from sklearn_sspn._estimator._base import Segmenter, check_groups
 from sklearn_sspn._estimator._contrast import ContrastModel
 from sklearn_sspn._estimator._image_model import ImageModel
+from sklearn_sspn._estimator._instance_segmenter import SSPNInstanceSegmenter
+from sklearn_sspn._estimator._parting import ObjectPredictor, Parting
 from sklearn_sspn._estimator._predicting import Output, Predictor
 from sklearn_sspn._estimator._scores import Scores, Validation, percent, pooled_scores
 from sklearn_sspn._estimator._segmenter import SSPNSegmenter
@@ -11,12 +13,16 @@ from sklearn_sspn._estimator._windows import Plan, RuleError, Source, bytes_per_
 __all__ = [
     "ContrastModel",
     "ImageModel",
+    "ObjectPredictor",
     "Output",
+    "Parting",
     "Plan",
     "Predictor",
     "RuleError",
+    "SSPNInstanceSegmenter",
     "SSPNSegmenter",
     "Scores",
+    "Segmenter",
     "Source",
     "Validation",
     "bytes_per_pixel",

@@ -1,9 +1,9 @@
 """The per-image work of prediction, as a small object that can be sent to workers."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,24 @@ from sklearn_sspn._data import describe, masked, naming
 from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._stacks import run_frames
 from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn.features._internal import Maps
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inference._internal import make_superpixels, parse_image
+from sklearn_sspn.inference._internal import Problem, make_superpixels
 
 # "comparison" is a pair: the labels of the classifier alone, and those of the parse.
 Output = Literal["probabilities", "parse", "labels", "comparison"]
+
+
+class Parser(NamedTuple):
+    """One image's costs and contrast, and how to parse them under any grammar."""
+
+    problem: Problem
+    options: dict[str, Any]
+
+    def parse(self, grammar: Grammar, **more: Any) -> Parse:
+        """Parse the image."""
+        return self.problem.parse(grammar, **self.options, **more)
 
 
 @dataclass(frozen=True)
@@ -43,22 +55,22 @@ class Predictor:
 
     def run(self, images: Any, name: str, output: Output) -> tuple[Any, str | None]:
         """Process the only image of a collection. Return the result, and any warning to give."""
-        model, n_classes = self.image_model, len(self.classes)
+        model = self.image_model
         image, valid = model.spec.read_valid(images, 0, name)
         with naming(name):
             maps, warning = model.describe(image, valid, name)
             warning = model.spec.file_warning(images, 0, name) or warning
             if output == "probabilities":
-                probabilities = model.classifier.probabilities(maps, n_classes)
+                probabilities = self._probabilities(maps)
                 if valid is not None:
                     probabilities[~valid] = np.nan
                 return masked(probabilities, valid), warning
-            costs = model.classifier.costs(maps, n_classes)
+            costs, finish = self._classify(maps)
             del maps
-            parse = self.parse(costs, model.contrast.channels(image, valid), valid)
+            parse = finish(self.parser(costs, model.contrast.channels(image, valid), valid))
         if output == "comparison":
             return (masked(self.classes[costs.argmin(axis=-1)], valid), parse.labels), warning
-        return parse if output == "parse" else parse.labels, warning
+        return parse if output == "parse" else self._labels(parse), warning
 
     def parse(
         self,
@@ -68,9 +80,30 @@ class Predictor:
         beta: Sequence[float] | None = None,
     ) -> Parse:
         """Parse an image's costs and boundary features, or with its `beta` those of a window."""
+        return self.parser(costs, channels, valid, beta).parse(self.grammar)
+
+    def parser(
+        self,
+        costs: Array,
+        channels: Array,
+        valid: Array | None,
+        beta: Sequence[float] | None = None,
+    ) -> Parser:
+        """Measure the contrast, and find any superpixels."""
         contrast, segments = self.image_model.contrast, None
         if self.method == "superpixel":
             segments = make_superpixels(self.superpixels, channels, tuple(contrast.spacing), valid)
-        weights = contrast.measure(channels, valid, beta)
-        problem = (costs, weights, self.grammar, self.classes, self.class_names)
-        return parse_image(*problem, method=self.method, segments=segments, valid=valid)
+        problem = Problem(costs, contrast.measure(channels, valid, beta), valid, n_remembered=0)
+        named = {"labels": self.classes, "class_names": self.class_names}
+        return Parser(problem, named | {"method": self.method, "segments": segments})
+
+    def _probabilities(self, maps: Maps) -> Array:
+        return self.image_model.classifier.probabilities(maps, len(self.classes))
+
+    def _classify(self, maps: Maps) -> tuple[Array, Callable[[Parser], Parse]]:
+        """Return the costs, and what finishes the work once the features are let go."""
+        costs = self.image_model.classifier.costs(maps, len(self.classes))
+        return costs, lambda parser: parser.parse(self.grammar)
+
+    def _labels(self, parse: Parse) -> Array:
+        return parse.labels

@@ -10,6 +10,8 @@ from skimage import measure
 from sklearn_sspn._data import IGNORED, count_labels, describe, load_labels
 from sklearn_sspn._utils import Array
 
+_HELD_BYTES = 2**28
+
 
 @dataclass(frozen=True)
 class ObjectMasks:
@@ -45,18 +47,27 @@ class ObjectMasks:
 
 @dataclass(frozen=True)
 class Derived:
-    """A collection whose items are a function of those of others, computed as they are read."""
+    """A collection whose items are a function of another's, computed as they are read."""
 
     function: Callable[..., Array]
-    sources: tuple[Any, ...]
+    source: Any
 
     def __len__(self) -> int:
-        return len(self.sources[0])
+        return len(self.source)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            return replace(self, sources=tuple(source[key] for source in self.sources))
-        return self.function(*(load_labels(source, key) for source in self.sources))
+            return replace(self, source=self.source[key])
+        return self.function(load_labels(self.source, key))
+
+    def held(self) -> Any:
+        """Return the items in a list, unless they would take much memory."""
+        items, room = [], _HELD_BYTES
+        for i in range(len(self)):
+            items.append(self[i])
+            if (room := room - items[-1].nbytes) < 0:
+                return self
+        return items
 
 
 def number_objects(

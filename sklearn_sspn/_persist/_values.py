@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._persist import _builtin, _contrast, _estimators, _features
+from sklearn_sspn._persist import _builtin, _contrast, _estimators, _features, _objects
 from sklearn_sspn._persist._foreign import attributes, walk
 from sklearn_sspn._persist._schema import Component
 
 KIND = "__sspn__"
-_MODULES = (_builtin, _features, _contrast, _estimators)
+_MODULES = (_builtin, _features, _contrast, _estimators, _objects)
 _BY_KIND = {component.kind: component for module in _MODULES for component in module.COMPONENTS}
 _BY_TYPE = {component.type: component for component in _BY_KIND.values()}
 

@@ -91,6 +91,18 @@ def parse_multiscale(
     return Result(parse.leaves, _paint(parse.leaf, groups), [*history, base + energy])
 
 
+def settle_regions(grid: Grid, start: Labelling) -> Result | None:
+    """Relabel whole instances, and move no outline. Return None if `start` breaks a layout."""
+    groups, n_groups = grid.lattice.components(start.leaf)
+    regions, base = grid.contract(groups, n_groups)
+    parse = _merged(start, groups, n_groups)
+    if start.leaves.rules.has_layout and not is_finite(parse.energy(regions)):
+        return None
+    parse, energy = settle(regions, parse)
+    result = Result(parse.leaves, _paint(parse.leaf, groups), [base + energy])
+    return result if is_finite(energy) else None
+
+
 def _guide(pyramid: Pyramid, rules: Rules) -> Array:
     """Return each pixel's class, in a parse that knows only what the classes cost."""
     parse = _descend(pyramid, rules.flat, None).parse

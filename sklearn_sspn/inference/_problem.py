@@ -13,7 +13,12 @@ from sklearn_sspn.inference._grid import Grid
 from sklearn_sspn.inference._input import check_objects, check_valid, read_only
 from sklearn_sspn.inference._labelling import Labelling, leaves_of
 from sklearn_sspn.inference._lattice import Lattice
-from sklearn_sspn.inference._methods import parse_multiscale, parse_pixels, parse_superpixels
+from sklearn_sspn.inference._methods import (
+    parse_multiscale,
+    parse_pixels,
+    parse_superpixels,
+    settle_regions,
+)
 from sklearn_sspn.inference._objects import territories
 from sklearn_sspn.inference._parse import Parse
 from sklearn_sspn.inference._pyramid import Pyramid, build_pyramid
@@ -111,6 +116,18 @@ class Problem:
             )
         history = history[max(history.count(np.inf) - 1, 0) :]
         return Parse(leaves, leaf.reshape(self.shape), labels, history, self.valid, ids)
+
+    def part(self, joined: Parse, objects: Array) -> Parse | None:
+        """Part a parse of this problem by an id on each pixel of its instances, and 0 elsewhere.
+
+        Each part takes the production that suits it, or goes if it does not earn its charge. That
+        is far quicker than a search, which is needed only if this breaks a rule and gives None.
+        """
+        grid = self._grid(joined._leaves.rules, objects)
+        if (found := settle_regions(grid, Labelling(joined._leaves, joined._leaf.ravel()))) is None:
+            return None
+        leaf = found.leaf.reshape(self.shape)
+        return Parse(found.leaves, leaf, joined.classes, found.history, self.valid, objects)
 
     def _grid(self, rules: Rules, ids: Array | None) -> Grid:
         costs = self.costs

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._estimator import SSPNSegmenter
+from sklearn_sspn._estimator import Segmenter
 from sklearn_sspn._persist import read_archive, write_archive
 from sklearn_sspn._utils import StrPath, split_pipeline
 from sklearn_sspn.io._format import MaskFormat
@@ -18,7 +18,7 @@ def save_model(model: Any, path: StrPath, *, mask_format: MaskFormat | None = No
 
     Parameters
     ----------
-    model : SSPNSegmenter or Pipeline
+    model : SSPNSegmenter, SSPNInstanceSegmenter or Pipeline
         A fitted segmenter, or a pipeline that ends in one.
     path : str or path-like
         The file, which is replaced if it exists. By custom it ends in ``.sspn``.
@@ -68,7 +68,7 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
 
     Returns
     -------
-    model : SSPNSegmenter or Pipeline
+    model : SSPNSegmenter, SSPNInstanceSegmenter or Pipeline
         The fitted model. Its ``mask_format_`` is the saved :class:`MaskFormat`, or None.
 
     Raises
@@ -84,12 +84,12 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
     return model
 
 
-def final_segmenter(model: Any) -> SSPNSegmenter:
+def final_segmenter(model: Any) -> Segmenter:
     """Return the segmenter that a model is, or that its pipelines end in."""
     _, model = split_pipeline(model)
-    if not isinstance(model, SSPNSegmenter):
+    if not isinstance(model, Segmenter):
         raise TypeError(
-            "The model must be an SSPNSegmenter, or a Pipeline that ends in one; got "
-            f"{type(model).__name__}. For a search, give its best_estimator_."
+            "The model must be an SSPNSegmenter or an SSPNInstanceSegmenter, or a Pipeline that "
+            f"ends in one; got {type(model).__name__}. For a search, give its best_estimator_."
         )
     return model

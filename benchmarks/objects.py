@@ -1,0 +1,196 @@
+"""Find objects: accuracy beside watersheds, and the time and memory that it takes."""
+
+import argparse
+import itertools
+import time
+import tracemalloc
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from skimage import feature, filters, segmentation
+
+from benchmarks import shapes, tasks
+from sklearn_sspn import SSPNInstanceSegmenter, SSPNSegmenter
+from sklearn_sspn.io import load_folder
+from sklearn_sspn.measure import object_table
+from sklearn_sspn.metrics import mean_iou, object_count_error, object_f1, panoptic_quality
+
+ROW = "{:<18} {:<28} {:>6} {:>6} {:>12}".format
+
+
+def report(task: str, method: str, truth: list, found: list) -> None:
+    scores = [f"{metric(truth, found):.3f}" for metric in (object_f1, panoptic_quality)]
+    print(ROW(task, method, *scores, f"{object_count_error(truth, found):.1%}"), flush=True)
+
+
+def watershed(mask, apart: float | None, spacing):
+    """Part a mask between the peaks of its distance transform, or with None not at all."""
+    regions = ndimage.label(mask)[0]
+    if apart is None:
+        return regions
+    distance = ndimage.distance_transform_edt(mask, spacing)
+    smooth = ndimage.gaussian_filter(distance, 1 / np.array(spacing))
+    footprint = np.ones([2 * max(1, round(apart / step)) + 1 for step in spacing], bool)
+    peaks = feature.peak_local_max(smooth, footprint=footprint, exclude_border=False)
+    markers = np.zeros(mask.shape, bool)
+    markers[tuple(peaks.T)] = True
+    markers = ndimage.label(markers, np.ones((3,) * mask.ndim))[0]
+    parted = segmentation.watershed(-distance, markers, mask=mask)
+    return np.where(parted > 0, parted, mask * (regions + parted.max()))
+
+
+def without_specks(maps: list, least: float) -> list:
+    return [ids * (np.bincount(ids.ravel()) >= least)[ids] for ids in maps]
+
+
+def tuned(masks: list, truth: list, new_masks: list, parts: bool, spacing) -> list:
+    """Choose a watershed's distance and the least size on training images, and apply them."""
+    masks, truth = masks[:12], truth[:12]
+    sizes = np.concatenate([np.unique(ids[ids > 0], return_counts=True)[1] for ids in truth])
+    radius = (np.median(sizes) * np.prod(spacing)) ** (1 / len(spacing)) / 1.7
+    scores = {}
+    for apart in radius * np.array([0.35, 0.6, 1, 1.6]) if parts else [None]:
+        parted = [watershed(mask, apart, spacing) for mask in masks]
+        for least in np.median(sizes) * np.array([0.02, 0.08, 0.2]):
+            scores[apart, least] = object_f1(truth, without_specks(parted, least))
+    apart, least = max(scores, key=scores.get)
+    return without_specks([watershed(mask, apart, spacing) for mask in new_masks], least)
+
+
+def otsu(image):
+    smooth = ndimage.gaussian_filter(image.astype(float), 1)
+    return ndimage.binary_fill_holes(smooth > filters.threshold_otsu(smooth))
+
+
+def compare(task: str, model, X: list, y: list, X_test: list, y_test: list) -> None:
+    """Score a model, and other ways to part its own mask and Otsu's."""
+    spacing, found = model.spacing or (1, 1), list(model.predict(X_test))
+    report(task, "SSPNInstanceSegmenter", y_test, found)
+    ours = [ids > 0 for ids in model.predict(X[:12])], [ids > 0 for ids in found]
+    theirs = list(map(otsu, X[:12])), list(map(otsu, X_test))
+    for method, (train, test), parts in (
+        ("its mask, connected regions", ours, False),
+        ("its mask, watershed", ours, True),
+        ("Otsu, watershed", theirs, True),
+    ):
+        report(task, method, y_test, tuned(train, y, test, parts, spacing))
+
+
+def predict_ratio(task: str, objects, classes, X: list) -> None:
+    times = np.empty((3, 2))
+    for row, (i, model) in itertools.product(times, enumerate((objects, classes))):
+        start = time.process_time()
+        model.predict(X)
+        row[i] = (time.process_time() - start) / len(X)
+    ours, plain = 1000 * times.min(axis=0)
+    print(f"{task}: predict {ours:.0f} ms, {ours / plain:.2f} times SSPNSegmenter's {plain:.0f} ms")
+
+
+@cache
+def _nuclei(data: Path) -> tuple[list, list]:
+    files = load_folder(data / "suite" / "nuclei", instances=True)
+    return list(files.images), list(files.masks)
+
+
+def nuclei(options) -> None:
+    X, y = _nuclei(options.data)
+    for draw in options.draws:
+        own = slice(8 * draw, 8 * draw + 8)
+        X_test, y_test = (items[: own.start] + items[own.stop : 24] for items in (X, y))
+        model = SSPNInstanceSegmenter(random_state=options.seed).fit(X[own], y[own])
+        compare(f"nuclei, draw {draw}", model, X[own], y[own], X_test, y_test)
+        if draw == 0:
+            plain = SSPNSegmenter(random_state=options.seed).fit(X[own], [m > 0 for m in y[own]])
+            predict_ratio("nuclei", model, plain, X_test)
+
+
+def nuclei_48(options) -> None:
+    X, y = _nuclei(options.data)
+    model = SSPNInstanceSegmenter(random_state=options.seed).fit(X[:48], y[:48])
+    compare("nuclei, 48 images", model, X[:48], y[:48], X[48:], y[48:])
+
+
+def mosaics(options) -> None:
+    """Use the first fold of the touching mosaics, in which each ninth of an image is one cell."""
+    split = tasks.mosaics(options.data, touching=True)[0]
+    tiles = np.kron(np.arange(1, 10).reshape(3, 3), np.ones((56, 56), int))
+    ids, truth = ([tiles * (mask > 0) for mask in y] for y in (split.y_train, split.y_test))
+    settings = {"random_state": options.seed, **split.options}
+    objects = SSPNInstanceSegmenter(**settings).fit(split.X_train, ids, labels=split.y_train)
+    plain = SSPNSegmenter(**settings).fit(split.X_train, split.y_train)
+    for model in objects, plain:
+        name, parses = type(model).__name__, model.parse(split.X_test)
+        report("touching mosaics", name, truth, [parse.instances for parse in parses])
+        print(f"  mean IoU {mean_iou(split.y_test, [parse.labels for parse in parses]):.3f}")
+    predict_ratio("touching mosaics", objects, plain, split.X_test)
+
+
+def volumes(options) -> None:
+    train, test = (shapes.collection(shapes.ellipsoids, n, seed) for seed, n in enumerate((2, 4)))
+    model = SSPNInstanceSegmenter(spacing=(4, 1, 1), random_state=options.seed).fit(*train)
+    compare("ellipsoids", model, *train, *test)
+
+
+def unround(options) -> None:
+    for draw in shapes.worms, shapes.lobes, shapes.grains:
+        train, test = (shapes.collection(draw, n, seed) for seed, n in enumerate((4, 6)))
+        model = SSPNInstanceSegmenter(random_state=options.seed).fit(*train)
+        compare(draw.__name__, model, *train, *test)
+
+
+def crowds(options) -> None:
+    """Predict, measure and score collages of about 2,000 and 20,000 objects."""
+    small = {"shape": (112, 112), "spacing": (1, 1), "radius": 5, "count": 80}
+    X, y = shapes.collection(shapes.ellipsoids, 8, 0, **small)
+    model = SSPNInstanceSegmenter(random_state=options.seed).fit(X[:3], y[:3])
+    object_f1(y[:1], model.predict(X[:1]))
+    for shape in (5, 5), (10, 25):
+        plan = np.random.default_rng(0).integers(3, 8, shape)
+        image = np.block([[X[i] for i in row] for row in plan])
+        truth = np.block([[y[i] for i in row] for row in plan])
+        truth += (truth > 0) * np.kron(100 * np.arange(plan.size).reshape(shape), 1 + 0 * y[0])
+        marks = [time.process_time()]
+        (parse,) = model.parse([image])
+        found = parse.instances
+        marks.append(time.process_time())
+        object_table(parse, image)
+        marks.append(time.process_time())
+        score = object_f1([truth], [found])
+        marks.append(time.process_time())
+        tracemalloc.start()
+        object_f1([truth], [found := model.predict([image])[0]])
+        object_table(found, image)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(
+            f"{len(np.unique(truth)) - 1:,} objects: F1 {score:.3f}, peak {peak / 1e6:.0f} MB, "
+            "predict {:.2f} s, measure {:.2f} s, score {:.2f} s".format(*np.diff(marks)),
+            flush=True,
+        )
+
+
+PARTS = {part.__name__: part for part in (nuclei, nuclei_48, mosaics, volumes, unround, crowds)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="for the nuclei and the mosaics")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--draws", nargs="+", type=int, choices=range(3), default=range(3))
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.data is None and {"nuclei", "nuclei_48", "mosaics"} & set(options.parts):
+        parser.error("the nuclei and the mosaics need --data")
+    warnings.filterwarnings("ignore", ".*may be poor")
+    print(ROW("task", "method", "F1", "PQ", "count error"))
+    for name in options.parts:
+        start = time.process_time()
+        PARTS[name](options)
+        print(f"({name} took {time.process_time() - start:.0f} s of CPU)", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+"""The scikit-learn estimator for objects."""
+
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from sklearn_sspn._data import as_collection, check_pairs, gather
+from sklearn_sspn._estimator._base import Segmenter
+from sklearn_sspn._estimator._object_fitting import fit_objects
+from sklearn_sspn._estimator._parting import ObjectPredictor, Parting
+from sklearn_sspn._objects import ObjectMasks, ObjectScores
+from sklearn_sspn._utils import Array
+
+
+class SSPNInstanceSegmenter(Segmenter):
+    """Find each object in images, also where objects touch.
+
+    It parses images as :class:`SSPNSegmenter` does, and parts touching objects with what it has
+    learned about their insides and the gaps between them. ``fit`` chooses how readily they are
+    parted, and how small they may be, on held-out images. Read more in the
+    :doc:`guide </objects>`.
+
+    Parameters
+    ----------
+    grammar : "auto", "flat", Grammar or str, default="auto"
+        ``"auto"`` puts any number of objects on a background, and reads their kinds and parts from
+        any `labels`. ``"flat"`` lets each object hold any of the objects' classes. Any other
+        string is a grammar's text, whose outermost repeated symbols are the objects. Without
+        `labels`, its classes are ``background`` and ``object``, or 0 and 1.
+    features, boundary_features, classifier, augment, normalize, nodata
+        As for :class:`SSPNSegmenter`. With ``classifier="passthrough"``, the features are the
+        probabilities of the classes, and a network learns the objects' insides from those.
+    boundary_factor, fit_weights, objective, method, superpixels
+        As for :class:`SSPNSegmenter`. The parting is fitted whatever `fit_weights` is.
+    ignore_label : label or list of labels, default=-1
+        Marks unlabelled pixels, in `y` and in `labels`.
+    classes, class_names, class_weight
+        As for :class:`SSPNSegmenter`, for the classes of `labels`, or else for 0 and 1.
+    channel_axis, spacing, max_pixels, memory, n_jobs, random_state, verbose
+        As for :class:`SSPNSegmenter`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels in `labels`, or else 0 for the background and 1 for objects.
+    grammar_ : Grammar
+        The fitted grammar, without `boundary_factor`. Its ``each`` erases small objects.
+    features_, classifier_, normalize_
+        As for :class:`SSPNSegmenter`. Without `labels`, the classifier's own classes are zones:
+        the background, gaps, and levels of depth.
+
+    See Also
+    --------
+    sklearn_sspn.measure.object_table : Measure the objects.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_sspn import SSPNInstanceSegmenter
+    >>> rows, columns = np.indices((40, 60))
+    >>> ids = np.select([np.hypot(rows - 20, columns - x) < 10 for x in (21, 39)], [1, 2])
+    >>> image = (ids > 0) + np.random.default_rng(0).normal(0, 0.1, ids.shape)
+    >>> model = SSPNInstanceSegmenter(augment=False, random_state=0).fit([image], [ids])
+    >>> int(model.predict([image[::-1]])[0].max())
+    2
+    """
+
+    _parting: Parting
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        labels: Any = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the classifier, the grammar and the parting.
+
+        Parameters
+        ----------
+        X : collection of images
+            Each has its mask's shape, and may have an axis of channels.
+        y : collection of masks
+            One positive id per object, and 0 for the background, in 2-D or 3-D. If the masks hold
+            only one id between them, the objects are their connected regions.
+        labels : collection of masks, optional
+            The class of each pixel, the background's too, which gives objects kinds and parts.
+        sample_weight : array-like of shape (n_images,), optional
+            The weight of each image.
+        groups : array-like of shape (n_images,), optional
+            Images of one group, such as tiles of one scene, are held out together.
+
+        Returns
+        -------
+        self
+            The fitted segmenter.
+        """
+        masks = {} if labels is None else {"labels": as_collection(labels, "labels")}
+        fitted = self._fit(fit_objects, X, y, sample_weight, groups, **masks)
+        self.classes_, self._class_names, self._image_model, self.grammar_, self._parting = fitted
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Find the objects, as the ``instances`` of :meth:`parse`.
+
+        Parameters
+        ----------
+        X : collection of images
+            Of any size, with the channels seen in ``fit``.
+
+        Returns
+        -------
+        ndarray
+            One map per image, with its objects numbered from 1 and the background 0: stacked if
+            `X` is a numeric array, else in an object array. Pixels without data are masked.
+        """
+        X = self._check_images(X)
+        return gather(self._map(X, "labels"), X)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the objects' F1 at an IoU of 0.5, pooled over the images.
+
+        Parameters
+        ----------
+        X : collection of images
+            Of any size, with the channels seen in ``fit``.
+        y : collection of masks
+            The true objects, as for :meth:`fit`.
+        sample_weight : array-like of shape (n_images,), optional
+            The weight of each image's objects.
+
+        Returns
+        -------
+        float
+            From 0 to 1, as :func:`~sklearn_sspn.metrics.object_f1` gives it.
+        """
+        X, y = self._check_images(X), as_collection(y, "y")
+        check_pairs(X, y, ("X", "y"))
+        truths = ObjectMasks.survey(y, self.ignore_label)
+        return ObjectScores.of(truths, self._map(X, "labels"), sample_weight).f1()
+
+    def _predictor(self) -> ObjectPredictor:
+        return ObjectPredictor(**vars(super()._predictor()), parting=self._parting)
