@@ -33,6 +33,8 @@ _CONTEXT = Recipe("context", (*_LOOKS, "position", "context"), turned=True, pena
 # Of all images together, about this many copies and pixels are filtered, and copies embedded.
 _COPIES, _COPIED_PIXELS, _DEEP_COPIES = 96, 1e7, 32
 _MOST_VIEWS = 12
+# A copy of a thumbnail costs nearly as much as a larger one, and shows little that is new.
+_PIXELS_PER_VIEW = 600
 # Context has 24 features per class.
 _CONTEXT_CLASSES = 24
 # It doubles the time of classifying, so it must lower the loss by this share. That is for up to
@@ -162,11 +164,10 @@ def _count_views(task: ClassifierTask, data: TrainingSet, features: Extractor) -
         return 1
     sizes = [sum(piece.size for piece in own) for own in by_image(data.pieces).values()]
     affordable = _COPIED_PIXELS / np.minimum(sizes, WHOLE_COPY_PIXELS).sum()
+    n_views = min(_COPIES / len(sizes), affordable, _MOST_VIEWS, np.mean(sizes) / _PIXELS_PER_VIEW)
     if features.is_slow:
-        return max(
-            1, round(min(_COPIES / len(sizes), affordable, _MOST_VIEWS) * _DEEP_COPIES / _COPIES)
-        )
-    return max(3, round(min(_COPIES / len(sizes), affordable, _MOST_VIEWS)))
+        return max(1, round(float(n_views) * _DEEP_COPIES / _COPIES))
+    return max(3, round(float(n_views)))
 
 
 def _choose_exposure(

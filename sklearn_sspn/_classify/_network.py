@@ -9,7 +9,6 @@ import numpy as np
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Perceptron
 
-_BATCH = 512
 # The highest rate, for so many steps; longer training goes more gently. It is reached so far in.
 _RATE, _RATE_STEPS, _WARM_UP = 2e-2, 1000, 0.15
 # How fast the weights decay, apart from their penalty in the loss.
@@ -33,6 +32,7 @@ class Training:
     n_classes: int
     n_hidden: int
     n_steps: int
+    batch: int
     noise: Array
     penalty: float
     seed: int
@@ -68,11 +68,11 @@ def train_network(rows: Array, targets: Array, chosen: Array, how: Training) -> 
     peak = _RATE * min(1, _RATE_STEPS / how.n_steps) ** 0.7
     for step in range(how.n_steps):
         batch, start = (
-            chosen[rng.integers(len(chosen), size=_BATCH)],
-            rng.integers(_NOISE_ROWS - _BATCH),
+            chosen[rng.integers(len(chosen), size=how.batch)],
+            rng.integers(_NOISE_ROWS - how.batch),
         )
         x = rows[batch, :width]
-        x += noise[start : start + _BATCH]
+        x += noise[start : start + how.batch]
         _backprop(x, targets[batch], own, own_slopes)
         weights = is_weight * values
         slopes += how.penalty * weights

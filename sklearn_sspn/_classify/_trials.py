@@ -20,6 +20,8 @@ _NOISE = {"far": 0.7, "deep": 0.7, "context": 0.3}
 # Hidden units: more where training is long, and half as many for a few features and classes.
 _MEDIUM, _LARGE, _LONG = 64, 96, 3000
 _MOST_STEPS = 5000
+# The least and the greatest number of pixels in a step.
+_BATCH = (96, 512)
 _ABSENT = np.float32(-100)
 
 
@@ -62,6 +64,7 @@ class Trainer:
     shares: Array
     present: Array
     n_steps: int
+    batch: int
     n_images: int
     seed: int
 
@@ -73,7 +76,9 @@ class Trainer:
         amount = math.sqrt(float(data.counts.sum()) * sum(piece.size for piece in data.pieces))
         present = np.array(sorted(np.flatnonzero(shares), key=lambda k: data.classes[k]))
         n_steps = max(2.2 * math.sqrt(amount), min(200 + 30 * len(present), 1500))
-        return cls(shares, present, round(min(n_steps, _MOST_STEPS)), len(data.labelled), seed)
+        batch = round(np.clip(amount / 128, *_BATCH))
+        n_images = len(data.labelled)
+        return cls(shares, present, round(min(n_steps, _MOST_STEPS)), batch, n_images, seed)
 
     @property
     def scarcity(self) -> float:
@@ -125,7 +130,9 @@ def _train(shared: tuple[Trainer, Pixels], recipe: Recipe, fold: int) -> Percept
     present, width = trainer.present, len(kinds)
     n_hidden = _LARGE if trainer.n_steps > _LONG else _MEDIUM
     n_hidden //= 2 if width + 2 * len(present) < _MEDIUM else 1
-    how = Training(len(present), n_hidden, n_steps, noise, recipe.penalty, trainer.seed)
+    how = Training(
+        len(present), n_hidden, n_steps, trainer.batch, noise, recipe.penalty, trainer.seed
+    )
     chosen = training_rows(pixels, fold, recipe.turned)
     ranks = np.zeros(len(trainer.shares), np.intp)
     ranks[present] = np.arange(len(present))
