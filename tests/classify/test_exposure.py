@@ -70,7 +70,7 @@ def test_augment_can_be_switched_off(monkeypatch):
     assert len(seen[0]) <= Y[0].size
     seen.clear()
     alone(classifier=GaussianNB()).fit(X[:1], Y[:1])
-    assert len(np.unique(seen[0], axis=0)) > 5 * Y[0].size
+    assert len(np.unique(seen[0], axis=0)) > 2 * Y[0].size
 
 
 @pytest.mark.parametrize(

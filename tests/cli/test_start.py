@@ -70,9 +70,9 @@ def test_compiling_is_noted_once_and_only_when_it_happens(farm, capsys, monkeypa
     kernels = numba.njit(lambda: 1), numba.njit(lambda: 2)
     fit = SSPNSegmenter.fit
 
-    def fit_with_kernels(self, X, y):
+    def fit_with_kernels(self, X, y, **options):
         assert [kernel() for kernel in kernels] == [1, 2]
-        return fit(self, X, y)
+        return fit(self, X, y, **options)
 
     monkeypatch.setattr(SSPNSegmenter, "fit", fit_with_kernels)
     line = "fit farm --overwrite --grammar flat --features raw --max-pixels 500 --no-fit-weights"

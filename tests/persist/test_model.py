@@ -218,15 +218,14 @@ def test_passthrough(path):
 def test_memory_caches_in_the_same_folder_and_loading_writes_nothing(kind, path, tmp_path):
     cache = tmp_path / "cache"
     model = quick(memory=kind(cache)).fit(X, y)
-    entries = [entry.relative_to(cache) for entry in cache.rglob("output.pkl")]
+    stages = sorted(entry.parents[1] for entry in cache.rglob("output.pkl"))
     cache.rename(tmp_path / "elsewhere")
     loaded = reloaded(model, path)
     assert type(loaded.memory) is type(model.memory)
     assert not cache.exists()
     clone(loaded).fit(X, y)
-    assert [e.relative_to(cache).parents[1] for e in cache.rglob("output.pkl")] == [
-        entries[0].parents[1]
-    ]
+    assert stages
+    assert sorted(entry.parents[1] for entry in cache.rglob("output.pkl")) == stages
 
 
 def test_deep_features_name_their_backbone_and_do_not_load_it(path, monkeypatch):
