@@ -12,9 +12,9 @@ from sklearn_sspn.inference._lattice import BETWEEN
 
 _RADIUS = 3
 # An outline of less contrast than this is nearly free where it is, so its band is one pixel wide.
-_SETTLED = 0.1
+_SETTLED = 0.03
 # Another pass starts from the pixels that moved, while they are this share of the first seeds.
-_RESTLESS, _MAX_PASSES = 0.05, 6
+_RESTLESS, _MAX_PASSES = 0.02, 6
 # Rows beyond a slab in which its outlines may move. Slabs are at least twice as high.
 _MARGIN = 6
 

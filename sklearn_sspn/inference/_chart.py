@@ -23,7 +23,7 @@ def parse_exactly(graph: Graph, rules: Rules) -> Labelling:
     best = np.full((len(rules.options) + len(rules.columns), len(members)), np.inf)
     best[len(rules.options) :] = (members @ graph.costs).T[::-1]
     suffix = np.empty((len(rules.symbol), len(members)))
-    boundaries, rank = np.unique(table.boundary, return_inverse=True)
+    boundaries, rank = rules.boundaries
     outlines, sizes = inner_outlines(graph, members, boundaries), members @ graph.sizes
     reach = _reach(graph, members) if rules.has_layout else np.zeros((1, 1), np.int64)
     _fill(order, twins, table, rank, outlines, reach, sizes, best, suffix)

@@ -19,9 +19,7 @@ from sklearn_sspn.inference._rules import Rules
 from sklearn_sspn.inference._vacancies import completed
 
 # The sides of the fine and the coarse blocks, in pictures and in volumes.
-_BLOCKS = {2: (4, 16), 3: (2, 8)}
-# Pixels this much further from a missing wall than it is thick are fine cells of their own.
-_LEEWAY = 2
+_BLOCKS = {2: (4, 32), 3: (2, 8)}
 
 
 def build_layered_pyramid(grid: Grid, rules: Rules, guide: Array, apart: Array | None) -> Pyramid:
@@ -35,8 +33,6 @@ def build_layered_pyramid(grid: Grid, rules: Rules, guide: Array, apart: Array |
         for ring in range((rules.n_walls + 1) // 2):
             near = _widened(near) if ring else near
             coarse &= lattice.bonds(near.ravel())
-        for _ in range(_LEEWAY):
-            near = _widened(near)
         fine &= lattice.bonds(near.ravel()) * ~near.ravel()
     (cells, n_cells), (top, n_top) = lattice.connect(fine), lattice.connect(coarse)
     graph, base = grid.contract(cells, n_cells)

@@ -16,8 +16,8 @@ from sklearn_sspn.inference._pyramid import TOP_CELLS, Pyramid, build_pyramid
 from sklearn_sspn.inference._rules import Rules
 from sklearn_sspn.inference._search import Best, search, settle
 
-# The level next to the finest costs much and adds little.
-_SKIPPED_LEVEL = 1
+# Productions are chosen on the finest graph that has no more nodes than this, if there is one.
+_SEARCHED_CELLS = 1200
 
 
 class Result(NamedTuple):
@@ -112,13 +112,13 @@ def _guide(pyramid: Pyramid, rules: Rules) -> Array:
 def _descend(pyramid: Pyramid, rules: Rules, start: Labelling | None) -> Best:
     """Search the top of a pyramid, and sweep once over each graph below."""
     graphs, groups, _ = pyramid
+    while not rules.is_plain and len(graphs) > 1 and graphs[-2].n_nodes <= _SEARCHED_CELLS:
+        graphs, groups = graphs[:-1], groups[:-1]
     best = search(graphs[-1], rules, _restricted(start, groups, graphs), pruned=True)
     for level in reversed(range(len(graphs) - 1)):
         graph, best.parse = graphs[level], best.parse.take(groups[level + 1])
-        if level == _SKIPPED_LEVEL:
-            continue
         moved = _sweep.sweep(
-            graph, best.parse, pruned=True, once=True, new_instances=rules.has_layout
+            graph, best.parse, pruned=True, once=True, refining=True, new_instances=rules.has_layout
         )
         if rules.has_instances:
             parts, n_parts = graph.components(moved.leaf)

@@ -15,14 +15,13 @@ from sklearn_sspn.inference._graph import Graph, widen
 from sklearn_sspn.inference._labelling import Labelling, Leaves
 from sklearn_sspn.inference._rules import NESTED, Path, Rules
 
-# In a band, a leaf is offered this many edges away from where it is.
-_SHIFT = 3
-# When pruned, it is offered this many edges away from the nodes that have a layer to cross.
-_HOPS = 2
+# A pruned move reaches this many edges from the nodes that have a layer to cross. In a band, a
+# leaf is offered this many edges away from where it is.
+_HOPS = 3
 
 
 def move_along_path(
-    graph: Graph, parse: Labelling, leaf: int, offered: Array, pruned: bool
+    graph: Graph, parse: Labelling, leaf: int, offered: Array, *, pruned: bool
 ) -> tuple[Array, float]:
     """Let the `offered` nodes move towards `leaf`. Return their leaves, and the energy saved."""
     if (ladders := _ladders_to(parse, leaf)) is None:
@@ -41,9 +40,8 @@ def shift_layers(graph: Graph, parse: Labelling) -> Array:
     leaves, index = parse
     for leaf in range(len(leaves)):
         if _ladders_to(parse := Labelling(leaves, index), leaf) is not None:
-            index, _ = move_along_path(
-                graph, parse, leaf, _near(graph, index == leaf, _SHIFT), True
-            )
+            offered = _near(graph, index == leaf, _HOPS)
+            index, _ = move_along_path(graph, parse, leaf, offered, pruned=True)
     return index
 
 

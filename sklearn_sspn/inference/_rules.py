@@ -6,7 +6,6 @@ to a terminal, so it names one leaf.
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from statistics import fmean
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -74,12 +73,15 @@ class Rules:
         keys = [(p.body, p.boundary, p.layout, p.axis) for p in productions]
         self.body = [bodies.setdefault(key, len(bodies)) for key in keys]
         boundaries = [p.boundary for p in productions if p.boundary is not None] or [0.0]
-        self.least_boundary, self.mean_boundary = min(boundaries), fmean(boundaries)
+        self.least_boundary, self.top_boundary = min(boundaries), max(boundaries)
         self.has_instances, self.has_layout = any(self.repeated), any(self.layout)
         self._summarise()
-        # With one tree, in which each class has one leaf, only the outlines are to be found.
-        is_shared = len(set(self.symbol)) < len(self.symbol)
-        self.is_plain = not (self.has_choice[self.start] or is_shared)
+        self._is_shared = len(set(self.symbol)) < len(self.symbol)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is one tree, with one leaf per class: only the outlines are to be found."""
+        return not (self.has_choice[self.start] or self._is_shared)
 
     def _tabulate(self, productions: Sequence[Production]) -> Steps:
         def per_step(values: list[Any], dtype: type) -> Array:
@@ -122,6 +124,11 @@ class Rules:
                 twins[steps] = seen.setdefault(self.body[production], steps)
                 order += [(step, head) for step in reversed(steps)]
         return np.array(order), twins
+
+    @cached_property
+    def boundaries(self) -> tuple[Array, Array]:
+        """The distinct boundaries, and the place of each step's among them."""
+        return np.unique(self.table.boundary, return_inverse=True)
 
     def routes(self, step: int) -> dict[int, tuple[float, Path]]:
         """Return, for each class below `step`, its least cost per pixel and the path to it."""

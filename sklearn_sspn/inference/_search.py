@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -37,18 +38,7 @@ class Best:
 def search(graph: Graph, rules: Rules, start: Labelling | None, *, pruned: bool) -> Best:
     """Find a parse that is no worse than `start`. With `pruned`, skip moves that rarely gain."""
     best = Best()
-
-    def offer(parse: Labelling) -> None:
-        """Move the outlines of a parse, and keep it if it is the best."""
-        moved = _sweep.sweep(graph, parse, pruned=pruned, once=pruned and rules.is_plain)
-        settled, energy = settle(graph, moved)
-        best.offer(settled, energy)
-        if rules.has_instances and not settled.same_as(moved):
-            # Instances have gone, and their neighbours may close in.
-            best.offer(
-                *settle(graph, _sweep.sweep(graph, settled, pruned=pruned, new_instances=False))
-            )
-
+    offer = partial(_improve, graph, best, pruned)
     if start is not None:
         best.offer(start.pruned(), start.energy(graph))
         offer(start)
@@ -61,24 +51,41 @@ def search(graph: Graph, rules: Rules, start: Labelling | None, *, pruned: bool)
             offer(parse)
     if not pruned and (exact := _elimination.label_exactly(graph, best.parse)) is not None:
         best.offer(*settle(graph, exact))
-    if rules.is_plain and graph.n_nodes > _regroup.MAX_GROUPS:
-        return best
 
-    moves: list[Callable[[Labelling], Labelling]] = [
+    moves, idle = _tree_moves(graph, rules, pruned), 0
+    for move in cycle(moves):  # line 6
+        n_accepted = len(best.history)
+        if not (parse := move(best.parse)).same_as(best.parse):
+            if rules.has_instances:  # a sweep, which ignores them, could undo what the move gains
+                best.offer(*settle(graph, parse))
+            offer(parse)
+        idle = idle + 1 if len(best.history) == n_accepted else 0
+        if idle == len(moves):
+            break
+    return best  # line 18
+
+
+def _tree_moves(graph: Graph, rules: Rules, pruned: bool) -> list[Callable[[Labelling], Labelling]]:
+    """List the moves that can change productions."""
+    if rules.is_plain and graph.n_nodes > _regroup.MAX_GROUPS:
+        return []
+    return [
         partial(_regroup.regroup_disputed, graph, rules),
         partial(_regroup.regroup_detached, graph, rules),
         partial(_reparse.reparse, graph, pruned=pruned),  # lines 7 to 11
     ]
-    idle = turn = 0
-    while idle < len(moves):  # line 6
-        n_accepted = len(best.history)
-        parse = moves[turn % len(moves)](best.parse)
-        if not parse.same_as(best.parse):
-            if rules.has_instances:  # a sweep, which ignores them, could undo what the move gains
-                best.offer(*settle(graph, parse))
-            offer(parse)
-        idle, turn = idle + 1 if len(best.history) == n_accepted else 0, turn + 1
-    return best  # line 18
+
+
+def _improve(graph: Graph, best: Best, pruned: bool, parse: Labelling) -> None:
+    """Move the outlines of a parse, and keep it if it is the best."""
+    rules = parse.leaves.rules
+    moved = _sweep.sweep(graph, parse, pruned=pruned, once=pruned and not rules.has_layout)
+    settled, energy = settle(graph, moved)
+    best.offer(settled, energy)
+    if rules.has_instances and not settled.same_as(moved):
+        # Instances have gone, and their neighbours may close in.
+        closed = _sweep.sweep(graph, settled, pruned=pruned, new_instances=False)
+        best.offer(*settle(graph, closed))
 
 
 def settle(graph: Graph, parse: Labelling) -> tuple[Labelling, float]:

@@ -13,31 +13,37 @@ from sklearn_sspn.inference._graph import Graph, widen
 from sklearn_sspn.inference._labelling import Labelling
 from sklearn_sspn.inference._vacancies import with_vacancies
 
-# A pruned sweep skips pixels where the leaf is dearer by this share of the mean boundary.
+# A pruned sweep skips pixels where the leaf is dearer by this share of the largest boundary.
 _SLACK = 0.02
 # A leaf is also offered this many edges away from where it is cheap.
 _HOPS = 2
-# Pruned sweeps stop once no move gains this share of the mean boundary.
+# Pruned sweeps stop once no move gains this share of the least boundary.
 _ENOUGH = 0.05
 _MAX_SWEEPS = 1000
 
 
 def sweep(
-    graph: Graph, parse: Labelling, *, pruned: bool, once: bool = False, new_instances: bool = True
+    graph: Graph,
+    parse: Labelling,
+    *,
+    pruned: bool,
+    once: bool = False,
+    refining: bool = False,
+    new_instances: bool = True,
 ) -> Labelling:
-    """Offer each leaf to the nodes, until none gains.
+    """Offer each leaf to the nodes, `once` or until none gains.
 
     With `pruned`, a leaf is offered only where it is nearly as cheap as the present one, and near
-    there. With `once`, a coarser graph's parse is refined in one sweep. Without
-    `new_instances`, a leaf is offered only at the instances that exist.
+    there. `refining` says that the parse is a coarser graph's. Without `new_instances`, a leaf is
+    offered only at the instances that exist.
     """
     leaves, index = with_vacancies(parse)
     rules, columns, conflicts = leaves.rules, leaves.terms.column, leaves.conflicts()
-    slack = _SLACK * rules.mean_boundary if pruned else np.inf
-    enough = _ENOUGH * rules.mean_boundary if pruned else 0.0
+    slack = _SLACK * rules.top_boundary if pruned else np.inf
+    enough = _ENOUGH * rules.least_boundary if pruned else 0.0
     # Row `leaf` marks the leaves whose nodes it is offered to.
     sources = np.ones((len(leaves), len(leaves)), bool)
-    if once:
+    if refining:
         # The coarser graph has settled which of a class's leaves takes a region.
         sources = (columns[:, None] != columns) | np.eye(len(leaves), dtype=bool)
     for kinds in () if new_instances else leaves.kinds.values():
@@ -45,7 +51,8 @@ def sweep(
 
     areas = np.bincount(index, graph.sizes, len(leaves))
     moves: list[Callable[..., tuple[Array, float]]] = [_expansion.expand]
-    if leaves.terms.is_hard:
+    # The coarser graph has placed the layers too, and the band move will shift them.
+    if leaves.terms.is_hard and not refining:
         moves.append(partial(_path_move.move_along_path, pruned=pruned))
     turns = [(m, leaf) for m in moves for leaf in np.argsort(-areas, kind="stable").tolist()]
     can_conflict = conflicts.any()

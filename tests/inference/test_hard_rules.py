@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from sklearn_sspn import Grammar, infer_sspn
-from sklearn_sspn.inference import _elimination, _instances, _search
+from sklearn_sspn.inference import _elimination, _instances, _methods, _search
 from tests.oracle import best_energy, pixel_pairs, random_grammar, random_problem, tree_energy
 
 METHODS = ["pixel", "superpixel", "multiscale"]
@@ -23,7 +23,8 @@ def rings(shape, centre, *radii):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("seed", range(24))
-def test_no_rule_is_broken_and_the_energy_is_true(method, seed):
+def test_no_rule_is_broken_and_the_energy_is_true(method, seed, monkeypatch):
+    monkeypatch.setattr(_methods, "_SEARCHED_CELLS", 0)  # or these images have one level only
     rng = np.random.default_rng(seed)
     shape = [(23, 31), (6, 11, 9), (26, 21)][seed % 3]
     grammar = random_grammar(rng, 4, height=2 + seed % 4 // 2, repeat=0.5 * (seed % 2), hard=0.7)

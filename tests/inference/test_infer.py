@@ -6,7 +6,7 @@ import pytest
 
 from sklearn_sspn import Grammar, GrammarError, infer_sspn
 from sklearn_sspn._utils import image_threads
-from sklearn_sspn.inference import _lattice, _pyramid
+from sklearn_sspn.inference import _lattice, _methods, _pyramid
 from sklearn_sspn.inference._internal import Problem, measure_contrast, parse_image
 from tests.oracle import best_energy, random_grammar, random_problem, tree_energy
 
@@ -16,7 +16,8 @@ POTTS = "S -> 0 1 2 [boundary=1]"
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("seed", range(24))
-def test_energy_is_that_of_a_valid_tree_and_never_rises(method, seed):
+def test_energy_is_that_of_a_valid_tree_and_never_rises(method, seed, monkeypatch):
+    monkeypatch.setattr(_methods, "_SEARCHED_CELLS", 0)  # or these images have one level only
     rng = np.random.default_rng(seed)
     shape, spacing = [((23, 31), None), ((6, 11, 9), (3, 1, 1)), ((1, 600), (1, 2))][seed % 3]
     grammar = random_grammar(rng, 4, height=3, repeat=0.5 * (seed % 2))
@@ -194,6 +195,22 @@ def test_infinite_costs_forbid_classes(method):
     assert np.isfinite(parse.energy)
     with pytest.raises(ValueError, match="No finite parse was found"):
         infer_sspn(costs, "S -> 0 1 | 1 2", method=method)
+
+
+@pytest.mark.parametrize("method", ["pixel", "multiscale"])
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (1, 520), (520, 1), (1, 1, 1), (1, 23, 23), (23, 1, 23), (23, 23, 1)]
+)
+@pytest.mark.parametrize("rule", ["cost=0", "layout=nested", "layout=stacked", "most=2"])
+def test_thin_read_only_images_with_infinite_costs(rule, shape, method):
+    rng = np.random.default_rng(shape)
+    costs, image = rng.random((*shape, 4)).cumsum(axis=0) % 3, rng.random(shape)
+    costs[..., 1:][rng.random((*shape, 3)) < 0.1] = np.inf
+    costs.flags.writeable = image.flags.writeable = False
+    text = f"S -> 0 A [boundary=1]\nA -> 1 2 3+ [boundary=1, {rule}]"
+    parse = infer_sspn(costs, text, image=image, method=method)
+    assert np.isfinite(parse.energy)
+    assert parse.energy == pytest.approx(tree_energy(parse, costs, image))
 
 
 def test_cells_without_a_common_allowed_class_are_split():
