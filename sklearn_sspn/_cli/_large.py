@@ -1,6 +1,7 @@
 """``sspn predict`` on a file that is too large to be held: window by window, through the disk."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._large_objects import connected_objects, measure
+from sklearn_sspn._cli._objects import Table
 from sklearn_sspn._cli._outputs import OUTPUTS, Prediction
 from sklearn_sspn._data import NpyFile
 from sklearn_sspn._estimator import Plan, RuleError, Source, bytes_per_pixel, segment
-from sklearn_sspn._utils import Array, Workers, available_memory, tiles
+from sklearn_sspn._utils import Array, Window, Workers, available_memory, tiles
 
 # A file with more pixels than this is done in windows.
 _LARGE = 2**25
@@ -42,6 +45,15 @@ def in_windows(prediction: Prediction, folder: Path) -> Prediction:
             raise RuleError(
                 f"The {' and '.join(whole)} need the whole image, so it cannot be done in windows. "
                 "Leave out the options that ask for them."
+            )
+        if options.objects and len(large.finder.repeated) > 1:
+            raise RuleError(
+                "The grammar gives objects kinds or parts, which cannot be measured in windows. "
+                "Cut the image up and predict each part whole, or use a model without those."
+            )
+        if model.has_objects and (large.finder.loose or not large.finder.repeated):
+            raise RuleError(
+                "This model's own objects are all that windows give. Drop --background."
             )
         _ = large.plan
     except RuleError:
@@ -80,11 +92,25 @@ class _Large(Prediction):
     @cached_property
     def labels(self) -> Any:
         """The classes' numbers on disk, with -1 where there are no data."""
+        return self._results[0]
+
+    @property
+    def ids(self) -> Any:
+        """The objects on disk."""
+        return self._results[1]
+
+    def tables(self) -> Iterator[dict[str, Table]]:
+        """Yield each frame's measurements."""
+        return iter(self._results[2])
+
+    @cached_property
+    def _results(self) -> tuple[NpyFile, NpyFile | None, list[dict[str, Table]]]:
         model, options, places = self.model, self.options, self.places
         numbers = model.numbers(model.predictor.classes)
         dtype = np.min_scalar_type(-1 - int(numbers.max()))
         shape = model.frame_shape(self.header) + self.plan.shape
-        labels = NpyFile.create(self.folder / "labels.npy", shape, dtype)
+        labels, tables = NpyFile.create(self.folder / "labels.npy", shape, dtype), []
+        ids = NpyFile.create(self.folder / "ids.npy", shape, np.uint32) if options.objects else None
         # A stack gets one bar for its frames, and a single image one for each pass.
         workers = Workers(options.jobs, int(options.progress and len(places) == 1))
         for place in tqdm(places, "Frames", disable=not options.progress or len(places) == 1):
@@ -93,20 +119,36 @@ class _Large(Prediction):
             own = found.labels(numbers, -1, dtype)
             for window in found.windows:
                 labels[(*place, *window)] = own[window]
-        return labels
+            if ids is not None:
+                objects = found.parted or connected_objects(self.finder, own, self.folder)
+                for window in found.windows:
+                    ids[(*place, *window)] = objects.read(window)
+                size = self.finder.pixel_size(self.header, options, len(frame.shape))
+                tables.append(measure(self.finder, objects, own, frame, size))
+        return labels, ids, tables
 
     def preview(self) -> tuple[Array, Array]:
         """Return every so many pixels of the middle frame's middle slice, and their labels."""
-        source = self.source.at(self.places[len(self.places) // 2])
-        step = math.ceil(max(source.shape[-2:]) / _OVERLAY_SIDE)
-        depth = tuple(slice(n // 2, n // 2 + 1) for n in source.shape[:-2])
-        shape = tuple(math.ceil(n / step) for n in source.shape[-2:])
-        image = np.zeros((*shape, self.model.spec.n_channels), source.array.dtype)
-        labels = np.zeros(shape, self.labels.dtype)
-        for window in tiles(source.shape[-2:], _READ, step):
-            cells = tuple(slice(s.start // step, math.ceil(s.stop / step)) for s in window)
-            pixels = source.part(depth + window).read(self.model.spec, self.path)[0]
-            image[cells] = pixels.reshape(pixels.shape[-3:])[::step, ::step]
-            own = self.labels[(*source.place, *depth, *window)]
-            labels[cells] = own.reshape(own.shape[-2:])[::step, ::step]
-        return image, labels
+        source, spec = self.source.at(self.places[len(self.places) // 2]), self.model.spec
+        image = self._reduced(lambda window: source.part(window).read(spec, self.path)[0])
+        return image.astype(source.array.dtype), self.middle(self.labels)
+
+    def middle(self, result: Any) -> Array:
+        """Return the pixels of a result that the preview shows."""
+        place = self.places[len(self.places) // 2]
+        return self._reduced(lambda window: result[(*place, *window)])
+
+    def _reduced(self, read: Callable[[Window], Array]) -> Array:
+        whole, reduced = self.source.shape, None
+        step = math.ceil(max(whole[-2:]) / _OVERLAY_SIDE)
+        depth = tuple(slice(n // 2, n // 2 + 1) for n in whole[:-2])
+        shape = tuple(math.ceil(n / step) for n in whole[-2:])
+        for window in tiles(whole[-2:], _READ, step):
+            values = read(depth + window)[(0,) * len(depth)][::step, ::step]
+            if reduced is None:
+                reduced = np.zeros(shape + values.shape[2:], values.dtype)
+            reduced[tuple(slice(s.start // step, math.ceil(s.stop / step)) for s in window)] = (
+                values
+            )
+        assert reduced is not None
+        return reduced

@@ -63,11 +63,22 @@ class Finder:
         classes, labels = parse.classes, np.asarray(parse.labels)
         ids = parse.instances * np.isin(labels, classes[self.repeated])
         if self.loose:
-            is_loose = np.isin(labels, classes[self.loose])
-            is_loose &= True if parse.valid is None else parse.valid
-            regions = measure.label((self.model.numbers(labels) + 1) * is_loose)
-            ids = np.where(is_loose, regions + ids.max(), ids)
+            regions = self._connected(self.model.numbers(parse.labels), self.loose)
+            ids = np.where(regions > 0, regions + ids.max(), ids)
         return masked(ids, parse.valid)
+
+    def regions(self, numbers: Array) -> Array:
+        """Do as `ids` on a map of the classes' numbers, if objects have no parts and none touch."""
+        ids, loose = (
+            self._connected(numbers, self.repeated, 1),
+            self._connected(numbers, self.loose),
+        )
+        return np.where(loose > 0, loose + ids.max(), ids)
+
+    def _connected(self, numbers: Array, positions: list[int], reach: int | None = None) -> Array:
+        is_wanted = np.isin(numbers, np.array(list(self.model.names))[positions])
+        regions: Array = measure.label((numbers + np.int64(1)) * is_wanted, connectivity=reach)
+        return regions
 
     def tables(
         self, parse: Parse, ids: Array, image: Array | None, size: tuple[Any, str]
@@ -79,19 +90,20 @@ class Finder:
         if self.repeated and np.array_equal(ids, parse.instances) and not self.loose:
             objects = object_table(parse, image, **options)
         else:
-            objects = object_table(ids, image, labels=parse.labels, **options)
-            # Only instances have parts, and every image gets the same columns.
-            parts = {f"area-{names[label]}" for label in names}
-            found = {key: objects.pop(key) for key in parts & objects.keys()}
-            for k in sorted(self.repeated + self.loose) if len(self.repeated) > 1 else []:
-                key = f"area-{list(names.values())[k]}"
-                objects[key] = found.get(key, 0 * objects["area"])
-        tables = {"objects": objects, "areas": class_areas(parse, ignore_label=None, **options)}
-        return {
-            kind: {key: column.tolist() for key, column in table.items()}
-            | {"unit": [unit] * len(table["area"])}
-            for kind, table in tables.items()
-        }
+            objects = self.region_table(ids, image, parse.labels, names, spacing)
+        areas = class_areas(parse, ignore_label=None, **options)
+        return {"objects": as_lists(objects, unit), "areas": as_lists(areas, unit)}
+
+    def region_table(
+        self, ids: Array, image: Array | None, labels: Array, names: dict[Any, str], spacing: Any
+    ) -> dict[str, Array]:
+        """Measure a map of objects. Only instances have parts. The columns never vary."""
+        objects = object_table(ids, image, labels=labels, class_names=names, spacing=spacing)
+        keys = [f"area-{name}" for name in names.values()]
+        found = {key: objects.pop(key) for key in objects.keys() & keys}
+        for k in sorted(self.repeated + self.loose) if len(self.repeated) > 1 else []:
+            objects[keys[k]] = found.get(keys[k], 0 * objects["area"])
+        return objects
 
     def pixel_size(self, header: Header | None, options: Namespace, n_axes: int) -> Any:
         """Return the spacing and its unit: from the options, the file, or the model's parameter."""
@@ -100,6 +112,12 @@ class Finder:
         if header and (size := header.metadata.pixel_size(n_axes)):
             return size
         return (None, "pixel") if self.model.spacing is None else (self.model.spacing, "given")
+
+
+def as_lists(table: dict[str, Array], unit: str) -> Table:
+    """Return a table as JSON can hold it, with a column for the unit."""
+    columns = {key: column.tolist() for key, column in table.items()}
+    return columns | {"unit": [unit] * len(table["area"])}
 
 
 def draw_outlines(picture: Array, ids: Array) -> None:

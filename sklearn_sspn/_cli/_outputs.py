@@ -3,7 +3,7 @@
 import json
 import warnings
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from sklearn_sspn._cli._model import Model
-from sklearn_sspn._cli._objects import Finder, draw_outlines
+from sklearn_sspn._cli._objects import Finder, Table, draw_outlines
 from sklearn_sspn._data import Header, masked
 from sklearn_sspn._utils import Array
 from sklearn_sspn.inference import Parse
@@ -85,7 +85,19 @@ class Prediction:
     @property
     def ids(self) -> Array:
         """The objects of all frames, with 0 where there are no data."""
-        return self.stack([np.ma.filled(ids, 0) for ids in self.objects])
+        ids = self.stack([np.ma.filled(ids, 0) for ids in self.objects])
+        return ids.astype(np.uint16 if ids.max() < 2**16 else np.uint32)
+
+    def tables(self) -> Iterator[dict[str, Table]]:
+        """Measure each frame."""
+        for i, (parse, ids) in enumerate(zip(self.parses, self.objects, strict=True)):
+            image = self.image(i)
+            # A pipeline's steps may have resized or cropped the image.
+            is_aligned = image.shape[: ids.ndim] == ids.shape
+            size = self.finder.pixel_size(
+                self.header if is_aligned else None, self.options, ids.ndim
+            )
+            yield self.finder.tables(parse, ids, image if is_aligned else None, size)
 
     def stack(self, results: list[Array]) -> Array:
         """Arrange a result for each frame as the file arranges its frames."""
@@ -96,7 +108,7 @@ class Prediction:
 class Output(NamedTuple):
     """A kind of result: its extension for a file, or None if it is not wanted, and its writer.
 
-    It `is_streamed` if it needs only slices of `labels` and the `preview`, as windows give them.
+    It `is_streamed` if it needs only slices, `tables` and the `preview`, as windows give them.
     """
 
     suffix: Callable[[Model, Namespace, Header], str | None]
@@ -165,21 +177,16 @@ def _write_parses(prediction: Prediction, target: Path) -> None:
 
 
 def _write_objects(prediction: Prediction, target: Path) -> None:
-    ids, is_tiled = prediction.ids, prediction.options.format == "tiff"
-    narrow = ids.astype(np.uint16 if ids.max() < 2**16 else np.uint32)
-    write_tiff(target, narrow, prediction.header.metadata, tiled=is_tiled)
+    is_huge = prediction.model.n_pixels(prediction.header) > _LARGEST_OWN
+    is_tiled = is_huge or prediction.options.format == "tiff"
+    write_tiff(target, prediction.ids, prediction.header.metadata, tiled=is_tiled)
 
 
 def _write_measurements(prediction: Prediction, target: Path) -> None:
     """Write each frame's rows of the tables."""
-    frames, finder, header = [], prediction.finder, prediction.header
-    for i, (parse, ids) in enumerate(zip(prediction.parses, prediction.objects, strict=True)):
-        image = prediction.image(i)
-        # A pipeline's steps may have resized or cropped the image.
-        is_aligned = image.shape[: ids.ndim] == ids.shape
-        size = finder.pixel_size(header if is_aligned else None, prediction.options, ids.ndim)
-        tables = finder.tables(parse, ids, image if is_aligned else None, size)
-        if prediction.model.frame_shape(header):
+    frames = []
+    for i, tables in enumerate(prediction.tables()):
+        if prediction.model.frame_shape(prediction.header):
             tables = {kind: {"frame": [i] * len(t["area"])} | t for kind, t in tables.items()}
         frames.append(tables)
     target.write_text(json.dumps(frames), encoding="ascii")
@@ -189,6 +196,8 @@ OUTPUTS = {
     "masks": Output(_mask_suffix, _write_mask, True),
     "overlays": Output(lambda _, o, __: None if o.no_overlays else ".png", _write_overlay, True),
     "parses": Output(lambda _, o, __: ".json" if o.parses else None, _write_parses),
-    "objects": Output(lambda _, o, __: ".tif" if o.objects else None, _write_objects),
-    "measurements": Output(lambda _, o, __: ".json" if o.objects else None, _write_measurements),
+    "objects": Output(lambda _, o, __: ".tif" if o.objects else None, _write_objects, True),
+    "measurements": Output(
+        lambda _, o, __: ".json" if o.objects else None, _write_measurements, True
+    ),
 }

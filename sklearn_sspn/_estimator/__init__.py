@@ -8,12 +8,22 @@ from sklearn_sspn._estimator._parting import ObjectPredictor, Parting
 from sklearn_sspn._estimator._predicting import Output, Predictor
 from sklearn_sspn._estimator._scores import Scores, Validation, percent, pooled_scores
 from sklearn_sspn._estimator._segmenter import SSPNSegmenter
-from sklearn_sspn._estimator._windows import Plan, RuleError, Source, bytes_per_pixel, segment
+from sklearn_sspn._estimator._windows import (
+    Linker,
+    Objects,
+    Plan,
+    RuleError,
+    Source,
+    bytes_per_pixel,
+    segment,
+)
 
 __all__ = [
     "ContrastModel",
     "ImageModel",
+    "Linker",
     "ObjectPredictor",
+    "Objects",
     "Output",
     "Parting",
     "Plan",

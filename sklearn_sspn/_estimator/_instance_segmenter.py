@@ -1,13 +1,16 @@
 """The scikit-learn estimator for objects."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._data import as_collection, check_pairs, gather
 from sklearn_sspn._estimator._base import Segmenter
 from sklearn_sspn._estimator._object_fitting import fit_objects
 from sklearn_sspn._estimator._parting import ObjectPredictor, Parting
+from sklearn_sspn._estimator._windows import objects_into
 from sklearn_sspn._objects import ObjectMasks, ObjectScores
 from sklearn_sspn._utils import Array
 
@@ -117,6 +120,40 @@ class SSPNInstanceSegmenter(Segmenter):
         """
         X = self._check_images(X)
         return gather(self._map(X, "labels"), X)
+
+    def predict_into(
+        self,
+        image: Any,
+        out: Any,
+        *,
+        window: int | Sequence[int] | None = None,
+        relax: bool = False,
+    ) -> Any:
+        """Find the objects in one image of any size, :ref:`window by window <large_objects>`.
+
+        Parameters
+        ----------
+        image : array-like or path
+            As for :meth:`SSPNSegmenter.predict_into`.
+        out : array-like of int
+            Gets the ids, from 1, and 0 for the background and where there are no data. An object
+            has one id, however many windows it lies in.
+        window, relax
+            As for :meth:`SSPNSegmenter.predict_into`.
+
+        Returns
+        -------
+        array-like
+            `out`.
+
+        Raises
+        ------
+        ValueError
+            If the model was fitted with `labels`, or has another rule that windows cannot keep.
+        """
+        check_is_fitted(self)
+        objects_into(self._predictor(), image, out, self._workers(), window=window, relax=relax)
+        return out
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the objects' F1 at an IoU of 0.5, pooled over the images.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -86,22 +87,39 @@ class ObjectPredictor(Predictor):
 
     parting: Parting
 
+    @property
+    def n_columns(self) -> int:
+        """How many probabilities the image model's classifier gives."""
+        return N_ZONES if self.parting.zones is None else len(self.classes)
+
+    @property
+    def typical_pixels(self) -> float:
+        """The size of a typical object."""
+        spacing = self.image_model.contrast.spacing
+        return self.parting.merger.typical_size / float(np.prod(np.divide(spacing, min(spacing))))
+
+    def parse_zones(
+        self, zones: Array, channels: Array, valid: Array | None, beta: Sequence[float] | None
+    ) -> Parse:
+        """Do as `parse`, with the zones' probabilities, if those give the classes too."""
+        parser = self.parser(costs_of(pool_zones(zones)), channels, valid, beta)
+        return self._parted(Insides.of(zones), parser)
+
     def _labels(self, parse: Parse) -> Array:
         return masked(parse.instances, parse.valid)
 
     def _classify(self, maps: Maps) -> tuple[Array, Callable[[Parser], Parse]]:
-        classifier, parting = self.image_model.classifier, self.parting
-        zones = (parting.zones or classifier).probabilities(maps, N_ZONES)
-        insides = Insides.of(zones)
+        classifier, own = self.image_model.classifier, self.parting.zones
+        zones = (own or classifier).probabilities(maps, N_ZONES)
+        finish = partial(self._parted, Insides.of(zones))
+        if own is None:
+            return costs_of(pool_zones(zones)), finish
+        return classifier.costs(maps, len(self.classes)), finish
 
-        def parse(parser: Parser) -> Parse:
-            joined = parser.parse(self.grammar)
-            cut = parting.fragments(joined, insides, self.image_model.contrast.spacing)
-            return parting.part(joined, *cut, parser)
-
-        if parting.zones is None:
-            return costs_of(pool_zones(zones)), parse
-        return classifier.costs(maps, len(self.classes)), parse
+    def _parted(self, insides: Insides, parser: Parser) -> Parse:
+        joined = parser.parse(self.grammar)
+        cut = self.parting.fragments(joined, insides, self.image_model.contrast.spacing)
+        return self.parting.part(joined, *cut, parser)
 
     def _probabilities(self, maps: Maps) -> Array:
         if self.parting.zones is None:

@@ -42,6 +42,11 @@ class Predictor:
     method: str
     superpixels: Any
 
+    @property
+    def n_columns(self) -> int:
+        """How many probabilities the image model's classifier gives."""
+        return len(self.classes)
+
     def map(self, X: Any, output: Output, workers: Workers) -> Iterator[Any]:
         """Yield one result per image of a checked collection."""
         jobs = ((X[i : i + 1], describe(X, i), output) for i in range(len(X)))

@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from benchmarks import shapes
 from sklearn_sspn import SSPNInstanceSegmenter
-from sklearn_sspn._cli import _tables
+from sklearn_sspn._cli import _large_objects, _tables
 from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.metrics import object_f1
 
@@ -157,3 +157,33 @@ def test_any_model_gives_its_connected_regions(farm, sspn, refused):
     refused("predict model.sspn farm/images --objects --background sea", "'sea', which is no class")
     refused("predict model.sspn farm/images --spacing 1 1", "--spacing needs --objects")
     refused("predict model.sspn farm/images --objects --spacing 1", "2 positive numbers")
+
+
+def assert_windows_change_nothing(sspn, monkeypatch, arguments, names):
+    monkeypatch.setattr(_large_objects, "_READ", 150)
+    sspn(f"predict model.sspn {arguments} -o whole")
+    sspn(f"predict model.sspn {arguments} -o windows --window 16")
+    for name in names:
+        a, b = (tifffile.imread(f"{folder}/objects/{name}.tif") for folder in ("whole", "windows"))
+        for first, second in zip(*(ids.reshape(-1, *a.shape[-2:]) for ids in (a, b)), strict=True):
+            pairs = np.unique([first.ravel(), second.ravel()], axis=1)
+            assert pairs.shape[1] == first.max() + 1 == second.max() + 1
+        a, b = (Image.open(f"{folder}/overlays/{name}.png") for folder in ("whole", "windows"))
+        assert_array_equal(a, b)
+    assert rows("whole/areas.csv") == rows("windows/areas.csv")
+    a, b = (rows(f"{folder}/objects.csv") for folder in ("whole", "windows"))
+    assert list(a[0]) == list(b[0])
+    assert [row["label"] for row in a] == [row["label"] for row in b]
+    a, b = (sorted(list((row | {"label": 0}).values()) for row in table) for table in (a, b))
+    assert a == b
+
+
+def test_windows_give_the_objects_of_the_whole(model, sspn, monkeypatch):
+    write_image("series.tif", np.stack([X[0], X[1].clip(max=70)]), axes="TYX")
+    assert_windows_change_nothing(
+        sspn, monkeypatch, "series.tif cells/images", ["series", "cells/images/b"]
+    )
+
+
+def test_windows_give_the_connected_regions_of_the_whole(farm, sspn, monkeypatch):
+    assert_windows_change_nothing(sspn, monkeypatch, "farm/images --objects", "abcd")

@@ -73,6 +73,19 @@ def test_other_methods_part_objects_too(model, method):
     assert copy.score(X_new[:1], y_new[:1]) > 0.8
 
 
+@pytest.mark.filterwarnings("error")
+def test_objects_keep_one_id_across_windows(model):
+    image = np.ma.masked_array(np.block([X_new, X_new[::-1]]))
+    image[:70, 120:] = np.ma.masked
+    whole = model.predict([image])[0].filled(0)
+    out = model.predict_into(image, np.full(whole.shape, 999, np.uint16), window=(48, 80))
+    assert len(np.intersect1d(whole[47], whole[48])) > 3
+    assert_array_equal(np.unique(out), np.arange(out.max() + 1))
+    assert object_f1([whole], [out], iou_threshold=0.9) > 0.97
+    with pytest.raises(ValueError, match="out is float64"):
+        model.predict_into(image, np.zeros(whole.shape))
+
+
 def test_an_image_without_objects(model):
     empty = np.random.default_rng(0).normal(0.1, 0.06, (30, 30))
     with pytest.warns(UserWarning, match="range"):
@@ -113,6 +126,8 @@ def test_an_anisotropic_volume():
     model = quick(spacing=(4, 1, 1)).fit(volumes[:1], ids[:1])
     assert object_f1(ids[1:], [ids[1] > 0]) < 0.6
     assert model.score(volumes[1:], ids[1:]) > 0.85
+    out = model.predict_into(volumes[1], 0 * ids[1], window=(8, 16, 32))
+    assert object_f1(model.predict(volumes[1:]), [out]) == 1
 
 
 def with_nuclei(images, masks):
@@ -138,6 +153,8 @@ def test_labels_give_kinds_and_parts(tmp_path):
     assert set(table["class"]) == {"Blue", "Red"}
     is_red = table["class"] == "Red"
     assert_array_equal(table["area-red rim"] + table["area-red core"], table["area"] * is_red)
+    with pytest.raises(ValueError, match="cannot part objects in windows"):
+        model.predict_into(new[0], 0 * y[0], window=32)
 
 
 def test_written_weights_stay_and_probabilities_pass_through():

@@ -1,18 +1,22 @@
 """Images that are larger than memory: prediction window by window, and the crops that fit reads."""
 
 from sklearn_sspn._estimator._windows._crops import Crops
+from sklearn_sspn._estimator._windows._linking import Linker, Objects
 from sklearn_sspn._estimator._windows._plan import Plan, RuleError, bytes_per_pixel
 from sklearn_sspn._estimator._windows._result import Stitched
-from sklearn_sspn._estimator._windows._run import predict_into, segment
+from sklearn_sspn._estimator._windows._run import objects_into, predict_into, segment
 from sklearn_sspn._estimator._windows._source import Source
 
 __all__ = [
     "Crops",
+    "Linker",
+    "Objects",
     "Plan",
     "RuleError",
     "Source",
     "Stitched",
     "bytes_per_pixel",
+    "objects_into",
     "predict_into",
     "segment",
 ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_sspn._estimator._parting import ObjectPredictor
 from sklearn_sspn._estimator._predicting import Predictor
 from sklearn_sspn._utils import Message, Option, Shape, Window, padded
 from sklearn_sspn.features._internal import Frame, shifted
@@ -75,6 +76,8 @@ class Plan:
         multiple = tuple(np.lcm.reduce(multiples).tolist())
         reach = Reach(predictor.grammar, predictor.classes, predictor.class_names, n)
         budget, overlap = _WINDOW_BYTES / bytes_per_pixel(predictor), _PARSE_MARGIN[n]
+        if isinstance(predictor, ObjectPredictor):
+            overlap = _object_margin(predictor, reach, n)
         wanted = None if window is None else _check_window(window, n)
 
         def sides_spanning(axes: Sequence[int]) -> Shape:
@@ -137,11 +140,25 @@ def within(window: Window, outer: Window) -> Window:
 
 def bytes_per_pixel(predictor: Predictor) -> float:
     """Estimate the memory that a prediction takes."""
-    spec, n_classes = predictor.image_model.spec, len(predictor.classes)
-    parsing = 40 + 8 * n_classes
+    spec, n_classes = predictor.image_model.spec, predictor.n_columns
+    parsing = 40 + 8 * n_classes + 50 * isinstance(predictor, ObjectPredictor)
     if predictor.method == "pixel":
         parsing += 16 * n_classes + 100 + 220 * spec.n_spatial
     return parsing + 8 * spec.n_channels + 100 * (predictor.method == "superpixel")
+
+
+def _object_margin(predictor: ObjectPredictor, reach: Reach, n_axes: int) -> int:
+    """Return an overlap that shows a typical object whole, or refuse the model."""
+    # Seams between parted objects are not mended, so no rule may reach across one.
+    has_rules = reach.has_choice or any(p.layout for p in predictor.grammar.productions)
+    if predictor.parting.zones is not None or has_rules:
+        raise RuleError(
+            "This model cannot part objects in windows. That needs one fitted to the objects' ids "
+            "alone: without class masks, class weights, 'passthrough', or a grammar with layouts "
+            "or alternatives. Fit such a model, or cut the image up and predict each part whole."
+        )
+    side, least = 1.5 * predictor.parting.merger.typical_size ** (1 / n_axes), _PARSE_MARGIN[n_axes]
+    return int(np.clip(math.ceil(side / _ALIGNMENT) * _ALIGNMENT, least, 4 * least))
 
 
 def _affordable(

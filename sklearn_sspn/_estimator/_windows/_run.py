@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._data import NpyFile
+from sklearn_sspn._estimator._parting import ObjectPredictor
 from sklearn_sspn._estimator._predicting import Predictor
+from sklearn_sspn._estimator._windows._parted import part
 from sklearn_sspn._estimator._windows._plan import Plan
 from sklearn_sspn._estimator._windows._result import Stitched
 from sklearn_sspn._estimator._windows._scene import Job, Passes, Scene
@@ -36,8 +38,11 @@ def segment(
     passes.scene = replace(passes.scene, predictor=predictor, plan=plan)
     codes = Codes(plan.reach)
     leaves = NpyFile.create(folder / "leaves.npy", plan.shape, codes.dtype)
+    result = Stitched(leaves, codes, plan.windows, sum(found.counts) < math.prod(plan.shape))
+    if isinstance(predictor, ObjectPredictor):
+        return replace(result, parted=part(passes, windows, codes, leaves, folder))
     stitch(passes, windows, codes, leaves)
-    return Stitched(leaves, codes, plan.windows, sum(found.counts) < math.prod(plan.shape))
+    return result
 
 
 def _weigh(scene: Scene, job: Job) -> Evidence:
@@ -64,9 +69,7 @@ def predict_into(
     void = _void_label(np.dtype(out.dtype), predictor.classes, ignore_label)
     plan = Plan.make(predictor, source.shape, window, relax)
     if instances is not None:
-        _check_target(instances, "instances", source.shape)
-        if np.dtype(instances.dtype).kind not in "iu":
-            raise ValueError(f"instances is {instances.dtype}. Give an array of np.uint32.")
+        _check_ids(instances, "instances", source.shape)
     with tempfile.TemporaryDirectory(prefix="sspn-") as folder:
         result = segment(predictor, source, plan, workers, Path(folder))
         if void is None and result.has_gaps:
@@ -75,20 +78,42 @@ def predict_into(
                 "value left for them. Give an array of a wider type."
             )
         if instances is not None:
-            count, maps = result.instances()
-            if count > np.iinfo(instances.dtype).max:
-                raise ValueError(
-                    f"There are {count:,} instances, which {instances.dtype} cannot number. Give "
-                    "an array of np.uint32."
-                )
-            for own, ids in maps:
-                instances[own] = ids.astype(instances.dtype)
+            _write_ids(result, instances, Path(folder))
         filler = predictor.classes[0] if void is None else void
         labels = result.labels(predictor.classes, filler, out.dtype)
         is_masked = np.ma.isMaskedArray(out)
         for own in plan.windows:
             values = labels[own]
             out[own] = np.ma.array(values, mask=result.leaves[own] == 0) if is_masked else values
+
+
+def objects_into(
+    predictor: Predictor, image: Any, out: Any, workers: Workers, *, window: Any, relax: bool
+) -> None:
+    """Do as ``SSPNInstanceSegmenter.predict_into``."""
+    spec = predictor.image_model.spec
+    source = Source.of(image, spec.n_spatial, spec.channel_axis)
+    _check_ids(out, "out", source.shape)
+    plan = Plan.make(predictor, source.shape, window, relax)
+    with tempfile.TemporaryDirectory(prefix="sspn-") as folder:
+        _write_ids(segment(predictor, source, plan, workers, Path(folder)), out, Path(folder))
+
+
+def _write_ids(result: Stitched, target: Any, folder: Path) -> None:
+    objects = result.instances(folder)
+    if (count := len(objects.starts)) > np.iinfo(target.dtype).max:
+        raise ValueError(
+            f"There are {count:,} instances, which {target.dtype} cannot number. Give an array of "
+            "np.uint32."
+        )
+    for window in result.windows:
+        target[window] = objects.read(window).astype(target.dtype)
+
+
+def _check_ids(target: Any, name: str, shape: Shape) -> None:
+    _check_target(target, name, shape)
+    if np.dtype(target.dtype).kind not in "iu":
+        raise ValueError(f"{name} is {target.dtype}. Give an array of np.uint32.")
 
 
 def _check_target(target: Any, name: str, shape: Shape) -> None:

@@ -84,7 +84,7 @@ class Scene:
             if context is not None:
                 maps = maps.joined(_context_layer(context, job, self.plan.parsed(job.window)))
             last = ClassModel(self.classifier.classifier)
-            costs = last.costs(maps, len(self.predictor.classes), inner)
+            costs = last.costs(maps, self.predictor.n_columns, inner)
             del maps
             margin = contrast.features.margin(len(inner))
             near = Frame.around(inner, image.shape[:-1], margin, self.plan.multiple)
@@ -158,7 +158,7 @@ class Passes:
         self._summary = grid
 
     def _believe(self, context: Context) -> None:
-        windows, n_classes = self.scene.plan.windows, len(self.scene.predictor.classes)
+        windows, n_classes = self.scene.plan.windows, self.scene.predictor.n_columns
         grid = self._grid("beliefs", context.strides, n_classes + 1)
         rows = np.zeros((*grid.shape[:-2], 1, n_classes + 1))
         for window, values in zip(windows, self.map(_believe, windows, "Context"), strict=True):
