@@ -95,7 +95,7 @@ def fit_objects(
     sources = Sources(predictor, found.held_out_zones, found.held_out_classes)
     cases = held_out_cases(sources, ids, found.zones, found.classes, seed)
     search = PartingSearch(cases, spacing, workers.n_jobs)
-    grammar, parting = search.run(grammar, free if settings.fit_weights else None, labels is None)
+    grammar, parting = search.run(grammar, free if settings.fit_weights else None)
     parting = replace(parting, zones=found.zone_model)
     return FittedObjects(classes, settings.class_names, model, grammar, parting)
 

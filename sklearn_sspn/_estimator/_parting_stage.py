@@ -13,7 +13,7 @@ from sklearn_sspn._estimator._parting import Insides, Parting, costs_of, pool_zo
 from sklearn_sspn._estimator._predicting import Parser, Predictor
 from sklearn_sspn._objects import Comparison, Lesson, Merger, ObjectScores, depths
 from sklearn_sspn._utils import Array, Window, image_threads, threaded, tiles
-from sklearn_sspn.grammar import Grammar, Repeated
+from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import with_weights
 
 # Settings are compared on about this many pixels, in windows of at most so many.
@@ -22,8 +22,13 @@ _BUDGET, _WINDOW = 3e6, 2**20
 _BLUR, _BLURS = 0.15, (0.7, 4.0)
 # What a pixel of a clear object gains, and the shares of a typical object that `each` may erase.
 _MARGIN, _ERASED = 4.0, (0.01, 0.02, 0.05, 0.1, 0.2)
-# Changes to an object's cost per pixel, and to the log odds of parting.
-_BIASES, _OFFSETS = (-1.2, -0.6, 0.6, 1.2), (-1.0, 1.0, -2.0, 2.0)
+# Changes to the log odds of parting.
+_OFFSETS = (-1.0, 1.0, -2.0, 2.0)
+# The learned rule of merging gets this share beside the prior, which carries over better to other
+# images. It gets all only for this further gain in score, since it is scored where it learned.
+_TRUST, _OWN_DATA = 1 / 3, 0.01
+# What is learned from about this many objects or fewer has stayed near the prior anyway.
+_FEW_OBJECTS = 30
 # A setting moves only for this gain in score, and for that of this many objects.
 _LEAST_GAIN, _LEAST_OBJECTS = 0.003, 1.0
 
@@ -107,24 +112,20 @@ class PartingSearch:
         self.size = float(np.median(sizes)) if len(sizes) else 1.0
         self.depth = float(np.median(deepest)) if len(sizes) else 1.0
         self.least_gain = max(_LEAST_GAIN, _LEAST_OBJECTS / max(len(sizes), 1))
+        self.trust = _TRUST + (1 - _TRUST) / (1 + len(sizes) / _FEW_OBJECTS)
 
-    def run(
-        self, grammar: Grammar, free: Grammar | None, fit_bias: bool
-    ) -> tuple[Grammar, Parting]:
-        """Fit the parting, and the weights of objects in `grammar` that `free` leaves unwritten."""
+    def run(self, grammar: Grammar, free: Grammar | None) -> tuple[Grammar, Parting]:
+        """Fit the parting, and those charges for objects that `free` leaves unwritten."""
         volume = np.prod(np.divide(self.spacing, min(self.spacing)))
         sigma = float(np.clip(_BLUR * self.depth, *_BLURS))
         parting = Parting(None, Merger.untrained(self.size * float(volume)), sigma)
         if free is not None:
             eaches = [float(f"{_MARGIN * share * self.size:.2g}") for share in _ERASED]
-            grammar = _reweighed(grammar, free, each=eaches[1])
-            parting = self._learn(grammar, parting)
-            if fit_bias:
-                biased = (_reweighed(grammar, free, bias=bias) for bias in _BIASES)
-                grammar = self._best_grammar([grammar, *biased], parting)
-            charged = (_reweighed(grammar, free, each=each) for each in eaches)
-            grammar = self._best_grammar([grammar, *charged], parting)
-        parting, cuts = self._learn(grammar, parting), self._cut(grammar, parting)
+            grammars = [_charged(grammar, free, each) for each in (eaches[1], *eaches)]
+            first = self._learn(self._cut(grammars[0], parting), parting)
+            grammar = self._best_grammar(grammars, first)
+        cuts = self._cut(grammar, parting)
+        parting = self._learn(cuts, parting)
         shifted = (replace(parting, merger=parting.merger.shifted(by)) for by in _OFFSETS)
         return grammar, self._best([parting, *shifted], lambda own: self._score(cuts, own))
 
@@ -149,10 +150,13 @@ class PartingSearch:
 
         return self._map(cut, self.cases)
 
-    def _learn(self, grammar: Grammar, parting: Parting) -> Parting:
-        rows = zip(self._cut(grammar, parting), self.cases, self.weights, strict=True)
+    def _learn(self, cuts: list[tuple[Any, ...]], parting: Parting) -> Parting:
+        rows = zip(cuts, self.cases, self.weights, strict=True)
         lessons = [Lesson.of(cut[1], cut[2], case.truth, weight) for cut, case, weight in rows]
-        return replace(parting, merger=Merger.fit(lessons, parting.merger.typical_size))
+        learned = Merger.fit(lessons, parting.merger.typical_size)
+        both = [replace(parting, merger=merger) for merger in (learned.shrunk(self.trust), learned)]
+        best: Parting = self._best(both, lambda own: self._score(cuts, own), _OWN_DATA)
+        return best
 
     def _score(self, cuts: list[tuple[Any, ...]], parting: Parting) -> float:
         """Average F1 and panoptic quality. The latter keeps the objects' sizes true."""
@@ -171,26 +175,19 @@ class PartingSearch:
         )
         return best
 
-    def _best(self, candidates: list[Any], score: Callable[[Any], float]) -> Any:
+    def _best(
+        self, candidates: list[Any], score: Callable[[Any], float], doubt: float = 0.0
+    ) -> Any:
         """Return the first candidate, unless another is clearly better."""
         if len(candidates) == 1:
             return candidates[0]
         scores = np.array([score(candidate) for candidate in candidates])
-        scores[0] += self.least_gain
+        scores[0] += self.least_gain + doubt
         return candidates[scores.argmax()]
 
 
-def _reweighed(
-    grammar: Grammar, free: Grammar, *, bias: float = 0.0, each: float | None = None
-) -> Grammar:
-    """Add to the objects' cost per pixel, and set their charge, where `free` has none written."""
-    heads = {i.symbol for p in free.productions for i in p.body if isinstance(i, Repeated)}
-    unwritten = {(p.head, p.body): p for p in free.productions}
-    costs, eaches = [], []
-    for p in grammar.productions:
-        given = unwritten[p.head, p.body]
-        is_biased = bias and p.head in heads and given.cost is None
-        costs.append(round((p.cost or 0.0) + bias, 2) if is_biased else p.cost)
-        is_charged = each is not None and given.each is None
-        eaches.append(each if is_charged else p.each)
-    return with_weights(grammar, [p.boundary for p in grammar.productions], costs, eaches)
+def _charged(grammar: Grammar, free: Grammar, each: float) -> Grammar:
+    """Set the charge for an object, where `free` has none written."""
+    written, own = {(p.head, p.body): p.each for p in free.productions}, grammar.productions
+    eaches = [each if written[p.head, p.body] is None else p.each for p in own]
+    return with_weights(grammar, [p.boundary for p in own], [p.cost for p in own], eaches)

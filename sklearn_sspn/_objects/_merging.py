@@ -76,6 +76,11 @@ class Merger:
             merger = cls(_regress(cues, is_parted, weights, prior), typical_size)
         return merger
 
+    def shrunk(self, share: float) -> "Merger":
+        """Keep only a share of what was learned."""
+        prior = self.untrained(self.typical_size).weights
+        return replace(self, weights=prior + share * (self.weights - prior))
+
     def shifted(self, by: float) -> "Merger":
         """Add to the log odds of every seam."""
         return replace(self, weights=self.weights + by * (np.array(CUES) == "constant"))
