@@ -2,6 +2,7 @@
 
 Usage: python -m benchmarks.rules --data DIR [--tasks NAME ...] [--draws N]
 
+It takes about three minutes on one core. All methods of a draw share one classifier.
 "leaks" counts the test images in which the inner class touches anything but its wall.
 """
 
@@ -29,18 +30,12 @@ Film    -> Oxide Crack
 Oxide   -> 1
 Crack   -> 2
 """
-BLOOD = """
-Smear     -> 0 Cell+           [most=1]
-Cell      -> Cytoplasm Nucleus [layout=nested]
-Cytoplasm -> 128
-Nucleus   -> 255
-"""
-# A written grammar, and the labels of a wall and of what it encloses.
+# A written grammar or "auto", and the labels of a wall and of what it encloses.
 RULES = {
-    "heart": (HEART, (2, 3)),
+    "heart": ("auto", (2, 3)),
     "heart_scribbles": (HEART, (2, 3)),
     "coating": (COATING, None),
-    "blood_5": (BLOOD, (128, 255)),
+    "blood_5": ("auto", (128, 255)),
 }
 
 
@@ -49,11 +44,12 @@ def count_leaks(masks: list, wall: int, inner: int) -> int:
     return sum(not np.isin(labels, [wall, inner, -1]).all() for labels in touched)
 
 
-def predictions(split: Split, written: str, seed: int) -> tuple[dict[str, list], str]:
-    """Return each method's test masks, and the learned grammar's rules."""
+def predictions(split: Split, rules: str, seed: int) -> tuple[dict[str, list], str]:
+    """Return each method's test masks, and the fitted rules."""
     found = {"true masks": split.y_test}
+    grammars = {"flat": "flat", "learned" if rules == "auto" else "written": rules}
     with tempfile.TemporaryDirectory() as cache:
-        for method, grammar in {"flat": "flat", "written": written, "learned": "auto"}.items():
+        for method, grammar in grammars.items():
             model = SSPNSegmenter(grammar, memory=cache, random_state=seed, **split.options)
             model.fit(split.X_train, split.y_train)
             if method == "flat":
@@ -73,12 +69,12 @@ def main() -> None:
 
     row = "{:<16} {:<11} {:>8} {:>12} {:>9}".format
     print(row("task", "method", "mean IoU", "region error", "leaks"))
-    learned = []
+    fitted = []
     for task in arguments.tasks:
-        written, enclosure = RULES[task]
+        grammar, enclosure = RULES[task]
         splits = TASKS[task](arguments.data)[: arguments.draws]
-        draws = [predictions(split, written, arguments.seed) for split in splits]
-        learned += [f"{task}: {rules}" for _, rules in draws]
+        draws = [predictions(split, grammar, arguments.seed) for split in splits]
+        fitted += [f"{task}: {rules}" for _, rules in draws]
         for method in draws[0][0]:
             pairs = [(s.y_test, found[method]) for s, (found, _) in zip(splits, draws, strict=True)]
             iou = 100 * np.mean([mean_iou(*pair) for pair in pairs])
@@ -86,7 +82,7 @@ def main() -> None:
             masks = [mask for _, own in pairs for mask in own]
             leaks = f"{count_leaks(masks, *enclosure)} of {len(masks)}" if enclosure else "-"
             print(row(task, method, f"{iou:.1f}", f"{error:.2f}", leaks), flush=True)
-    print("\nLearned:", *learned, sep="\n")
+    print("\nRules:", *fitted, sep="\n")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 It starts from mild smoothing and the class biases that theory gives. Then it turns one dial at a
 time, either way, for as long as the held-out cases parse no worse, and keeps the best position.
 Dials that all productions share come first, and any gain moves them. Then come the structures that
-the masks suggest, and last the weights of single productions, which must gain more than noise. If
-the result is worse than no smoothing, no smoothing is returned.
+the masks suggest, each with its own boundaries, and last single costs. The weights of single
+productions must gain more than noise. If the result is worse than no smoothing, that is returned.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,8 +24,8 @@ from sklearn_sspn.learning._weights import BOUNDARY, EACH, FreeWeights, Setting
 _FIRST_SMOOTHING = 2.0
 _LEAST_SMOOTHING = 0.05
 # Strong smoothing erases what the classifier is less sure of. A few images do not show how unsure
-# it can be on new ones, and strokes do not show outlines, so the limit grows with the dense masks.
-_MOST_SMOOTHING, _SMOOTHING_PER_MASK = (5.0, 50.0), 1.6
+# it can be on new ones, so the limit grows with the masks. Scribbled masks count less.
+_MOST_SMOOTHING, _SMOOTHING_PER_MASK, _SMOOTHING_PER_SCRIBBLE = (5.0, 50.0), 1.6, 0.2
 _MOST_BIAS = 2.6
 # Charges per instance, in nats per pixel of a typical region.
 _EACHES = (0.004, 0.016, 0.06, 0.25, 1.0)
@@ -59,8 +59,8 @@ class Search:
     def __init__(self, validation: Validation, masks: Masks, contrasts: Sequence[Contrast]) -> None:
         self._validation, self._masks, self._contrasts = validation, masks, contrasts
         self._biases = validation.biases()
-        n_dense = 0 if masks.are_scribbles else len(masks)
-        self._most = float(np.clip(_SMOOTHING_PER_MASK * n_dense, *_MOST_SMOOTHING))
+        per_mask = _SMOOTHING_PER_SCRIBBLE if masks.are_scribbles else _SMOOTHING_PER_MASK
+        self._most = float(np.clip(per_mask * len(masks), *_MOST_SMOOTHING))
         self._budget = float(np.clip(_WORK / validation.work, *_TRIALS))
         if masks.are_scribbles:
             self._budget = _SCRIBBLE_TRIALS * min(len(validation.cases), 3)
@@ -78,10 +78,9 @@ class Search:
         if learn and not self._masks.are_scribbles:
             is_whole &= not (self._masks.are_partial or self._masks.are_crops)
             best = self._restructure(best, is_whole)
+        else:
+            best = self._turn_boundaries(best)
 
-        boundaries = np.flatnonzero(best.space.free[BOUNDARY]).tolist()
-        for number in boundaries if len(boundaries) > 1 else []:
-            best = self._turn(best, _factor_ways(best.setting, number), errors=1)
         best = self._turn_shared(best, 1.5, 0.25)
         for number in [] if self._masks.are_scribbles else best.space.telling_costs():
             best = self._turn(best, [_cost_way(best, number)], errors=2)
@@ -119,6 +118,12 @@ class Search:
             allowed = values[(values >= _LEAST_SMOOTHING) & (values <= self._most)]
             ways.append([replace(best.setting, smoothing=float(value)) for value in allowed])
         return self._turn(best, ways)
+
+    def _turn_boundaries(self, best: Trial) -> Trial:
+        numbers = best.space.parted()
+        for number in numbers if len(numbers) > 1 else []:
+            best = self._turn(best, _factor_ways(best.setting, number), errors=1)
+        return best
 
     def _turn_each(self, best: Trial) -> Trial:
         # Under a limit on their number, a least size would only endanger the true objects.
@@ -173,15 +178,17 @@ class Search:
             with suppress(ValueError):
                 trial = self._introduce(proposal, space, best)
                 if self._holds(proposal, best, trial):
-                    best, tree = trial, proposal.tree
+                    best, tree = self._turn_boundaries(trial), proposal.tree
         return best
 
     def _introduce(self, proposal: Proposal, space: FreeWeights, old: Trial) -> Trial:
         """Try a structure with the weights of the last, and then with the one it changes most."""
-        setting = old.setting
+        # A boundary keeps its factor as long as it parts the same classes.
+        known = {own: old.setting.factors.get(n, 1.0) for n, own in old.space.parted().items()}
+        factors = {n: known.get(own, 1.0) for n, own in space.parted().items()}
         if proposal.kind == "hierarchy":
-            inner = np.flatnonzero(space.free[BOUNDARY])[1:].tolist()
-            setting = replace(setting, factors={0: 2.0} | dict.fromkeys(inner, 0.4))
+            factors = dict.fromkeys(factors, 0.4) | {0: 2.0}
+        setting = replace(old.setting, factors=factors)
         if proposal.kind == "objects":
             # The charge takes over part of the boundary's work.
             each = _EACHES[2] * self._masks.typical_size()

@@ -140,7 +140,8 @@ class _Writer:
         name = link.join([names[0], *(name.removeprefix("Class") or name for name in names[1:])])
         if len(name) <= _LONGEST_HEAD:
             return name
-        return self._wrappers[classes_of(tree)[0]] + ("OrOther" if tree.kind == "one" else "Group")
+        first = names[0] if len(names[0]) < _LONGEST_HEAD else self._wrappers[classes_of(tree)[0]]
+        return first + ("OrOther" if tree.kind == "one" else "Group")
 
 
 def _first_word(terminals: list[Any]) -> str | None:

@@ -97,6 +97,11 @@ class FreeWeights:
             )
         ]
 
+    def parted(self) -> dict[int, tuple[int, ...]]:
+        """Map each production with a free boundary to the classes that it parts."""
+        numbers = np.flatnonzero(self.free[BOUNDARY]).tolist()
+        return {n: tuple(self.classes_of(self.grammar.productions[n].body)) for n in numbers}
+
     def _spread(self, biases: Array, areas: Array) -> Array:
         """Give each production the cost that brings its own classes nearest to their biases."""
         productions, costs = self.grammar.productions, np.zeros(self.free.shape[1])

@@ -7,6 +7,7 @@ from scipy import ndimage
 from sklearn_sspn import Grammar, infer_sspn
 from sklearn_sspn.grammar import Repeated
 from sklearn_sspn.learning import fit_weights, learn_grammar
+from sklearn_sspn.learning._trees import Part, write_grammar
 from sklearn_sspn.metrics import mean_iou
 
 NAMES = {0: "slide", 1: "red rim", 2: "red core", 3: "blue rim", 4: "blue core"}
@@ -47,6 +48,14 @@ def test_kinds_of_cell_are_found_and_help_on_new_images(side):
     parses = [infer_sspn(c, grammar, class_names=NAMES) for c in costs]
     assert mean_iou(masks, [p.labels for p in parses]) > mean_iou(masks, costs.argmin(-1)) + 0.2
     assert {p.instances.max() for p in parses} in ([{4}] if side == 2 else [{0}, {1}])
+
+
+def test_a_choice_of_many_kinds_is_named_after_the_first():
+    kinds = ["neutrophil", "lymphocyte", "monocyte"]
+    names = dict(enumerate(f"{kind} {part}" for kind in kinds for part in ("rim", "core")))
+    one = Part("one", tuple(Part("all", (k, k + 1)) for k in (0, 2, 4)))
+    grammar = write_grammar(Part("all", (6, one)), list(range(7)), names)
+    assert grammar.nonterminals[1] == "NeutrophilOrOther"
 
 
 def test_a_structure_that_parses_worse_is_not_adopted():

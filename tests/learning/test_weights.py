@@ -49,6 +49,15 @@ def test_scribbles_do_not_call_for_extreme_smoothing():
     assert 0.5 <= grammar.productions[0].boundary <= 2
 
 
+def test_many_scribbled_images_allow_more_smoothing_than_one():
+    masks = np.kron([[[0, 1]]], np.ones((70, 12, 12), int))
+    strokes = np.where(np.arange(24) % 12 == 6, masks, -1)
+    costs = 4.0 * (masks[..., None] != np.arange(2))
+    costs[:, 5:8, 5:8] = [2.2, 0]  # it takes a boundary of 1.65 to remove this patch
+    one, many = (fit_weights(costs[:n], strokes[:n], "S -> 0 1") for n in (1, 70))
+    assert one.productions[0].boundary < 1.65 < many.productions[0].boundary
+
+
 def test_written_weights_are_kept_and_bound_the_others():
     costs, masks = noisy_halves(8)
     costs = np.concatenate([costs, np.full_like(costs[..., :1], 9)], axis=-1)
