@@ -2,67 +2,123 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from PIL import Image
-from sklearn.linear_model import LogisticRegression
+from scipy import ndimage
 
 from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._model import Model
-from sklearn_sspn._cli._score import compare, tabulate
-from sklearn_sspn._utils import Array, atomic_write
+from sklearn_sspn._utils import Array, atomic_write, table
 from sklearn_sspn.datasets import make_scenes
+from sklearn_sspn.metrics import mean_iou, pixel_accuracy, region_count_error
 
-_N_TRAIN, _N_TEST, _N_SHOWN = 30, 16, 3
+_N_TRAIN, _N_TEST, _N_SHOWN = 8, 20, 3
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 _SIGNATURE = "sspn demo"
-_COLORS = {
-    "sky": "skyblue",
-    "grass": "limegreen",
-    "water": "navy",
-    "boat": "red",
-    "cow": "gold",
-    "sheep": "white",
-}
+_HEART = """
+Scene -> body Heart+ [most=1]
+Heart -> wall cavity [layout=nested]
+"""
+_BODY, _WALL, _CAVITY = range(3)
+_COLORS = {_BODY: "whitesmoke", _WALL: "firebrick", _CAVITY: "gold"}
+
+
+class Comparison(NamedTuple):
+    """Test scenes, each method's labels for them, and the model that learned its grammar."""
+
+    images: Array
+    truth: Array
+    labels: dict[str, Array]
+    segmenter: SSPNSegmenter
 
 
 def demo(options: Namespace) -> int:
     """Fit to synthetic scenes, print the scores and the grammar, and draw some results."""
     path = options.output
     _check_output(path, options.overwrite)
-    X, y, names = make_scenes(
-        _N_TRAIN + _N_TEST,
-        shape=(72, 96),
-        look_alike=[("boat", "cow")],
-        return_class_names=True,
-        random_state=options.seed,
-    )
-    console.note(f"Fitting to {_N_TRAIN} synthetic scenes, in which boats look like cows.")
-    console.note("The classifier sees only each pixel's colour; the rest is the grammar's work.")
-    segmenter = SSPNSegmenter(
-        features="raw",
-        classifier=LogisticRegression(max_iter=500),
-        class_names=names,
-        objective="mean_iou",
-        max_pixels=20_000,
-        n_jobs=options.jobs,
-        random_state=options.seed,
-        verbose=int(options.progress),
-    )
-    model = Model.of(segmenter.fit(X[:_N_TRAIN], y[:_N_TRAIN]))
-    X, y = X[_N_TRAIN:], y[_N_TRAIN:]
-    scores = compare(model, X, y, [f"Scene {i}" for i in range(len(X))], options)
-    print(f"The learned grammar:\n\n{segmenter.grammar_}\n")
-    print(f"Scores on new scenes:\n\n{tabulate(scores, names, {})}\n")
+    console.note(f"Fitting to {_N_TRAIN} noisy synthetic hearts, with the default settings.")
+    with console.note_compiling():
+        found = compare(options.seed, n_jobs=options.jobs, verbose=int(options.progress))
+    print(f"The learned grammar:\n\n{found.segmenter.grammar_}\n")
+    print(f"Scores on {_N_TEST} new scenes, all with the same classifier:\n\n{_tabulate(found)}\n")
 
     kind = path.suffix[1:].lower()
-    figure = _draw(model, X[:_N_SHOWN], y[:_N_SHOWN])
+    figure = draw(found, _N_SHOWN)
     with atomic_write(path) as temporary:
         metadata = {"Software": _SIGNATURE} if kind == "png" else None
         figure.savefig(temporary, format=kind, dpi=100, metadata=metadata)
-    print(f"The first {_N_SHOWN} are drawn in {path}.")
+    print(f"The {_N_SHOWN} scenes that gain most over flat smoothing are drawn in {path}.")
     return 0
+
+
+def compare(seed: int, **options: Any) -> Comparison:
+    """Label new scenes with the default classifier: alone, smoothed, and by a learned grammar."""
+    X, y, names = make_scenes(
+        _N_TRAIN + _N_TEST,
+        grammar=_HEART,
+        shape=(80, 80),
+        noise=0.2,
+        return_class_names=True,
+        random_state=seed,
+    )
+    with TemporaryDirectory() as cache:
+        options |= {"class_names": names, "memory": cache, "random_state": seed}
+        flat, learned = (
+            SSPNSegmenter(grammar, **options).fit(X[:_N_TRAIN], y[:_N_TRAIN])
+            for grammar in ("flat", "auto")
+        )
+    X, y = X[_N_TRAIN:], y[_N_TRAIN:]
+    labels = {
+        "classifier alone": learned.classes_[learned.predict_proba(X).argmax(axis=-1)],
+        "flat smoothing": flat.predict(X),
+        "learned grammar": learned.predict(X),
+    }
+    return Comparison(X, y, labels, learned)
+
+
+def draw(found: Comparison, n_scenes: int) -> Any:
+    """Return a figure of the scenes in which the grammar gains most over flat smoothing."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    from sklearn_sspn.plot import SegmentationDisplay
+
+    # Without pyplot, no window opens, whatever backend the user has set.
+    figure = Figure(figsize=(11, 2 * n_scenes + 0.3), layout="constrained")
+    FigureCanvasAgg(figure)
+    columns = found.labels | {"truth": found.truth}
+    rows = figure.subplots(n_scenes, 1 + len(columns), squeeze=False)
+    _, flat, learned = ((own != found.truth).sum(axis=(1, 2)) for own in found.labels.values())
+    style = {"class_names": found.segmenter.class_names, "colors": _COLORS, "alpha": 0.85}
+    for (first, *others), i in zip(rows, (learned - flat).argsort(), strict=False):
+        first.imshow(found.images[i])
+        first.set_axis_off()
+        for ax, masks in zip(others, columns.values(), strict=True):
+            SegmentationDisplay.from_predictions(
+                found.images[i], masks[i], ax=ax, outlines=False, legend=ax is rows[0, -1], **style
+            )
+    for ax, title in zip(rows[0], ["image", *columns], strict=True):
+        ax.set_title(title.capitalize())
+    return figure
+
+
+def _tabulate(found: Comparison) -> str:
+    truth, columns = found.truth, found.labels.values()
+    return table(
+        [
+            ["", *found.labels],
+            ["pixel accuracy", *(f"{pixel_accuracy(truth, own):.1%}" for own in columns)],
+            ["mean IoU", *(f"{mean_iou(truth, own):.1%}" for own in columns)],
+            ["region count error", *(f"{region_count_error(truth, own):.2f}" for own in columns)],
+            ["cavities that leak", *(str(sum(map(_leaks, own))) for own in columns)],
+        ]
+    )
+
+
+def _leaks(mask: Array) -> bool:
+    return bool((mask[ndimage.binary_dilation(mask == _CAVITY)] == _BODY).any())
 
 
 def _check_output(path: Path, overwrite: bool) -> None:
@@ -78,31 +134,3 @@ def _is_earlier_demo(path: Path) -> bool:
             return bool(picture.info.get("Software") == _SIGNATURE)
     except OSError:
         return False
-
-
-def _draw(model: Model, images: Array, masks: Array) -> Any:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
-    from sklearn_sspn.plot import SegmentationDisplay
-
-    # Without pyplot, no window opens, whatever backend the user has set.
-    figure = Figure(figsize=(13, 2.5 * len(images)), layout="constrained")
-    FigureCanvasAgg(figure)
-    rows = figure.subplots(len(images), 4, squeeze=False)
-    names = model.names
-    classes = sorted({*names, *masks.ravel().tolist()})
-    colors = {label: _COLORS[name] for label, name in names.items()}
-    for (first, *others), image, mask in zip(rows, images, masks, strict=True):
-        first.imshow(image)
-        first.set_axis_off()
-        for ax, labels in zip(
-            others, [*model.run(image, "Scene", "comparison"), mask], strict=True
-        ):
-            SegmentationDisplay.from_predictions(
-                image, labels, classes=classes, class_names=names, colors=colors, ax=ax
-            )
-    titles = ["Image", "Classifier alone", "With the grammar", "Truth"]
-    for ax, title in zip(rows[0], titles, strict=True):
-        ax.set_title(title)
-    return figure

@@ -83,9 +83,9 @@ class LayoutSampler:
             raise ValueError(f"The grammar has axis={axis}, but shape has {region.ndim} axes.")
         shape = list(region.shape)
         length, shape[axis] = shape[axis], 1
-        waves = [smooth_field(tuple(shape), max(shape) / 5, self._rng) for _ in range(count + 1)]
+        waves = [smooth_field(tuple(shape), max(shape) / 4, self._rng) for _ in range(count + 1)]
         widths = np.exp(0.25 * np.array(waves[1:]))
-        ends = np.cumsum(widths[:-1], axis=0) / widths.sum(axis=0) + 0.2 * waves[0] / count
+        ends = np.cumsum(widths[:-1], axis=0) / widths.sum(axis=0) + 0.15 * waves[0] / count
         place = np.indices(region.shape, sparse=True)[axis] / length
         layer = (place >= ends).sum(axis=0)
         return [region & (layer == k) for k in range(count)]
@@ -129,7 +129,9 @@ class LayoutSampler:
     ) -> Iterator[tuple[Production | Symbol, Array]]:
         """Place connected blobs that do not touch, as many as fit."""
         rounds = self._rng.integers(*_INSTANCES, endpoint=True)
-        radius = (region.sum() / len(symbols)) ** (1 / region.ndim) * 0.04 * (region.ndim + 1)
+        # Blobs that `most` keeps few are larger, so that they cover about as much.
+        room = region.sum() / len(symbols) * max(1, _INSTANCES[0] / (most or rounds))
+        radius = room ** (1 / region.ndim) * 0.04 * (region.ndim + 1)
         depth = _depth(region)
         centres = np.argwhere(depth >= min(radius, depth.max()))
         free = depth > 1 if depth.max() > 1 else region.copy()

@@ -107,7 +107,8 @@ def make_scenes(
     Where a production divides the whole scene, its first constituent lies above a horizon.
     Elsewhere the first is the background of the others. A repeated constituent gives up to six
     separate blobs, each with its own production, in which every constituent lies inside the one
-    before it. If all of a body is repeated, its instances touch and fill the region.
+    before it. Under a low ``most`` they are larger. If all of a body is repeated, its instances
+    touch and fill the region.
     Under a ``layout``, each constituent gets one wavy layer or one shell.
     A region of less than 0.2% of the scene goes whole to its first constituent.
 

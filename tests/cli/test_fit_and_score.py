@@ -160,10 +160,13 @@ def test_non_ascii_names_in_an_ascii_terminal(farm):
 def test_demo(tmp_path, monkeypatch, sspn):
     monkeypatch.chdir(tmp_path)
     lines = sspn("demo").out.splitlines()
-    (row,) = (line for line in lines if line.startswith("mean IoU"))
-    alone, parsed = (float(cell.rstrip("%")) for cell in row.split()[2:])
-    assert parsed > max(alone, 80)
-    assert len(Grammar.from_text("\n".join(lines[2 : lines.index("", 2)])).terminals) == 6
+    rows = {line.split()[0]: line.replace("%", "").split()[-3:] for line in lines if line}
+    alone, flat, learned = map(float, rows["mean"])
+    assert alone < min(flat, learned)
+    alone, flat, learned = map(int, rows["cavities"])
+    assert min(alone, flat) > learned == 0
+    grammar = Grammar.from_text("\n".join(lines[2 : lines.index("", 2)]))
+    assert "nested" in [production.layout for production in grammar.productions]
     assert read_image("sspn_demo.png").std() > 30
     # Its own picture does not stop it from starting again.
     monkeypatch.setattr(SSPNSegmenter, "fit", Mock(side_effect=KeyboardInterrupt))
