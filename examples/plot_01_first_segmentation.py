@@ -15,8 +15,8 @@ from sklearn_sspn.datasets import make_scenes
 from sklearn_sspn.metrics import pixel_accuracy
 from sklearn_sspn.plot import SegmentationDisplay
 
-X, y, names = make_scenes(30, shape=(72, 96), return_class_names=True, random_state=0)
-X_train, y_train, X_test, y_test = X[:20], y[:20], X[20:], y[20:]
+X, y, names = make_scenes(20, shape=(60, 80), return_class_names=True, random_state=0)
+X_train, y_train, X_test, y_test = X[:12], y[:12], X[12:], y[12:]
 print(X.shape, y.shape, names)
 
 # %%
@@ -28,8 +28,13 @@ segmenter.fit(X_train, y_train)
 print(segmenter.grammar_)
 
 # %%
-# ``predict_proba`` is the classifier before the grammar, so the two are easy to compare. The
-# default classifier is strong on these scenes, and leaves the grammar little to correct.
+# ``validation_`` scores the training images, each by a classifier that did not see it.
+
+print(segmenter.validation_)
+
+# %%
+# ``predict_proba`` is the classifier before the grammar, so the two are easy to compare on new
+# scenes. The default classifier is strong on these, and leaves the grammar little to correct.
 
 alone = segmenter.classes_[segmenter.predict_proba(X_test).argmax(axis=-1)]
 predicted = segmenter.predict(X_test)

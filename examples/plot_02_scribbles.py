@@ -42,15 +42,10 @@ scribbles = segmentation.expand_labels(scribbles, 2) - 1
 print(f"{np.mean(scribbles >= 0):.1%} of the pixels are labelled")
 
 # %%
-# One image is a collection of one. Strokes say little about where outlines run, so we write the
-# price of an outline ourselves, and turn the fitting of weights off.
+# One image is a collection of one. Strokes say little about where outlines run, so ``fit`` smooths
+# only mildly. For more or less, set ``boundary_factor``, which needs no refit.
 
-segmenter = SSPNSegmenter(
-    "Photo -> table crockery coffee spoon [boundary=20]",
-    fit_weights=False,
-    class_names=names,
-    random_state=0,
-).fit([image], [scribbles])
+segmenter = SSPNSegmenter(class_names=names, random_state=0).fit([image], [scribbles])
 
 # %%
 # There is no true mask to score against, so judge by eye. Where a region is wrong, add a stroke

@@ -8,6 +8,8 @@ How do I put my own preprocessing in front of the segmenter, and cross-validate 
 image. These synthetic scenes have two sizes, and we give each a random exposure.
 """
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -20,8 +22,8 @@ from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.metrics import mean_iou_scorer
 from sklearn_sspn.plot import SegmentationDisplay
 
-wide, wide_masks, names = make_scenes(12, shape=(64, 96), return_class_names=True, random_state=0)
-square, square_masks = make_scenes(12, shape=(72, 72), random_state=1)
+wide, wide_masks, names = make_scenes(8, shape=(40, 60), return_class_names=True, random_state=0)
+square, square_masks = make_scenes(8, shape=(48, 48), random_state=1)
 rng = np.random.default_rng(0)
 X = [(image * rng.uniform(0.3, 1)).astype(np.uint8) for image in [*wide, *square]]
 y = [*wide_masks, *square_masks]
@@ -32,8 +34,8 @@ def even_exposure(image):
 
 
 # %%
-# The segmenter does not normalise each image, since brightness often means something. Here it does
-# not, so a step takes it out. The classifier is a weak one that sees only each pixel's colour.
+# The classifier is a weak one that sees only each pixel's colour, so a step must take the exposure
+# out. With the default features, ``normalize="auto"`` would find out by itself whether to do that.
 
 segmenter = SSPNSegmenter(
     "flat",
@@ -47,11 +49,13 @@ pipeline = make_pipeline(PerImageTransformer(even_exposure), segmenter)
 
 # %%
 # Folds split the images, never the pixels of one image. scikit-learn's named scores do not apply to
-# masks, so pass a scorer from :mod:`sklearn_sspn.metrics`.
+# masks, so pass a scorer from :mod:`sklearn_sspn.metrics`. Without the step, the segmenter warns
+# of images whose exposure is unlike those that it was fitted to.
 
+warnings.filterwarnings("ignore", ".*seems to have")
 models = {"Segmenter alone": segmenter, "Pipeline": pipeline}
 for title, model in models.items():
-    scores = cross_val_score(model, X, y, cv=3, scoring=mean_iou_scorer)
+    scores = cross_val_score(model, X, y, cv=2, scoring=mean_iou_scorer)
     print(f"{title}: mean IoU {scores.mean():.2f}, by fold {scores.round(2)}")
 
 # %%

@@ -20,7 +20,7 @@ from sklearn_sspn.datasets import make_scenes
 from sklearn_sspn.metrics import mean_iou_scorer, pixel_accuracy_scorer
 from sklearn_sspn.plot import SegmentationDisplay
 
-X, y, names = make_scenes(36, shape=(72, 96), return_class_names=True, random_state=0)
+X, y, names = make_scenes(24, shape=(48, 64), return_class_names=True, random_state=0)
 factors = [1 / 64, 1 / 16, 1 / 4, 1, 4, 16, 64]
 scorers = {"Pixel accuracy": pixel_accuracy_scorer, "Mean IoU": mean_iou_scorer}
 
@@ -35,8 +35,8 @@ with TemporaryDirectory() as cache:
         random_state=0,
     )
     search = GridSearchCV(
-        segmenter, {"boundary_factor": factors}, scoring=scorers, refit="Mean IoU", cv=3
-    ).fit(X[:24], y[:24])
+        segmenter, {"boundary_factor": factors}, scoring=scorers, refit="Mean IoU", cv=2
+    ).fit(X[:16], y[:16])
 print(search.best_params_, f"mean IoU {search.best_score_:.2f}")
 
 # %%
@@ -47,7 +47,7 @@ print(search.best_params_, f"mean IoU {search.best_score_:.2f}")
 # The fitted model takes a new factor without a refit. Below is the held-out scene with the
 # smallest boat or animal, which are the labels from 3 up.
 
-image = X[24:][(y[24:] >= 3).sum(axis=(1, 2)).argmin()]
+image = X[16:][(y[16:] >= 3).sum(axis=(1, 2)).argmin()]
 colors = dict(enumerate(["skyblue", "limegreen", "navy", "red", "gold", "orchid"]))
 figure, axes = plt.subplot_mosaic(
     "sss;abc", figsize=(10, 5.4), height_ratios=[1, 1.1], layout="constrained"

@@ -5,7 +5,8 @@ Writing a grammar
 Can I tell the model something that smoothing cannot work out?
 
 In these synthetic scenes boats are painted almost like cows. Smoothing makes such an object all
-cow or all boat, but cannot say which. We know more: cows stand on grass, and boats float on water.
+cow or all boat, but cannot say which. We know more: cows never share a scene with water, nor
+boats with grass.
 """
 
 import matplotlib.pyplot as plt
@@ -17,9 +18,9 @@ from sklearn_sspn.metrics import mean_iou
 from sklearn_sspn.plot import SegmentationDisplay
 
 X, y, names = make_scenes(
-    50, shape=(72, 96), look_alike=[("boat", "cow")], return_class_names=True, random_state=0
+    40, shape=(48, 64), look_alike=[("boat", "cow")], return_class_names=True, random_state=0
 )
-X_train, y_train, X_test, y_test = X[:30], y[:30], X[30:], y[30:]
+X_train, y_train, X_test, y_test = X[:24], y[:24], X[24:], y[24:]
 
 farm = """
     Scene  -> sky Ground
@@ -28,8 +29,8 @@ farm = """
 """
 
 # %%
-# A region uses exactly one alternative, so no parse has both a cow and a boat. The weights are left
-# unwritten, for ``fit`` to choose.
+# A region uses exactly one alternative, so no parse has both grass and a boat. Any constituent may
+# be empty, so a boat without water is still allowed. The weights are left for ``fit`` to choose.
 #
 # This is the grammar's best case. The scenes were drawn from these very rules, and the classifier
 # is a weak one that sees only each pixel's colour. The default classifier looks at the surroundings

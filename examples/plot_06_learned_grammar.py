@@ -4,10 +4,10 @@ A learned grammar and its parse tree
 
 What does the model learn when I give it no grammar?
 
-It looks in the masks for classes that exclude each other, and keeps such structure only if held-out
-images are parsed better with it than with the flat grammar. A strong classifier often leaves
-nothing to gain. This one is weak on purpose: it sees only each pixel's colour, and boats are
-painted almost like cows.
+It reads rules from the masks: which classes exclude or enclose each other, which come in order, and
+how many objects they form. It keeps a rule only if held-out images bear it out. These scenes have
+exclusions, from which a strong classifier often leaves nothing to gain. This one is weak on
+purpose: it sees only each pixel's colour, and boats are painted almost like cows.
 """
 
 import matplotlib.pyplot as plt
@@ -19,9 +19,9 @@ from sklearn_sspn.metrics import mean_iou
 from sklearn_sspn.plot import GrammarDisplay, ParseDisplay
 
 X, y, names = make_scenes(
-    50, shape=(72, 96), look_alike=[("boat", "cow")], return_class_names=True, random_state=0
+    40, shape=(48, 64), look_alike=[("boat", "cow")], return_class_names=True, random_state=0
 )
-X_train, y_train, X_test, y_test = X[:30], y[:30], X[30:], y[30:]
+X_train, y_train, X_test, y_test = X[:24], y[:24], X[24:], y[24:]
 
 for grammar in "flat", "auto":
     segmenter = SSPNSegmenter(

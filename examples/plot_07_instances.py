@@ -9,6 +9,8 @@ these synthetic slides, a cell has one of two kinds of cytoplasm, which look alm
 nucleus of that kind.
 """
 
+from tempfile import TemporaryDirectory
+
 import matplotlib.pyplot as plt
 import numpy as np
 from skimage.color import label2rgb
@@ -24,26 +26,32 @@ cells = """
     Cell  -> pale round | grainy lobed
 """
 X, y, names = make_scenes(
-    20, grammar=cells, look_alike=[("pale", "grainy")], return_class_names=True, random_state=0
+    16,
+    grammar=cells,
+    shape=(72, 96),
+    look_alike=[("pale", "grainy")],
+    return_class_names=True,
+    random_state=0,
 )
-X_train, y_train, X_test, y_test = X[:12], y[:12], X[12:], y[12:]
+X_train, y_train, X_test, y_test = X[:8], y[:8], X[8:], y[8:]
 
 # %%
 # The default classifier labels these pixels well even with a flat grammar. What instances add here
-# is the objects themselves. ``fit`` also chooses ``each``, the price of one more cell.
+# is the objects themselves. ``fit`` also chooses ``each``, the price of one more cell. That acts as
+# a least size: a cell too small to pay it is erased.
 
 predictions = {}
-for title, grammar in {"Flat": "flat", "With instances": cells}.items():
-    segmenter = SSPNSegmenter(grammar, class_names=names, max_pixels=20_000, random_state=0).fit(
-        X_train, y_train
-    )
-    predictions[title] = segmenter.predict(X_test)
-    print(f"{title}: mean IoU {mean_iou(y_test, predictions[title]):.2f}")
+with TemporaryDirectory() as cache:  # so that both grammars share one classifier
+    for title, grammar in {"Flat": "flat", "With instances": cells}.items():
+        segmenter = SSPNSegmenter(grammar, class_names=names, memory=cache, random_state=0)
+        predictions[title] = segmenter.fit(X_train, y_train).predict(X_test)
+        print(f"{title}: mean IoU {mean_iou(y_test, predictions[title]):.2f}")
 print(segmenter.grammar_)
 
 # %%
 # ``parse.instances`` numbers the cells from 1, and each cell is a node of the tree. Cells that
-# touch and use the same production are counted as one.
+# touch and use the same production are counted as one; to part them, use
+# :class:`~sklearn_sspn.SSPNInstanceSegmenter`.
 
 parses = segmenter.parse(X_test)
 counts = [int(label(mask > 0, connectivity=1).max()) for mask in y_test]

@@ -18,8 +18,8 @@ from sklearn_sspn.learning import learn_grammar
 from sklearn_sspn.metrics import pixel_accuracy
 from sklearn_sspn.plot import SegmentationDisplay
 
-X, y, names = make_scenes(48, shape=(72, 96), return_class_names=True, random_state=0)
-train, valid, test = slice(0, 20), slice(20, 40), slice(40, None)
+X, y, names = make_scenes(40, shape=(48, 64), return_class_names=True, random_state=0)
+train, valid, test = slice(0, 20), slice(20, 32), slice(32, None)
 
 forest = RandomForestClassifier(20, min_samples_leaf=10, random_state=0)
 forest.fit(X[train].reshape(-1, 3)[::7], y[train].ravel()[::7])

@@ -19,9 +19,9 @@ from sklearn_sspn.datasets import make_scenes
 from sklearn_sspn.metrics import pixel_accuracy
 from sklearn_sspn.plot import SegmentationDisplay
 
-X, y, names = make_scenes(24, shape=(144, 192), return_class_names=True, random_state=0)
-X_train, y_train, X_test, y_test = X[:16], y[:16], X[16:], y[16:]
-segmenter = SSPNSegmenter(class_names=names, max_pixels=30_000, random_state=0)
+X, y, names = make_scenes(14, shape=(120, 160), return_class_names=True, random_state=0)
+X_train, y_train, X_test, y_test = X[:10], y[:10], X[10:], y[10:]
+segmenter = SSPNSegmenter("flat", class_names=names, max_pixels=30_000, random_state=0)
 segmenter.fit(X_train, y_train)
 
 # %%
@@ -38,7 +38,7 @@ for method in "pixel", "multiscale", "superpixel":
     results[method] = [parse.labels for parse in parses]
     energy = np.mean([parse.energy for parse in parses])
     accuracy = pixel_accuracy(y_test, results[method])
-    print(f"{method:12}{energy:12.0f}{accuracy:10.1%}{seconds:11.2f}")
+    print(f"{method:12}{energy:12.0f}{accuracy:10.1%}{seconds:11.3f}")
 
 # %%
 # The lower row marks the wrong pixels of the first test scene in black.

@@ -21,7 +21,7 @@ tissue = """
     Cell   -> cytoplasm nucleus
 """
 X, y, names = make_scenes(
-    9, grammar=tissue, shape=(48, 48, 48), return_class_names=True, random_state=0
+    5, grammar=tissue, shape=(48, 48, 48), return_class_names=True, random_state=0
 )
 X, y, spacing = X[:, ::2], y[:, ::2], (2, 1, 1)
 print(X.shape, y.shape)
@@ -30,13 +30,13 @@ print(X.shape, y.shape)
 # Few people label every slice. Here the training masks keep one slice in three, and the rest are
 # -1, which is ignored. The features and the classifier are the defaults.
 
-sparse = y[:8].copy()
+sparse = y[:4].copy()
 sparse[:, 0::3] = sparse[:, 2::3] = -1
 segmenter = SSPNSegmenter(
     "flat", spacing=spacing, class_names=names, max_pixels=20_000, random_state=0
-).fit(X[:8], sparse)
+).fit(X[:4], sparse)
 
-volume, truth = X[8], y[8]
+volume, truth = X[4], y[4]
 predicted = segmenter.predict([volume])[0]
 print(f"Mean IoU over all slices of a new volume: {mean_iou([truth], [predicted]):.2f}")
 

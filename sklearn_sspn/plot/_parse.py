@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from sklearn_sspn.grammar._internal import HARD_RULES
 from sklearn_sspn.inference import Node, Parse
 from sklearn_sspn.plot._input import Fitted, as_image, as_names, check_limit, pixel_aspect, slice_of
 from sklearn_sspn.plot._palette import class_colors
@@ -233,8 +234,9 @@ def _rules(node: Node) -> str:
     """Name the hard rules that a node's children obey."""
     if (production := node.production) is None:
         return ""
-    rules = [production.layout, production.most and f"most={production.most}"]
-    return "".join(f" ({rule})" for rule in rules if rule)
+    values = {name: getattr(production, name) for name in HARD_RULES}
+    rules = [v if k == "layout" else f"{k}={v}" for k, v in values.items() if v is not None]
+    return f" ({', '.join(rules)})" if rules else ""
 
 
 def _shape_of(parse: Parse) -> tuple[int, ...]:

@@ -1,10 +1,12 @@
+import json
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from sklearn_sspn import infer_sspn
+from sklearn_sspn import Grammar, infer_sspn
 from sklearn_sspn.plot import ParseDisplay, overlay
 
 FARM = "Scene -> Sky Land\nSky -> sky\nLand -> 1 Animal\nAnimal -> 2 | 3"
@@ -112,6 +114,17 @@ def test_long_chains_and_one_pixel(assert_clean):
     display = ParseDisplay.from_parse(parse_of([[0]], "A -> B\nB -> C\nC -> D\nD -> 0"))
     assert texts(display) == ["A → … → 0", "100%"]
     assert_clean(display)
+
+
+def test_hard_rules_are_named_in_the_picture_and_the_json(assert_clean):
+    text = "S -> 0 A+ [most=2]\nA -> 1 B [layout=nested]\nB -> 2 3 [layout=stacked, axis=1]"
+    parse = parse_of([[0, 1, 2, 3, 1]] * 3, text)
+    display = ParseDisplay.from_parse(parse)
+    assert {"S (most=2)", "A (nested)", "B (stacked, axis=1)"} <= set(texts(display))
+    assert_clean(display)
+    document = json.loads(parse.to_json())
+    assert Grammar.from_text(document["grammar"]) == parse.grammar
+    assert "layout=nested" in document["root"]["children"][1]["production"]
 
 
 def test_a_region_outside_the_slice_is_shown_where_it_is(assert_clean):
