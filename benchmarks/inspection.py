@@ -184,20 +184,20 @@ def cued_scene(kind: int, rng: np.random.Generator) -> tuple:
 
 
 def explanations(_) -> None:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     X, y, points, cues = zip(*(cued_scene(1 + i % 2, rng) for i in range(36)), strict=True)
     X, y = list(X), list(y)
-    model, found = SSPNSegmenter("flat", random_state=0).fit(X[:24], y[:24]), []
-    for image, mask, point, cue in zip(X[24:], y[24:], points[24:], cues[24:], strict=True):
-        own = explain(model, image, point, X[:24], y[:24])
-        near, peak = ndimage.binary_dilation(cue, iterations=2), own.saliency.argmax()
-        area = roc_auc_score(cue.ravel(), own.saliency.ravel())
-        found.append((own.label == mask[point], near.ravel()[peak], area, near.mean()))
-    right, hits, area, chance = 100 * np.mean(found, axis=0)
-    print(
-        f"\nOf {len(found)} discs, {right:.0f}% get their class. The saliency peaks within two "
-        f"pixels of the cue for {hits:.0f}% (chance: {chance:.0f}%); its AUROC is {area:.1f}."
-    )
+    print("\nFor 12 discs, whether the saliency peaks within two pixels of the cue (chance: 2%):")
+    # A model that normalises can tell the classes by the blue dot alone, which widens a range.
+    for normalize in None, "auto":
+        model = SSPNSegmenter("flat", normalize=normalize, random_state=0).fit(X[:24], y[:24])
+        found = []
+        for image, mask, point, cue in zip(X[24:], y[24:], points[24:], cues[24:], strict=True):
+            own = explain(model, image, point, X[:24], y[:24], against=3 - mask[point])
+            near, peak = ndimage.binary_dilation(cue, iterations=2), own.saliency.argmax()
+            found.append((near.ravel()[peak], roc_auc_score(cue.ravel(), own.saliency.ravel())))
+        hits, area = 100 * np.mean(found, axis=0)
+        print(f"  {normalize=}: {hits:.0f}%, and its AUROC for the cue's pixels is {area:.1f}")
     print("A logistic regression on four examples' filters agrees with the model, in per cent:")
     teach("cued scenes", model, X, y, 24, rng)
     X, y = make_scenes(20, shape=(64, 80), random_state=0)

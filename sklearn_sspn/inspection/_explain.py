@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from sklearn_sspn._data import (
     IGNORED,
@@ -16,8 +15,8 @@ from sklearn_sspn._data import (
     load_masked,
 )
 from sklearn_sspn._estimator import ImageModel
-from sklearn_sspn._utils import Array, Shape, Window, padded
-from sklearn_sspn.features._internal import Frame
+from sklearn_sspn._utils import Array, Shape, Window, listing, padded
+from sklearn_sspn.features._internal import Frame, Maps
 from sklearn_sspn.inspection._saliency import saliency
 from sklearn_sspn.inspection._subject import Sight, Subject, check_count, embed, mask_for, seed_of
 from sklearn_sspn.inspection._teaching import choose_examples
@@ -26,6 +25,8 @@ from sklearn_sspn.inspection._teaching import choose_examples
 _N_CANDIDATES, _N_PROBES = 400, 50
 _RADIUS = {2: 56, 3: 20}
 _PATCH_RADIUS = 16
+# A class that the classifier rules out has this cost.
+_GREATEST_COST = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +64,7 @@ class Explanation:
     Attributes
     ----------
     label, runner_up : label
-        The class that the parse gives the pixel, and the classifier's likeliest other one.
+        The class that the parse gives the pixel, and the one that it is compared with.
     probabilities : tuple of float
         The classifier's for these two. If the second is higher, the grammar has overruled it.
     query : Patch
@@ -74,8 +75,8 @@ class Explanation:
         The probability of `label` at the pixel, for a learner who has seen only those. Below about
         0.8, the examples do not explain the decision well.
     saliency : ndarray of the image's spatial shape
-        From about -1 to 1: by how much showing a pixel, rather than hiding it, raises the
-        classifier's probability of `label` against `runner_up`. It is 0 outside `window`.
+        By how much showing a pixel and its neighbours, rather than hiding them, raises the
+        classifier's log odds of `label` against `runner_up`. It is 0 outside `window`.
     window : tuple of slice
         The pixels that were tried.
     image : ndarray
@@ -104,6 +105,7 @@ def explain(
     X: Any,
     y: Any,
     *,
+    against: Any = None,
     n_examples: int = 2,
     n_masks: int = 400,
     radius: int | None = None,
@@ -112,7 +114,7 @@ def explain(
     """Show why a pixel got its class, by training patches and by a saliency map.
 
     The patches are those from which a Bayesian logistic learner would best learn to decide as the
-    model does [1]_. The map is the mean of random smooth masks, weighted by the probability of the
+    model does [1]_. The map is the mean of random smooth masks, weighted by the log odds of the
     class when only they are shown. Read more in the :ref:`guide <explain>`.
 
     Parameters
@@ -125,6 +127,8 @@ def explain(
         The pixel, as an index: (row, column), or (slice, row, column).
     X, y : collections of images and masks
         Where the examples come from: usually the training set.
+    against : label, optional
+        The class to compare the pixel's with. By default, the classifier's likeliest other one.
     n_examples : int, default=2
         How many patches to choose for each of the two classes.
     n_masks : int, default=400
@@ -176,7 +180,8 @@ def explain(
     ).labels
     decided = class_numbers(labels, classes)
     first = int(decided[point])
-    pair = [first, int(next(k for k in np.argsort(costs[point], kind="stable") if k != first))]
+    own_costs = _costs_at(model, sight.maps, point)
+    pair = [first, _rival(own_costs, first, classes, against)]
 
     places, pools = _candidates(subject, X, y, [classes[k] for k in pair], rng)
     query = embed(model, sight.maps, tuple(np.array(point)[:, None]))
@@ -194,11 +199,11 @@ def explain(
     radii = _radii(subject, radius)
     window, found = _around(point, radii, decided.shape), np.zeros(decided.shape, np.float32)
     if n_masks:
-        probability = _under_masks(subject, image, sight, point, window, pair)
-        found[window] = saliency(probability, found[window].shape, np.array(radii), n_masks, rng)
+        masked_costs = _under_masks(subject, image, sight, point, window, pair)
+        found[window] = saliency(masked_costs, found[window].shape, np.array(radii), n_masks, rng)
     if sight.valid is not None:
         found[~sight.valid] = 0
-    own, other = np.exp(-costs[point][pair]).tolist()
+    own, other = np.exp(-own_costs[pair]).tolist()
     return Explanation(
         label=classes[first],
         runner_up=classes[pair[1]],
@@ -225,6 +230,25 @@ def _check_point(point: Any, sight: Sight) -> tuple[int, ...]:
     if sight.valid is not None and not sight.valid[index]:
         raise ValueError(f"The image has no data at {index}, so no class. Choose another point.")
     return index
+
+
+def _costs_at(model: ImageModel, maps: Maps, point: Shape) -> Array:
+    """Return a pixel's costs without the parser's ceiling, at which unlikely classes would tie."""
+    own = model.classifier.for_shape(maps.shape if maps.frame is None else maps.frame.whole)
+    costs = own.classifier.costs(own.inputs(maps), tuple(slice(i, i + 1) for i in point))
+    finite: Array = np.minimum(costs.ravel(), _GREATEST_COST, dtype=float)
+    return finite
+
+
+def _rival(costs: Array, first: int, classes: list[Any], against: Any) -> int:
+    others = [k for k in np.argsort(costs, kind="stable").tolist() if k != first]
+    for k in others:
+        if against is None or classes[k] == against:
+            return int(k)
+    raise ValueError(
+        f"The pixel has the class {classes[first]!r}, so against must be one of "
+        f"{listing(repr(classes[k]) for k in sorted(others))}; got {against!r}."
+    )
 
 
 def _radii(subject: Subject, radius: int) -> Shape:
@@ -278,34 +302,29 @@ def _sample(
 
 def _under_masks(
     subject: Subject, given: Any, sight: Sight, point: Shape, window: Window, pair: list[int]
-) -> Callable[[Array], float]:
-    """Return the probability of the first of two classes, as a function of a mask over `window`.
+) -> Callable[[Array], Array]:
+    """Return the costs of two classes at `point`, as a function of a mask over `window`.
 
-    Hidden pixels get the image's mean. The exposure stays that of the whole image, and features
-    are computed only from the window and some margin.
+    Hidden pixels get the image's mean. Features are computed only from the window and some margin.
     """
     model, shape = subject.model, sight.maps.shape
-    levels = model.exposure.measure(sight.image, sight.valid) if model.exposure else None
     margin = [(span.stop - span.start) // 2 for span in window]
     frame = Frame.around(window, shape, tuple(margin), model.features.multiple(len(shape)))
     valid = None if sight.valid is None else np.ascontiguousarray(sight.valid[frame.outer])
-    pixel = tuple(slice(i - o, i - o + 1) for i, o in zip(point, frame.origin, strict=True))
-    n_classes = len(subject.segmenter.classes_)
-    # A pipeline's steps are part of what the decision rests on, so they see the masks too.
+    pixel = tuple(i - o for i, o in zip(point, frame.origin, strict=True))
+    # A pipeline's steps and normalising are part of the decision, so they see the masks too.
     source = subject.original([given], 0, shape) if subject.steps else sight.image
+    exposure = model.exposure if model.exposure and model.exposure.normalize else None
     rows = source.reshape(-1, source.shape[-1]) if sight.valid is None else source[sight.valid]
     blank = rows.mean(axis=0, dtype=float)
-    source, part = (source, window) if subject.steps else (source[frame.outer], frame.inner)
-    source = source.astype(np.result_type(source.dtype, np.float32))
+    changed = source.astype(np.result_type(source.dtype, np.float32), order="C")
     raw = load_masked([given], 0) if subject.steps else source
 
-    def probability(mask: Array) -> float:
-        image = source.copy()
-        image[part] = blank + mask[..., None] * (source[part] - blank)
-        if subject.steps:
-            image = subject.through_steps(image, raw)[frame.outer]
-        maps = model.features.maps(model.exposed(image, levels), valid, frame)
-        first, second = model.classifier.costs(maps, n_classes, pixel).ravel()[pair]
-        return float(expit(second - first))
+    def costs(mask: Array) -> Array:
+        changed[window] = blank + mask[..., None] * (source[window] - blank)
+        image = subject.through_steps(changed, raw) if subject.steps else changed
+        levels = exposure.measure(image, sight.valid) if exposure else None
+        maps = model.features.maps(model.exposed(image[frame.outer].copy(), levels), valid, frame)
+        return _costs_at(model, maps, pixel)[pair]
 
-    return probability
+    return costs

@@ -1,4 +1,4 @@
-"""Which pixels a decision rests on: hide random parts of the image, and watch the probability."""
+"""Which pixels a decision rests on: hide random parts of the image, and watch the odds."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,8 @@ from sklearn_sspn._utils import Array, Shape
 _GRAINS = (1 / 14, 1 / 7)
 # Masks are squashed this much, so that most pixels are either shown or hidden.
 _STEEPNESS = 6.0
+# A mask under which a third class wins still counts for this much.
+_LEAST_WEIGHT = 0.01
 
 
 def random_mask(shape: Shape, widths: Array, rng: np.random.Generator) -> Array:
@@ -27,21 +29,29 @@ def random_mask(shape: Shape, widths: Array, rng: np.random.Generator) -> Array:
 
 
 def saliency(
-    probability: Callable[[Array], float],
+    costs: Callable[[Array], Array],
     shape: Shape,
     radii: Array,
     n_masks: int,
     rng: np.random.Generator,
 ) -> Array:
-    """Return by how much showing each pixel raises ``probability(mask)``, on average.
+    """Return by how much showing each pixel raises the log odds of one class against another.
 
-    That is the mean of the masks weighted by the probability, less their plain mean, and scaled.
-    Each mask is paired with its opposite, so what does not depend on the masks cancels exactly.
+    ``costs(mask)`` gives those of both. The map is the covariance of the masks with the log odds,
+    which unlike a probability still move where the classifier is sure. Masks count by the joint
+    probability of the two classes, since their odds say little where a third one wins.
     """
-    total, spread = np.zeros(shape), 0.0
+    shown, product = np.zeros(shape), np.zeros(shape)
+    total = odds = variance = 0.0
     for i in range(math.ceil(n_masks / 2)):
-        mask = random_mask(shape, np.maximum(radii * _GRAINS[i % len(_GRAINS)], 1), rng)
-        difference = 2 * mask - 1
-        total += difference * (probability(mask) - probability(1 - mask))
-        spread += float(np.mean(difference * difference))
-    return (total / spread).astype(np.float32)
+        drawn = random_mask(shape, np.maximum(radii * _GRAINS[i % len(_GRAINS)], 1), rng)
+        # With its opposite, a mask shows each pixel once.
+        for mask in drawn, 1 - drawn:
+            first, second = costs(mask)
+            weight = math.exp(-first) + math.exp(-second) + _LEAST_WEIGHT
+            shown += weight * mask
+            product += weight * (second - first) * mask
+            total, odds = total + weight, odds + weight * (second - first)
+            variance += weight * float(np.mean((mask - 0.5) ** 2))
+    found: Array = (product - odds / total * shown) / variance
+    return found.astype(np.float32)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The scale reaches at least this far, so that a map of noise looks faint.
-_LEAST_SALIENCY = 0.05
+_LEAST_SALIENCY = 0.5
 
 
 class ExplanationDisplay:
@@ -99,7 +99,7 @@ class ExplanationDisplay:
         most, ax = max(float(np.abs(found.saliency).max()), _LEAST_SALIENCY), axes["saliency"]
         index = point[0] if len(point) == 3 else None
         self.im_ = draw_map(ax, found.image, found.saliency, (-most, most), "bwr", aspect, index)
-        add_colorbar(self.im_, "")
+        add_colorbar(self.im_, "log odds")
         _mark(ax, point)
         zoom(ax, found.window)
         ax.set_title(f"red: for {own}\nblue: for {other}", fontsize="medium", **PLAIN)

@@ -6,6 +6,7 @@ from sklearn.pipeline import make_pipeline
 
 from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.inspection import explain
+from sklearn_sspn.inspection._saliency import saliency
 from sklearn_sspn.inspection._teaching import _VARIANCE, choose_examples, learner_odds
 from tests.inspection.conftest import quick, squares
 
@@ -45,8 +46,29 @@ def test_saliency_finds_the_pixel_that_decides(in_pipeline):
     found = explain(model, X[0], (row, column), X, y, radius=12, n_masks=100)
     peak = np.unravel_index(found.saliency.argmax(), found.saliency.shape)
     assert np.abs(np.subtract(peak, (row, column + 9))).max() <= 1
-    assert found.saliency.max() > 0.7 > 0.4 > abs(found.saliency[row, column])
+    assert found.saliency.max() > 2 * abs(found.saliency[row, column])
     assert not found.saliency[:, : column - 12].any()
+
+
+def test_saliency_leaves_out_what_only_tells_both_classes_from_a_third():
+    def costs(mask):
+        odds = 20 + 4 * mask[5, 5]
+        return np.array([0, odds]) if mask[18, 18] > 0.5 else np.array([30, 30])
+
+    found = saliency(costs, (24, 24), np.array([12, 12]), 2000, np.random.default_rng(0))
+    assert found[5, 5] == pytest.approx(4, abs=0.5)
+    assert abs(found[18, 18]) < 2
+
+
+def test_saliency_sees_what_acts_through_normalising():
+    # Only the spot tells the two images' squares apart, since it sets the range of the values.
+    X, y = np.zeros((4, 24, 32)), np.zeros((4, 24, 32), int)
+    X[:, 8:16, 2:10], X[::2, 10:14, 20:24] = 1, 4
+    y[:, 8:16, 2:10] = np.array([1, 2, 1, 2])[:, None, None]
+    X += np.random.default_rng(0).normal(0, 0.05, X.shape)
+    model = quick(normalize="image", classifier=LogisticRegression()).fit(X, np.where(X > 2, -1, y))
+    found = explain(model, X[0], (12, 6), X, y, against=2, radius=20, n_masks=200)
+    assert found.saliency[10:14, 20:24].mean() > 0.5
 
 
 def test_every_kind_of_model_is_explained(case):
@@ -68,6 +90,19 @@ def test_every_kind_of_model_is_explained(case):
             )
     assert found.agreement > 0.8
     assert found.saliency[point] > 0
+
+
+def test_the_runner_up_of_a_sure_pixel_is_the_second_likeliest():
+    X, y = squares(2)
+    X[0, 0, 0] = 1e-12, 1e-9, 1
+    X = np.abs(X) / np.abs(X).sum(axis=-1, keepdims=True)
+    model = quick("S -> 0 1 2 [boundary=0]", classifier="passthrough").fit(X, y)
+    found = explain(model, X[0], (0, 0), X, y, n_masks=0)
+    assert (found.label, found.runner_up) == (2, 1)
+    found = explain(model, X[0], (0, 0), X, y, n_masks=0, against=0)
+    assert found.runner_up == found.counterexamples[0].label == 0
+    with pytest.raises(ValueError, match="against must be one of 0, 1; got 2"):
+        explain(model, X[0], (0, 0), X, y, against=2)
 
 
 def test_what_cannot_be_explained_is_refused():
