@@ -26,6 +26,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("fit", _fit_options, "fit a model to a folder of images and masks, and print its grammar"),
         ("predict", _predict_options, "write a mask and an overlay for each image"),
         ("score", _score_options, "compare a model's predictions with true masks"),
+        ("review", _review_options, "write a page of scores, suspect masks and what to label next"),
     ):
         description = f"{summary.capitalize()}."
         command = commands.add_parser(name, help=summary, description=description)
@@ -119,6 +120,8 @@ def _predict_options(parser: Any) -> None:
     )
     add("--no-overlays", action="store_true", help="do not draw the masks over their images")
     add("--parses", action="store_true", help="also write each parse tree as JSON")
+    add("--probabilities", action="store_true", help="also write a TIFF with a band per class")
+    add("--uncertainty", action="store_true", help="also write a TIFF of the parse's doubt, 0 to 1")
     add(
         "--overwrite",
         action="store_true",
@@ -161,6 +164,40 @@ def _score_options(parser: Any) -> None:
     _parsing_options(parser)
 
 
+def _review_options(parser: Any) -> None:
+    _model(parser)
+    _labelled_folder(parser)
+    _output(parser, "PAGE", "the HTML page to write", Path("review.html"))
+    add = parser.add_argument
+    add("--overwrite", action="store_true", help="replace an existing review")
+    add(
+        "--unlabelled",
+        nargs="+",
+        action="extend",
+        type=Path,
+        metavar="IMAGES",
+        help="folders or files to suggest windows in (default: the images without masks)",
+    )
+    add("--top", type=_count, default=5, metavar="N", help="masks and windows to show (default: 5)")
+    add(
+        "--size",
+        type=_count,
+        metavar="PIXELS",
+        help="the side of a suggested window (default: about a fifth of an image's)",
+    )
+    _group_by_folder(parser)
+    _seed(parser)
+    _parsing_options(parser)
+
+
+def _group_by_folder(parser: Any) -> None:
+    parser.add_argument(
+        "--group-by-folder",
+        action="store_true",
+        help="hold out the images of a folder together, such as a scene's or a patient's",
+    )
+
+
 def _model(parser: Any) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file from `sspn fit`")
     parser.add_argument(
@@ -194,14 +231,6 @@ def _labelled_folder(parser: Any) -> None:
     _mask_suffix(parser)
     add("--image-suffix", metavar="END", help="how images' names end: _dapi.tif")
     _nodata(parser)
-
-
-def _group_by_folder(parser: Any) -> None:
-    parser.add_argument(
-        "--group-by-folder",
-        action="store_true",
-        help="hold out the images of a folder together, such as a scene's or a patient's",
-    )
 
 
 def _instances(parser: Any, text: str) -> None:
@@ -277,6 +306,12 @@ def _numbers(text: str) -> list[float]:
         return [float(part) for part in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number, or a list of them") from None
+
+
+def _count(text: str) -> int:
+    if isinstance(number := _label(text), str) or number < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return number
 
 
 def _jobs(text: str) -> int:

@@ -3,12 +3,11 @@
 import os
 import warnings
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from sklearn_sspn import Grammar, SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._inputs import find_groups, load_labelled
+from sklearn_sspn._cli._inputs import check_output, find_groups, load_labelled
 from sklearn_sspn._cli._model import parsing_parameters
 from sklearn_sspn._cli._overview import class_title, show_classes, show_images, show_objects
 from sklearn_sspn._data import Labels
@@ -24,7 +23,7 @@ _NO_SCORES = (
 
 def fit(options: Namespace) -> int:
     """Fit a model to a folder, save it, and print its grammar."""
-    _check_output(options.output, options.overwrite)
+    check_output(options.output, options.overwrite, "model", is_model_file)
     segmenter = (SSPNInstanceSegmenter if options.instances else SSPNSegmenter)(
         _grammar(options.grammar),
         features=_features(options),
@@ -60,7 +59,8 @@ def fit(options: Namespace) -> int:
     )
     names = segmenter._class_names or {}
 
-    _check_output(options.output, options.overwrite)  # a fit is long enough for a file to appear
+    # A fit is long enough for a file to appear.
+    check_output(options.output, options.overwrite, "model", is_model_file)
     save_model(segmenter.set_params(n_jobs=None, verbose=0), options.output, mask_format=form)
     classes = (class_title(label, names, form.colors) for label in segmenter.classes_.tolist())
     console.note(f"Classes: {', '.join(classes)}.")
@@ -70,18 +70,6 @@ def fit(options: Namespace) -> int:
     console.note(f"Fitted to {len(data.images)} image(s), and saved as {options.output}.")
     print(segmenter.grammar_)
     return 0
-
-
-def _check_output(path: Path, overwrite: bool) -> None:
-    """Refuse a path that must not or cannot be written. Only a model is ever replaced."""
-    if path.exists():
-        if not (path.is_file() and is_model_file(path)):
-            raise ValueError(f"{path} exists and is not a model. Choose another --output.")
-        if not overwrite:
-            raise ValueError(f"{path} exists. Choose another --output, or pass --overwrite.")
-    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise ValueError(f"Cannot write in {folder}. Choose another --output.")
 
 
 def _grammar(text: str) -> Grammar | str:

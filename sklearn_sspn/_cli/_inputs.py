@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,18 @@ def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dic
             )
         images[stem] = other
     return images
+
+
+def check_output(path: Path, overwrite: bool, kind: str, is_kind: Callable[[Path], bool]) -> None:
+    """Refuse a path that must not or cannot be written. Only a file of its `kind` is replaced."""
+    if path.exists():
+        if not (path.is_file() and is_kind(path)):
+            raise ValueError(f"{path} exists and is not a {kind}. Choose another --output.")
+        if not overwrite:
+            raise ValueError(f"{path} exists. Choose another --output, or pass --overwrite.")
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ValueError(f"Cannot write in {folder}. Choose another --output.")
 
 
 def check_apart(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:

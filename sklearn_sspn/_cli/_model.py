@@ -24,6 +24,16 @@ def parsing_parameters(options: Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
+def load_estimator(options: Namespace) -> Any:
+    """Load the model that the options name, and apply those that act at prediction."""
+    estimator = load_model(options.model, trusted=options.trust)
+    segmenter = final_segmenter(estimator).set_params(**parsing_parameters(options))
+    if (nodata := getattr(options, "nodata", None)) is not None:
+        spec = replace(segmenter._image_model.spec, nodata=check_nodata(nodata))
+        segmenter._image_model = replace(segmenter._image_model, spec=spec)
+    return estimator
+
+
 @dataclass(frozen=True)
 class Model:
     """A segmenter's predictor, after the `steps` of any pipeline."""
@@ -37,16 +47,11 @@ class Model:
 
     @classmethod
     def load(cls, options: Namespace) -> "Model":
-        """Load the model that the options name, and apply those that act at prediction."""
-        model = load_model(options.model, trusted=options.trust)
-        final_segmenter(model).set_params(**parsing_parameters(options))
-        loaded = cls.of(model)
+        """Take apart the model that the options name."""
+        loaded = cls.of(load_estimator(options))
         if (nodata := getattr(options, "nodata", None)) is None:
             return loaded
-        spec = replace(loaded.spec, nodata=check_nodata(nodata))
-        image_model = replace(loaded.predictor.image_model, spec=spec)
-        predictor = replace(loaded.predictor, image_model=image_model)
-        return replace(loaded, predictor=predictor, parsing=loaded.parsing | {"nodata": nodata})
+        return replace(loaded, parsing=loaded.parsing | {"nodata": nodata})
 
     @classmethod
     def of(cls, model: Any) -> "Model":
@@ -73,6 +78,13 @@ class Model:
         """Whether files hold the classes' positions, as the labels are text or look like void."""
         classes = self.predictor.classes
         return classes.dtype.kind not in "biuf" or bool(classes.min() < 0)
+
+    @property
+    def ignored(self) -> list[Any]:
+        """The numbers that mean unlabelled in masks that are read from files."""
+        if self.is_renumbered or self.ignore_label is None:
+            return [-1]
+        return [-1, *(self.ignore_label if np.iterable(self.ignore_label) else [self.ignore_label])]
 
     @property
     def names(self) -> dict[int, str]:

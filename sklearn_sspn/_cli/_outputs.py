@@ -4,7 +4,7 @@ import json
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from sklearn_sspn._cli._objects import Finder, Table, draw_outlines
 from sklearn_sspn._data import Header, masked
 from sklearn_sspn._utils import Array
 from sklearn_sspn.inference import Parse
+from sklearn_sspn.inspection._internal import Doubter
 from sklearn_sspn.io import MaskFormat
 from sklearn_sspn.io._internal import TIFFS, write_labels, write_result, write_tiff
 
@@ -52,6 +53,20 @@ class Prediction:
     def compute(self) -> None:
         """Do the slow work, which may fail, before any file is started."""
         _ = self.labels
+        if self.options.uncertainty:
+            _ = self.uncertainty
+
+    @cached_property
+    def uncertainty(self) -> Array:
+        """How doubtful each pixel's class is, with NaN where there are no data."""
+        return self.maps(replace(self.model, predictor=Doubter.of(self.model.predictor)))
+
+    def maps(self, model: Model) -> Array:
+        """Return the probabilities that a model gives all frames, with NaN for no data."""
+        found = (model.run(frame, self.path, "probabilities", self.header) for frame in self.frames)
+        return self.stack(
+            [np.ma.filled(own, np.nan).astype(np.float32, copy=False) for own in found]
+        )
 
     def preview(self) -> tuple[Array, Array]:
         """Return the middle one of the frames and slices, channels last, and its labels."""
@@ -192,6 +207,19 @@ def _write_measurements(prediction: Prediction, target: Path) -> None:
     target.write_text(json.dumps(frames), encoding="ascii")
 
 
+def _write_probabilities(prediction: Prediction, target: Path) -> None:
+    _write_floats(prediction, target, prediction.maps(prediction.model), "bands")
+
+
+def _write_uncertainty(prediction: Prediction, target: Path) -> None:
+    _write_floats(prediction, target, prediction.uncertainty, "")
+
+
+def _write_floats(prediction: Prediction, target: Path, values: Array, channels: str) -> None:
+    metadata, is_tiled = prediction.header.metadata, prediction.options.format == "tiff"
+    write_tiff(target, values, metadata, channels=channels, nodata=np.nan, tiled=is_tiled)
+
+
 OUTPUTS = {
     "masks": Output(_mask_suffix, _write_mask, True),
     "overlays": Output(lambda _, o, __: None if o.no_overlays else ".png", _write_overlay, True),
@@ -200,4 +228,8 @@ OUTPUTS = {
     "measurements": Output(
         lambda _, o, __: ".json" if o.objects else None, _write_measurements, True
     ),
+    "probabilities": Output(
+        lambda _, o, __: ".tif" if o.probabilities else None, _write_probabilities
+    ),
+    "uncertainty": Output(lambda _, o, __: ".tif" if o.uncertainty else None, _write_uncertainty),
 }

@@ -32,6 +32,8 @@ def predict(options: Namespace) -> int:
     model = Model.load(options)
     options.objects |= model.has_objects
     _check_object_options(model, options)
+    if options.uncertainty and model.has_objects:
+        raise ValueError("--uncertainty is for models of classes. Use --probabilities instead.")
     images = find_images(options.images, options.output, options.mask_suffix)
     given = {name: getattr(options, name) for name in ("format", "window", "relax", *_MEASURING)}
     chosen = model.parsing | {name: value for name, value in given.items() if value}
@@ -48,6 +50,8 @@ def predict(options: Namespace) -> int:
         if model.is_renumbered:
             legend = ", ".join(f"{number} for {name}" for number, name in model.names.items())
             console.note(f"The masks hold {legend}.")
+        if options.probabilities:
+            console.note(f"The probabilities' bands are {', '.join(model.names.values())}.")
         jobs = [(path, stem) for stem, path in images.items()]
         outcomes = list(each_file(_Batch.finish, batch, jobs, len(jobs), "Predicting", options))
         # Large images take turns, and the workers share the windows of each.

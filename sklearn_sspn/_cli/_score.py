@@ -38,24 +38,29 @@ def score(options: Namespace) -> int:
         return score_objects(model, options)
     if options.background:
         raise ValueError("--background needs --instances.")
-    data = load_labelled(options, model.mask_format, frames=False)
-    if model.mask_format is None and data.mask_format.form in ("colors", "labelme"):
-        warnings.warn(
-            "The model was saved without a mask format, so these masks' classes are numbered "
-            "afresh, and perhaps not as in training. Pass mask_format to save_model.",
-            stacklevel=1,
-        )
+    data = load_for(model, options, frames=False)
     paths = [str(path) for path in data.images.paths]
     scores = compare(model, data.images, data.masks, paths, options)
     names = data.mask_format.class_names | model.names
     if options.json:
         print(json.dumps(scores | {"class_names": names}, indent=2))
     else:
-        print(tabulate(scores, names, data.mask_format.colors))
-        print(f"\n{tabulate_confusion(scores, names)}\n\n{tabulate_worst(scores)}")
+        print(report(scores, names, data.mask_format.colors))
     if n_failed := len(paths) - scores["n_images"]:
         console.error(f"The scores leave out {n_failed} of the {len(paths)} images.")
     return int(n_failed > 0)
+
+
+def load_for(model: Model, options: Namespace, frames: bool) -> Any:
+    """Load the labelled folder, with its classes numbered as the model's were."""
+    data = load_labelled(options, model.mask_format, frames=frames)
+    if model.mask_format is None and data.mask_format.form in ("colors", "labelme"):
+        warnings.warn(
+            "The model was saved without a mask format, so these masks' classes are numbered "
+            "afresh, and perhaps not as in training. Pass mask_format to save_model.",
+            stacklevel=1,
+        )
+    return data
 
 
 def compare(
@@ -82,6 +87,12 @@ def compare(
     return {"n_images": n_images, **columns, "images": own_scores}
 
 
+def report(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
+    """Lay out all of the result of :func:`compare`."""
+    tables = tabulate(scores, names, colors), _confusions(scores, names), _worst(scores)
+    return "\n\n".join(tables)
+
+
 def tabulate(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
     """Lay out the result of :func:`compare`, in per cent."""
     columns = [scores[column] for column in _COLUMNS]
@@ -96,7 +107,7 @@ def tabulate(scores: dict[str, Any], names: dict[int, str], colors: dict[int, st
     return table(rows)
 
 
-def tabulate_confusion(scores: dict[str, Any], names: dict[int, str]) -> str:
+def _confusions(scores: dict[str, Any], names: dict[int, str]) -> str:
     """Show what became of each true class's pixels in the parses."""
     labels, matrix = scores["grammar"]["labels"], np.array(scores["grammar"]["confusion"])
     if len(labels) > _MOST_CLASSES:
@@ -110,7 +121,7 @@ def tabulate_confusion(scores: dict[str, Any], names: dict[int, str]) -> str:
     return table([["true class, taken for", *titles], *rows])
 
 
-def tabulate_worst(scores: dict[str, Any]) -> str:
+def _worst(scores: dict[str, Any]) -> str:
     """List the images whose parses have the lowest mean IoU."""
     rows = [
         [f"  {own['name']}", percent(own["mean_iou"]), percent(own["pixel_accuracy"])]
@@ -120,11 +131,7 @@ def tabulate_worst(scores: dict[str, Any]) -> str:
 
 
 def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
-    mask = masks[0]
-    ignored = [-1]
-    if not model.is_renumbered and model.ignore_label is not None:
-        given = model.ignore_label
-        ignored += list(given) if np.iterable(given) else [given]
+    mask, ignored = masks[0], model.ignored
     image, header = images[0], header_of(images, 0)
     outer = () if header is None else model.frame_shape(header)
     pairs = [model.run(image[place], name, "comparison", header) for place in np.ndindex(outer)]

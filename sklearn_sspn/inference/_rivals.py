@@ -13,7 +13,7 @@ from sklearn_sspn.inference._search import search
 
 
 class Rivals:
-    """A parse on a few hundred cells, none of which crosses its outlines.
+    """A parse on a few hundred cells, none of which crosses its outlines or `is_doubtful`'s.
 
     Attributes
     ----------
@@ -25,10 +25,11 @@ class Rivals:
         The numbers of the classes that the grammar has.
     """
 
-    def __init__(self, problem: Problem, parse: Parse) -> None:
+    def __init__(self, problem: Problem, parse: Parse, is_doubtful: Array) -> None:
         self._rules, leaf = parse._leaves.rules, parse._leaf.ravel()
         grid = problem._grid(self._rules, parse._objects)
-        graphs, groups, _ = build_pyramid(grid, self._rules.least_boundary, leaf)
+        apart = 2 * leaf.astype(np.uint32) + is_doubtful.ravel()
+        graphs, groups, _ = build_pyramid(grid, self._rules.least_boundary, apart)
         self._graph, self.columns = graphs[-1], np.array(self._rules.columns)
         cells = np.arange(self._graph.n_nodes, dtype=np.int32)
         for numbers in groups[:0:-1]:

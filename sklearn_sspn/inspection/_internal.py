@@ -1,7 +1,6 @@
 """What ``inspection`` offers the rest of the package, beside its public names."""
 
 from sklearn_sspn.inspection._masks import FEWEST_MASKS
-from sklearn_sspn.inspection._subject import look
-from sklearn_sspn.inspection._uncertainty import N_PARSES, measure_uncertainty
+from sklearn_sspn.inspection._uncertainty import Doubter
 
-__all__ = ["FEWEST_MASKS", "N_PARSES", "look", "measure_uncertainty"]
+__all__ = ["FEWEST_MASKS", "Doubter"]

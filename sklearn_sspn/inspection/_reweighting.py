@@ -58,14 +58,16 @@ class Student:
 
         def losses(theta: Array) -> Array:
             fit: Array = -mass @ log_expit(self._signs * (x @ theta))
-            return fit + _PENALTY / 2 * (theta * theta).sum(axis=0)
+            fit += _PENALTY / 2 * (theta * theta).sum(axis=0)
+            return fit
 
         for _ in range(_MOST_NEWTON_STEPS):
             errors = self._errors()
             slope = x.T @ (mass[:, None] * errors) + _PENALTY * self.theta
             roots = np.sqrt(mass[:, None] * np.abs(errors) * (1 - np.abs(errors)))
             scaled = (x * root[:, None] for root in roots.T)
-            hessian = np.array([own.T @ own for own in scaled]) + _PENALTY * np.eye(x.shape[1])
+            hessian: Array = np.array([own.T @ own for own in scaled])
+            hessian += _PENALTY * np.eye(x.shape[1])
             step = _solve(hessian, slope)
             promised = (step * slope).sum(axis=0)
             if promised.max() > 1e-3:
@@ -108,7 +110,8 @@ class Student:
 
     def _mass(self, weights: Array) -> Array:
         mass: Array = self._shares * weights[self.taught.images]
-        return mass / mass.sum()
+        mass /= mass.sum()
+        return mass
 
     def _errors(self) -> Array:
         """Return the derivative of each row's loss with respect to each output."""

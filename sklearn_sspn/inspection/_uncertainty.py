@@ -1,21 +1,24 @@
 """How likely each pixel of a parse is to be wrong."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import axis_scales, class_numbers, gather, masked
-from sklearn_sspn._estimator import ImageModel, Predictor
+from sklearn_sspn._data import axis_scales, class_numbers, gather, masked, naming
+from sklearn_sspn._estimator import ImageModel, Output, Predictor
 from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._internal import blur
 from sklearn_sspn.inference._internal import Problem, Rivals
-from sklearn_sspn.inspection._subject import Sight, Subject, check_count, seed_of
+from sklearn_sspn.inspection._subject import Sight, Subject, check_count, look, seed_of
 
 N_PARSES = 6
 # The classifier's errors come in patches of all sizes, so the noise is made of waves. These are
 # its spread in nats, and the waves' lengths over 2 pi, in pixels.
 _NOISE, _LENGTHS = 1.0, np.repeat([12.0, 48.0, 192.0], 6)
+# A pixel is doubtful if its class has less than this probability.
+_DOUBTFUL = 0.8
 # A class that no parse chose still has this share of the votes, and votes reach this many pixels.
 _LEAST_VOTE, _BLUR = 0.1, 1.5
 # The classifier also sees the image at this size, and that opinion counts for this much.
@@ -62,13 +65,28 @@ def uncertainty(
     """
     subject = Subject.of(estimator)
     check_count(n_parses, "n_parses")
-    inputs, shared = subject.inputs(X), (subject.predictor, n_parses, seed_of(random_state))
-    found = subject.map(_map, shared, inputs, "Parsing again")
+    inputs, doubter = subject.inputs(X), Doubter.of(subject.predictor, n_parses, random_state)
+    found = doubter.map(inputs, "probabilities", subject.segmenter._workers())
     return gather(found, inputs.images if subject.steps else inputs)
 
 
-def _map(shared: tuple[Predictor, int, int], sight: Sight) -> Array:
-    return measure_uncertainty(sight, *shared)
+@dataclass(frozen=True)
+class Doubter(Predictor):
+    """A predictor whose every output is the map of uncertainty, so that it takes stacks too."""
+
+    n_parses: int
+    seed: int
+
+    @classmethod
+    def of(cls, predictor: Predictor, n_parses: int = N_PARSES, random_state: Any = 0) -> "Doubter":
+        """Doubt a predictor's parses."""
+        return cls(**vars(predictor), n_parses=n_parses, seed=seed_of(random_state))
+
+    def run(self, images: Any, name: str, output: Output) -> tuple[Array, str | None]:
+        """Map the only image of a collection. Also return any warning about it."""
+        sight, warning = look(self.image_model, images, name)
+        with naming(name):
+            return measure_uncertainty(sight, self, self.n_parses, self.seed), warning
 
 
 def measure_uncertainty(sight: Sight, predictor: Predictor, n_parses: int, seed: int) -> Array:
@@ -84,17 +102,20 @@ def measure_uncertainty(sight: Sight, predictor: Predictor, n_parses: int, seed:
     )
     costs, channels = model.classifier.costs(maps, n_classes), model.contrast.channels(image, valid)
     parse = predictor.parse(costs, channels, valid)
-    rivals = Rivals(Problem(costs, model.contrast.measure(channels, valid), valid), parse)
+    probabilities = np.exp(-costs)
+    chosen = class_numbers(parse.labels, predictor.classes.tolist())[..., None]
+    # In one cell with sure pixels, doubtful ones could never change their class.
+    is_doubtful = np.take_along_axis(probabilities, chosen, -1) < _DOUBTFUL
+    problem = Problem(costs, model.contrast.measure(channels, valid), valid)
+    rivals = Rivals(problem, parse, is_doubtful)
     scales = axis_scales(model.contrast.spacing, len(maps.shape))
     votes = _votes(rivals, n_classes, n_parses, scales, np.random.default_rng(seed))
     weights = None if valid is None else valid.astype(np.float32)
     support = blur(votes.take(rivals.cells, axis=0), _BLUR * scales, weights=weights)
 
-    probabilities = np.exp(-costs)
     if model.features.is_built_in:
         probabilities += _ZOOMED_WEIGHT * _zoomed_out(model, sight, n_classes)
     support *= probabilities
-    chosen = class_numbers(parse.labels, predictor.classes.tolist())[..., None]
     own = np.take_along_axis(support, chosen, -1)[..., 0]
     # Summing the others keeps the order among very sure pixels, which 1 - x would round away.
     np.put_along_axis(support, chosen, 0, -1)

@@ -23,7 +23,7 @@ RANK |= dict.fromkeys((".jpeg", ".jpe", ".jfif"), 0) | {".tiff": RANK[".tif"]}
 
 # What ``sspn predict`` writes: a folder of records, and beside it one for each kind of result.
 RECORDS = ".sspn"
-KINDS = ("masks", "overlays", "parses", "objects", "measurements")
+KINDS = ("masks", "overlays", "parses", "objects", "measurements", "probabilities", "uncertainty")
 
 # Those of LabelMe for one image and for a set, of CVAT (two), and of Roboflow.
 NAME_LISTS = (

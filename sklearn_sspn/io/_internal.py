@@ -4,6 +4,7 @@ from sklearn_sspn._persist import is_model_file
 from sklearn_sspn.io._colors import from_text, to_text
 from sklearn_sspn.io._files import KINDS, RECORDS, TIFFS, File, fold_name
 from sklearn_sspn.io._folder import load_set
+from sklearn_sspn.io._lazy import split_frames
 from sklearn_sspn.io._loading import load_pairs
 from sklearn_sspn.io._model import final_segmenter
 from sklearn_sspn.io._raw import MaskSource
@@ -22,6 +23,7 @@ __all__ = [
     "is_model_file",
     "load_pairs",
     "load_set",
+    "split_frames",
     "to_text",
     "write_labels",
     "write_result",

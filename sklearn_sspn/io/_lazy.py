@@ -1,14 +1,14 @@
 """Sequences that read one file at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
 
-from sklearn_sspn._data import orient, read_raster, stamp
-from sklearn_sspn._utils import Array
+from sklearn_sspn._data import Header, orient, read_header, read_raster, stamp
+from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.io._format import MaskFormat
 from sklearn_sspn.io._maskfile import read_raw_mask
 from sklearn_sspn.io._raw import MaskSource
@@ -98,3 +98,14 @@ class LazyFiles(Sequence[Array]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} {'image' if self._format is None else 'mask'} file(s), read lazily>"
+
+
+def split_frames(files: LazyFiles, frame_shape: Callable[[Header], Shape]) -> LazyFiles:
+    """Make an image of each frame of the files that have one axis of frames."""
+    entries = []
+    for entry in files._entries:
+        outer = frame_shape(read_header(entry.source.path))
+        frames = range(outer[0] if len(outer) == 1 else 0)
+        own = [Entry(replace(entry.source, frame=i), f"{entry.name}[{i}]") for i in frames]
+        entries += own or [entry]
+    return LazyFiles(entries)

@@ -92,9 +92,10 @@ class ExplanationDisplay:
         patches = [*found.examples, *found.counterexamples]
         pictures = _pictures([view, *map(_plane, patches)])
         _draw(axes["image"], pictures[0], found.window, point, aspect)
-        title = "{} ({:.0%}), not {} ({:.0%})"
         first, second = found.probabilities
-        axes["image"].set_title(title.format(own, first, other, second), fontsize="medium", **PLAIN)
+        title = f"{own} ({first:.0%}), not {other} ({second:.0%})"
+        title += "\nThe grammar overruled the classifier." if second > first else ""
+        axes["image"].set_title(title, fontsize="medium", **PLAIN)
 
         most, ax = max(float(np.abs(found.saliency).max()), _LEAST_SALIENCY), axes["saliency"]
         index = point[0] if len(point) == 3 else None

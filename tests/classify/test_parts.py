@@ -44,7 +44,9 @@ def test_pixels_keep_their_position_in_a_view():
 def test_a_network_learns_what_no_plane_separates():
     rows = np.random.default_rng(0).normal(size=(4000, 2)).astype(np.float32)
     targets = (rows.prod(axis=1) > 0).astype(int)
-    layers = train_network(rows, targets, np.arange(3000), Training(2, 16, 200, 512, np.zeros(2), 4e-4, 0))
+    layers = train_network(
+        rows, targets, np.arange(3000), Training(2, 16, 200, 512, np.zeros(2), 4e-4, 0)
+    )
     net = Perceptron(0, 1, -9, 9, *layers)
     assert np.mean(scores(net, rows[3000:]).argmax(axis=1) == targets[3000:]) > 0.97
 

@@ -1,0 +1,243 @@
+"""``sspn review``."""
+
+import math
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from sklearn_sspn._cli import _console as console
+from sklearn_sspn._cli._inputs import check_output, find_groups
+from sklearn_sspn._cli._model import Model, load_estimator
+from sklearn_sspn._cli._page import Page, is_page, new_figure
+from sklearn_sspn._cli._score import compare, load_for, report
+from sklearn_sspn._data import Labels
+from sklearn_sspn._utils import Array, table
+from sklearn_sspn.inspection import Region, explain, review_masks, suggest_regions
+from sklearn_sspn.inspection._internal import FEWEST_MASKS
+from sklearn_sspn.io import load_images
+from sklearn_sspn.io._internal import final_segmenter, split_frames
+from sklearn_sspn.plot import (
+    ExplanationDisplay,
+    GrammarDisplay,
+    MaskReviewDisplay,
+    SegmentationDisplay,
+    UncertaintyDisplay,
+    ValidationDisplay,
+)
+
+# By default a window has this share of the side of an image, within these limits in pixels.
+_WINDOW_SHARE, _WINDOW_SIDES = 0.22, (8, 256)
+_WIDTH = 9
+
+
+def review(options: Namespace) -> int:
+    """Write a page on how good a model is, which masks are suspect, and what to label next."""
+    check_output(options.output, options.overwrite, "review", is_page)
+    estimator = load_estimator(options)
+    model = Model.of(estimator)
+    if model.has_objects:
+        raise ValueError(
+            f"{options.model} finds objects, and a review is of classes. Use sspn score on it, or "
+            "review a model that was fitted without --instances."
+        )
+    verbose, ignored = int(options.progress), model.ignored
+    final_segmenter(estimator).set_params(
+        n_jobs=options.jobs, verbose=verbose, ignore_label=ignored
+    )
+    data = load_for(model, options, frames=True)
+    groups = find_groups(data.images.paths, options.group_by_folder)
+    new = options.unlabelled or data.unpaired_images
+    new = split_frames(load_images(new), model.frame_shape) if new else None
+
+    page, n_failed = Page(f"Review of {options.model.name}"), 0
+    page.add(
+        "p", f"With the {len(data.images)} labelled image(s) of {options.images.resolve().name}."
+    )
+    own = _Review(page, estimator, model, data, groups, new, options)
+    sections: dict[str, Callable[[], None]] = {
+        "Scores": own.scores,
+        "Suspect masks": own.masks,
+        "What to label next": own.regions,
+        "Grammar": own.grammar,
+    }
+    for title, fill in sections.items():
+        page.add("h2", title)
+        try:
+            fill()
+        except (ValueError, MemoryError) as error:
+            if options.traceback:
+                raise
+            n_failed += 1
+            page.add("p", f"This part is unfinished. {console.explain(error)}")
+            console.error(f"{title}: {console.explain(error)}")
+    check_output(options.output, options.overwrite, "review", is_page)
+    page.write(options.output)
+    console.note(f"Open {options.output} in a browser.")
+    return int(n_failed > 0)
+
+
+@dataclass(frozen=True)
+class _Review:
+    """The sections of the page. `new` holds any images without masks."""
+
+    page: Page
+    estimator: Any
+    model: Model
+    data: Bunch
+    groups: list[str] | None
+    new: Any
+    options: Namespace
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """The classes' names, by their numbers in files."""
+        return dict(self.data.mask_format.class_names) | self.model.names
+
+    @cached_property
+    def spacing(self) -> Any:
+        """The size of a pixel along each axis."""
+        return self.model.predictor.image_model.contrast.spacing
+
+    def scores(self) -> None:
+        """Show the scores from the fit, and those on the folder."""
+        page, images = self.page, self.data.images
+        validation = final_segmenter(self.estimator).validation_
+        if validation is None:
+            page.add("p", "The model has no held-out scores from its fit.")
+        else:
+            page.add("pre", str(validation))
+            figure = new_figure(_WIDTH, 2.6 + 0.25 * min(len(validation.classes), 20))
+            ValidationDisplay.from_estimator(self.estimator, figure=figure)
+            page.add_picture(figure, "Held-out IoU and confusions of each class")
+        scores = compare(self.model, images, self.data.masks, images.names, self.options)
+        title = (
+            f"On this folder, the mean IoU is {scores['grammar']['mean_iou']:.1%}. That is too "
+            "high if the model was fitted to these images."
+        )
+        page.add_folded(title, report(scores, self.names, {}))
+        if n_failed := len(images) - scores["n_images"]:
+            raise ValueError(f"The scores leave out {n_failed} of the {len(images)} images.")
+
+    def masks(self) -> None:
+        """Show the masks with the lowest weights."""
+        page, X, y = self.page, self.data.images, self.data.masks
+        if len(X) < FEWEST_MASKS:
+            page.add("p", f"Masks are judged by one another, which takes {FEWEST_MASKS} of them.")
+            return
+        seed = self.options.seed
+        found = review_masks(self.estimator, X, y, groups=self.groups, random_state=seed)
+        page.add(
+            "p",
+            "A weight well below 1 says that the other images are predicted better without this "
+            "mask. Some mask comes first even if all are right, so judge by the pictures.",
+        )
+        display = MaskReviewDisplay(
+            found,
+            X,
+            y,
+            class_names=self.names,
+            colors=self.data.mask_format.colors,
+            channel_axis=self.model.spec.channel_axis,
+            spacing=self.spacing,
+        )
+        for i in found.order[: self.options.top].tolist():
+            page.add("h3", f"{y.names[i]}: weight {found.weights[i]:.2f}")
+            display.plot(figure := new_figure(_WIDTH + 1, 2.8), images=[i])
+            display.axes_[0, 0].set_ylabel("")
+            page.add_picture(figure, f"The mask {y.names[i]}, and its held-out prediction")
+        rows = [
+            [y.names[i], f"{found.weights[i]:.2f}", f"{found.losses[i]:.2f}"] for i in found.order
+        ]
+        page.add_folded("All masks", table([["mask", "weight", "held-out loss"], *rows]))
+
+    def regions(self) -> None:
+        """Show the doubtful windows, image by image, and explain a pixel of the first."""
+        page, X, y = self.page, self.new or self.data.images, None
+        labels = Labels(self.data.masks, self.model.ignored)
+        n_labelled = labels.counts(labels.found, np.ones(len(labels.sizes))).sum()
+        if self.new:
+            source = f"the {len(X)} image(s) without masks"
+        elif n_labelled < sum(labels.sizes) / 2:
+            source, y = "the pixels that the masks leave open", self.data.masks
+        else:
+            source = "the labelled images, since no others were given with --unlabelled"
+        page.add("p", f"These windows are doubtful and unlike one another. They are from {source}.")
+        side = _WINDOW_SHARE * math.sqrt(math.prod(self.data.masks[0].shape[-2:]))
+        size, seed = self.options.size or int(np.clip(side, *_WINDOW_SIDES)), self.options.seed
+        found = suggest_regions(
+            self.estimator, X, self.options.top, size=size, y=y, random_state=seed
+        )
+        # Windows in one slice of one image share a picture.
+        views: dict[tuple[int, ...], dict[int, Region]] = {}
+        for rank, region in enumerate(found, 1):
+            key = region.image, *(span.start for span in region.window[:-2])
+            views.setdefault(key, {})[rank] = region
+        for key, ranked in views.items():
+            doubts = self._view(X, key, ranked)
+            # The masks' numbers are not the labels of a model whose labels are text or negative.
+            if 1 in ranked and len(self.names) > 1 and not self.model.is_renumbered:
+                self._explain(X[found[0].image], found[0], doubts)
+
+    def _view(self, X: Any, key: tuple[int, ...], ranked: dict[int, Region]) -> Array:
+        """Draw an image's parse and its uncertainty, and return the latter."""
+        (i, *depth), figure = key, new_figure(_WIDTH, 3.2)
+        self.page.add("h3", X.names[i])
+        self.page.add("p", " ".join(f"{rank}: {_place(own)}." for rank, own in ranked.items()))
+        (left, right), index = figure.subplots(1, 2), depth[0] if depth else None
+        SegmentationDisplay.from_estimator(
+            self.estimator, X[i], ax=left, alpha=0.3, slice_index=index, spacing=self.spacing
+        )
+        windows = [region.window for region in ranked.values()]
+        display = UncertaintyDisplay.from_estimator(
+            self.estimator, X[i], windows=windows, ax=right, slice_index=index
+        )
+        for rank, frame in zip(ranked, display.frames_, strict=True):
+            box = {"color": frame.get_edgecolor(), "pad": 1}
+            right.text(*frame.get_xy(), str(rank), va="top", fontsize="small", bbox=box)
+        self.page.add_picture(figure, f"The parse of {X.names[i]}, and its uncertainty")
+        return np.ma.filled(display.uncertainty, -1)
+
+    def _explain(self, image: Array, region: Region, doubts: Array) -> None:
+        within = doubts[region.window]
+        corner = [span.start for span in region.window]
+        point = tuple(np.add(corner, np.unravel_index(within.argmax(), within.shape)).tolist())
+        X, y, seed = self.data.images, self.data.masks, self.options.seed
+        try:
+            found = explain(self.estimator, image, point, X, y, random_state=seed)
+        except ValueError as error:
+            # The folder need not show both classes.
+            self.page.add(
+                "p", f"The most doubtful pixel is not explained. {console.explain(error)}"
+            )
+            return
+        shown = sorted({patch.image or 0 for patch in found.examples + found.counterexamples})
+        legend = "; ".join(f"image {i} is {X.names[i]}" for i in shown)
+        self.page.add(
+            "p",
+            "Why the most doubtful pixel of window 1 got its class: what the decision rests on, "
+            f"and the patches that teach it best ({legend}).",
+        )
+        figure = new_figure(_WIDTH + 1, 3.4)
+        ExplanationDisplay(found, class_names=self.names, spacing=self.spacing).plot(figure)
+        self.page.add_picture(figure, "A saliency map, and patches of the labelled images")
+
+    def grammar(self) -> None:
+        """Show the grammar as a diagram and as text."""
+        grammar = self.model.predictor.grammar
+        figure = new_figure(_WIDTH, min(1.5 + 0.3 * len(grammar.terminals), 12))
+        GrammarDisplay.from_estimator(self.estimator, ax=figure.subplots())
+        self.page.add_picture(figure, "The grammar, with a box for each symbol")
+        self.page.add("pre", str(final_segmenter(self.estimator).grammar_))
+
+
+def _place(region: Region) -> str:
+    *depth, rows, columns = region.window
+    parts = [f"slice {span.start}" for span in depth]
+    for name, span in ("rows", rows), ("columns", columns):
+        parts.append(f"{name} {span.start} to {span.stop - 1}")
+    return ", ".join(parts)

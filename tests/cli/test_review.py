@@ -1,0 +1,90 @@
+import base64
+import io
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from sklearn_sspn.inspection import suggest_regions, uncertainty
+from sklearn_sspn.io import load_model, read_image, save_model
+
+MARKUP = "<script>&$\\x$"
+
+
+class Read(HTMLParser):
+    """A page's elements, as (tag, attributes), and its text."""
+
+    def __init__(self, path="review.html"):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_and_names_stay_text(farm, sspn):
+    Image.fromarray(farm.colors[farm.y[2, ::-1]]).save("farm/masks/c.png")
+    Image.fromarray(farm.X[0, :, ::-1]).save("farm/images/a&amp;b.png")
+    model = load_model("model.sspn").set_params(class_names={2: MARKUP}, fit_weights="auto")
+    save_model(model.fit(farm.X, farm.y), "model.sspn")
+    assert sspn("review model.sspn farm --top 1 --size 9").out == ""
+    page = Read()
+    assert str(model.validation_) in page.text
+    assert str(model.grammar_) in page.text
+    assert MARKUP in page.text
+    assert page.text.split(": weight")[0].endswith("c.png")
+    (region,) = suggest_regions(model, farm.X[:1, :, ::-1], 1, size=9)
+    assert f"a&amp;b.png1: rows {region.window[0].start} to " in page.text
+    assert "script" not in dict(page.elements)
+    assert not any("href" in attributes for _, attributes in page.elements)
+    sources = [attributes["src"] for _, attributes in page.elements if "src" in attributes]
+    assert len(sources) == 5
+    for source in sources:
+        data = base64.b64decode(source.removeprefix("data:image/png;base64,"))
+        assert np.ptp(np.array(Image.open(io.BytesIO(data)).convert("L"))) > 100
+
+
+def test_two_masks_and_a_series_to_label(farm, sspn, refused):
+    for path in Path("farm").rglob("[cd].png"):
+        path.unlink()
+    tifffile.imwrite("new.tif", farm.X[2:], imagej=True, metadata={"axes": "TYXS"})
+    sspn("review model.sspn farm --top 1 --unlabelled new.tif")
+    for text in "no held-out scores", "takes 3 of them", "2 image(s) without masks", "new.tif[":
+        assert text in Read().text
+    refused("review model.sspn farm", "pass --overwrite")
+    refused("review model.sspn farm --overwrite -o model.sspn", "is not a review")
+    refused("review model.sspn farm --top 0", "at least 1", status=2)
+
+    Image.new("L", (9, 9)).save("grey.png")
+    printed = sspn("review model.sspn farm --overwrite --unlabelled grey.png", status=1)
+    assert "What to label next: " in printed.err
+    assert "This part is unfinished" in Read().text
+    assert str(farm.model.grammar_) in Read().text
+
+
+@pytest.mark.parametrize("is_series", [False, True])
+def test_probabilities_and_uncertainty_are_those_of_the_library(farm, sspn, is_series):
+    X = farm.X[:2].copy()
+    X[:, :3] = 7
+    options = {"imagej": True, "metadata": {"axes": "TYXS"}} if is_series else {}
+    tifffile.imwrite("new.tif", X if is_series else X[0], **options)
+    line = "predict model.sspn new.tif --probabilities --uncertainty --nodata 7 --format tiff"
+    assert "bands are 0, 1, 2" in sspn(line).err
+    assert "1 already done" in sspn(line).err
+    gaps = np.ma.masked_equal(X, 7)
+    gaps.mask = gaps.mask.all(axis=-1, keepdims=True).repeat(3, axis=-1)
+    for kind, expected in [
+        ("probabilities", farm.model.predict_proba(gaps)),
+        ("uncertainty", uncertainty(farm.model, gaps)),
+    ]:
+        found = np.ma.filled(read_image(f"predictions/{kind}/new.tif"), np.nan)
+        np.testing.assert_allclose(found, expected.filled(np.nan)[... if is_series else 0], 1e-5)
+    if is_series:
+        assert uncertainty(farm.model, ["new.tif"])[0].shape == X.shape[:-1]
