@@ -28,11 +28,15 @@ _NEGLIGIBLE = 1e-4
 
 @dataclass(frozen=True)
 class Blend:
-    """Trials with their weights, and the Brier score that they reach together."""
+    """Trials with their weights, and the Brier score that they reach together.
+
+    `by_fold` has the squared errors that make up that score, summed over each fold.
+    """
 
     trials: list[Trial]
     weights: Array
     loss: float
+    by_fold: Array
 
     @classmethod
     def fit(cls, trials: list[Trial], worth: float = _WORTH) -> "Blend":
@@ -72,14 +76,18 @@ class Blend:
         ]
         even = np.full(len(trials), 1 / len(trials))
         if not is_fair.any():
-            return cls(trials, even, _NEGLIGIBLE)
+            return cls(trials, even, _NEGLIGIBLE, np.zeros(N_FOLDS))
         scores = np.array([trial.scores[is_fair].T for trial in trials], float)
         truth = (targets[is_fair], np.arange(is_fair.sum()))
 
-        def brier(weights: Array) -> tuple[float, Array]:
+        def errors(weights: Array) -> tuple[Array, Array]:
             probabilities = softmax(np.tensordot(weights, scores, 1), axis=0)
             error = probabilities.copy()
             error[truth] -= 1
+            return probabilities, error
+
+        def brier(weights: Array) -> tuple[float, Array]:
+            probabilities, error = errors(weights)
             slopes = probabilities * (error - (error * probabilities).sum(axis=0))
             # On a logarithmic scale, the optimiser's tolerance is a relative one.
             total = np.vdot(error, error) + _NEGLIGIBLE * error.shape[1]
@@ -87,4 +95,5 @@ class Blend:
 
         bounds = [(0.1 / len(trials), _MOST_WEIGHT)] * len(trials)
         found = minimize(brier, even, jac=True, bounds=bounds, options={"ftol": 1e-4})
-        return cls(trials, found.x, float(np.exp(found.fun)))
+        by_fold = np.bincount(folds[is_fair], (errors(found.x)[1] ** 2).sum(axis=0), N_FOLDS)
+        return cls(trials, found.x, float(np.exp(found.fun)), by_fold)

@@ -40,6 +40,8 @@ _CONTEXT_CLASSES = 24
 # It doubles the time of classifying, so it must lower the loss by this share. That is for up to
 # eight images; more of them can show a smaller gain for certain.
 _CONTEXT_WORTH = 0.03
+# It is not tried if classes that only one fold has make up this share of the sampled pixels.
+_UNSEEN_SHARE = 0.02
 # The default network learns from so many pixels at most, and so many per piece. Other classifiers
 # and other features take more time and memory for each.
 _PIXELS, _FEWER_PIXELS = (400_000, 10_000), (150_000, 4000)
@@ -121,7 +123,7 @@ def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[ClassModel,
     # A crop shows neither where a pixel lies in its image, nor what lies above and below it.
     is_upright = not (sampler.may_turn or data.crops)
     design = _Design(blend, kinds, sampler.position, task.axis_scales, is_upright)
-    if data.has_unseen_images and 1 < len(data.classes) <= _CONTEXT_CLASSES:
+    if _may_learn_context(data, trainer):
         design = _try_context(data, trainer, sampler, design)
     model, *fold_models = _finish(task, data, trainer, design, trials)
     return model, HeldOut(sampler.source, fold_models)
@@ -177,7 +179,12 @@ def _choose_exposure(
     trials = [
         trainer.attempt(data, s.draw(data, "Sampling pixels"), [_ANY_WAY_UP])[0] for s in samplers
     ]
-    best = int(np.argmin([Blend.fit([trial]).loss for trial in trials]))
+    blends = [Blend.fit([trial]) for trial in trials]
+    best = int(np.argmin([blend.loss for blend in blends]))
+    # Normalising several channels discards an image's overall colour, which may be all that tells
+    # a rare class. So it must win on every fold.
+    if len(samplers[0].jitter.amount) > 1 and (blends[best].by_fold > blends[0].by_fold).any():
+        best = 0
     return samplers[best], trials[best]
 
 
@@ -203,6 +210,18 @@ class _Design:
         kinds = np.concatenate([self.kinds, read[read == "context"]])
         network = self.second.network(networks, kinds, bias)
         return ClassModel(network, self.position, self.context(networks))
+
+
+def _may_learn_context(data: TrainingSet, trainer: Trainer) -> bool:
+    """Tell whether the folds show what the first network will make of new images.
+
+    A class that one fold alone has is never found there, so context would teach that it is absent.
+    """
+    folds = {piece.image: piece.fold for piece in data.pieces}
+    has = np.zeros((N_FOLDS, len(data.classes)), bool)
+    np.logical_or.at(has, list(folds.values()), data.counts[list(folds)] > 0)
+    is_fair = trainer.shares[has.sum(axis=0) < 2].sum() < _UNSEEN_SHARE
+    return bool(data.has_unseen_images and is_fair and 1 < len(data.classes) <= _CONTEXT_CLASSES)
 
 
 def _try_context(data: TrainingSet, trainer: Trainer, sampler: Sampler, design: _Design) -> _Design:

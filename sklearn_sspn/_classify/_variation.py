@@ -59,9 +59,10 @@ class Variation:
         if common.any():
             steadiest = np.nanstd(medians[:, common], axis=0, ddof=1).min(axis=0)
             np.divide(_SHARE * steadiest, spread, out=amount, where=spread > 0)
-        return Jitter(
-            means.mean(axis=0), spread, np.minimum(np.rint(amount / _STEP) * _STEP, _LIMIT)
-        )
+        amount = np.minimum(np.rint(amount / _STEP) * _STEP, _LIMIT)
+        # Unequal amounts would turn a change of brightness into one of hue.
+        amount = np.minimum(amount, amount[amount > 0].min(initial=_LIMIT))
+        return Jitter(means.mean(axis=0), spread, amount)
 
 
 def _survey(_: None, example: Example) -> tuple[Array | None, Array, Array]:

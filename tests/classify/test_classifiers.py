@@ -98,6 +98,18 @@ def test_context_tells_apart_classes_that_look_the_same():
     assert accuracy(alone(features="raw").fit(X[:12], y[:12]), X[12:], y[12:]) > 0.99
 
 
+def test_a_class_that_one_image_alone_shows_is_not_lost_to_context():
+    ground = np.arange(18) % 2
+    y = np.broadcast_to(ground[:, None, None], (18, 18, 18)).copy()
+    X = noisy(y, 0.02)
+    X[:, 6:12, 6:12] += 0.5 - y[:, 6:12, 6:12]
+    y[:, 6:12, 6:12] += 2
+    X[[0, 17], :4], y[[0, 17], :4] = 2, 4
+    model = alone(features="raw").fit(X[:12], y[:12])
+    assert (model.predict(X[17:])[0, :4] == 4).all()
+    assert model.classifier_.mean.size <= 4, "it reads context"
+
+
 @pytest.mark.parametrize(("n_classes", "n_channels"), [(5, 1), (6, 3), (16, 3)])
 def test_pure_colours_are_learned_from_one_image(n_classes, n_channels):
     rng = np.random.default_rng(n_classes)
