@@ -2,13 +2,9 @@
 
 from pathlib import Path
 
-from PIL import Image
-
 from sklearn_sspn._cli._demo import compare, draw
 
 PATH = Path(__file__).parent / "images" / "front.png"
 
 if __name__ == "__main__":
     draw(compare(seed=0), n_scenes=2).savefig(PATH, dpi=100)
-    # A palette makes the file several times smaller.
-    Image.open(PATH).convert("RGB").quantize(256).save(PATH, optimize=True)

@@ -14,7 +14,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from sklearn_sspn import SSPNSegmenter, infer_sspn
 from sklearn_sspn.datasets import make_scenes
-from sklearn_sspn.learning import learn_grammar
+from sklearn_sspn.learning import fit_weights, learn_grammar
 from sklearn_sspn.metrics import pixel_accuracy
 from sklearn_sspn.plot import SegmentationDisplay
 
@@ -24,25 +24,31 @@ train, valid, test = slice(0, 20), slice(20, 32), slice(32, None)
 forest = RandomForestClassifier(20, min_samples_leaf=10, random_state=0)
 forest.fit(X[train].reshape(-1, 3)[::7], y[train].ravel()[::7])
 probabilities = forest.predict_proba(X.reshape(-1, 3)).reshape(*y.shape, -1)
+probabilities = probabilities.clip(1e-3)  # a forest's zeros are too sure
 
 # %%
 # Costs are minus the log of the probabilities. Learn the grammar on images that the other model
 # was **not trained on**: on its training images it is too sure of itself, and seems to need little
-# smoothing.
+# smoothing. A flat grammar only smooths, and shows how much of the gain needs no rules.
 
-costs = -np.log(probabilities.clip(1e-3))
-grammar = learn_grammar(costs[valid], y[valid], images=X[valid], class_names=names)
-cleaned = [
-    infer_sspn(own, grammar, image=image, class_names=names).labels
-    for own, image in zip(costs[test], X[test], strict=True)
-]
-alone = probabilities[test].argmax(axis=-1)
-print(f"The forest alone: {pixel_accuracy(y[test], alone):.1%} of pixels")
-print(f"With the grammar: {pixel_accuracy(y[test], cleaned):.1%} of pixels")
+costs = -np.log(probabilities)
+data = {"images": X[valid], "class_names": names}
+grammars = {
+    "Flat smoothing": fit_weights(costs[valid], y[valid], "Scene -> 0 1 2 3 4 5", **data),
+    "Learned grammar": learn_grammar(costs[valid], y[valid], **data),
+}
+results = {"The forest alone": probabilities[test].argmax(axis=-1)}
+for title, grammar in grammars.items():
+    results[title] = [
+        infer_sspn(own, grammar, image=image, class_names=names).labels
+        for own, image in zip(costs[test], X[test], strict=True)
+    ]
+for title, masks in results.items():
+    print(f"{title:17} {pixel_accuracy(y[test], masks):.1%} of pixels")
 
 # %%
 # For searches and saving, use the estimator instead. Stack the probabilities and the photograph as
-# channels, and say which are which.
+# channels, and say which are which. It also fits the form of contrast, so its result differs.
 
 stacked = np.concatenate([probabilities, X], axis=-1)
 segmenter = SSPNSegmenter(
@@ -51,14 +57,14 @@ segmenter = SSPNSegmenter(
     boundary_features=slice(len(names), None),
     random_state=0,
 ).fit(stacked[valid], y[valid])
-print(f"As an estimator:  {segmenter.score(stacked[test], y[test]):.1%} of pixels")
+print(f"As an estimator: {segmenter.score(stacked[test], y[test]):.1%} of pixels")
 
 # %%
 # Here is the first test scene.
 
-panels = {"Truth": y[test], "The forest alone": alone, "With the grammar": cleaned}
+panels = {"Truth": y[test], **results}
 colors = dict(enumerate(["skyblue", "limegreen", "navy", "red", "gold", "orchid"]))
-figure, axes = plt.subplots(1, 3, figsize=(11, 2.6), layout="constrained")
+figure, axes = plt.subplots(1, 4, figsize=(12, 2.2), layout="constrained")
 for ax, (title, masks) in zip(axes, panels.items(), strict=True):
     SegmentationDisplay.from_predictions(
         X[test][0], masks[0], class_names=names, colors=colors, ax=ax

@@ -91,7 +91,11 @@ def draw(found: Comparison, n_scenes: int) -> Any:
     columns = found.labels | {"truth": found.truth}
     rows = figure.subplots(n_scenes, 1 + len(columns), squeeze=False)
     _, flat, learned = ((own != found.truth).sum(axis=(1, 2)) for own in found.labels.values())
-    style = {"class_names": found.segmenter.class_names, "colors": _COLORS, "alpha": 0.85}
+    style: dict[str, Any] = {
+        "class_names": found.segmenter.class_names,
+        "colors": _COLORS,
+        "alpha": 0.85,
+    }
     for (first, *others), i in zip(rows, (learned - flat).argsort(), strict=False):
         first.imshow(found.images[i])
         first.set_axis_off()

@@ -140,7 +140,8 @@ class _Writer:
         name = link.join([names[0], *(name.removeprefix("Class") or name for name in names[1:])])
         if len(name) <= _LONGEST_HEAD:
             return name
-        first = names[0] if len(names[0]) < _LONGEST_HEAD else self._wrappers[classes_of(tree)[0]]
+        own = classes_of(tree.children[0])
+        first = _first_word([self._terminals[k] for k in own]) or self._wrappers[own[0]]
         return first + ("OrOther" if tree.kind == "one" else "Group")
 
 
