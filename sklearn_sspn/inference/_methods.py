@@ -117,9 +117,7 @@ def _descend(pyramid: Pyramid, rules: Rules, start: Labelling | None) -> Best:
     best = search(graphs[-1], rules, _restricted(start, groups, graphs), pruned=True)
     for level in reversed(range(len(graphs) - 1)):
         graph, best.parse = graphs[level], best.parse.take(groups[level + 1])
-        moved = _sweep.sweep(
-            graph, best.parse, pruned=True, once=True, refining=True, new_instances=rules.has_layout
-        )
+        moved = _sweep.sweep(graph, best.parse, pruned=True, once=True, refining=True)
         if rules.has_instances:
             parts, n_parts = graph.components(moved.leaf)
             parse, energy = settle(graph.contract(parts, n_parts), moved.merged(parts, n_parts))

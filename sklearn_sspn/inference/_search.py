@@ -56,8 +56,6 @@ def search(graph: Graph, rules: Rules, start: Labelling | None, *, pruned: bool)
     for move in cycle(moves):  # line 6
         n_accepted = len(best.history)
         if not (parse := move(best.parse)).same_as(best.parse):
-            if rules.has_instances:  # a sweep, which ignores them, could undo what the move gains
-                best.offer(*settle(graph, parse))
             offer(parse)
         idle = idle + 1 if len(best.history) == n_accepted else 0
         if idle == len(moves):

@@ -227,6 +227,17 @@ def test_a_surplus_object_does_not_become_another_that_is_counted(method):
     np.testing.assert_array_equal(parse.labels, truth)
 
 
+def test_surplus_objects_take_only_the_room_that_another_constituent_has(monkeypatch):
+    # One merging must do, without the sweeps and mergings that follow it.
+    monkeypatch.setattr(
+        _search, "_improve", lambda g, best, _, p: best.offer(*_search.settle(g, p))
+    )
+    spots = np.kron([[0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0]], np.ones((4, 4), int))
+    costs = np.array([[0, 9, 9], [9, 0, 9], [9, 9, 0], [9, 9, 0], [5, 1, 0], [3, 1, 0]])[spots]
+    parse = infer_sspn(costs, "S -> 0 1+ 2+ [boundary=0.1, most=2]")
+    assert parse.labels[0, 4::8].tolist() == [1, 2, 2, 1, 0]
+
+
 @pytest.mark.parametrize("method", ["pixel", "multiscale"])
 def test_a_surplus_wall_goes_with_its_core(method):
     # The second wall is the larger, but the first has more to lose with its core.

@@ -31,6 +31,7 @@ GRAMMARS = {
     "flat": lambda rng: "S -> 0 1 2 3 4 5 [boundary=3]",
     "nest": lambda rng: "S -> 0 1 2 N [boundary=2]\nN -> 3 4 5 [boundary=2, layout=nested]",
     "cells": lambda rng: "S -> 0 1 2 C+ [boundary=2, each=25]\nC -> 3 4 [boundary=1] | 5",
+    "parts": lambda rng: "S -> 0 1 C+ [boundary=1]\nC -> 2 D [boundary=1]\nD -> 3 | 4 | 5",
     "random": lambda rng: random_grammar(rng, 6, height=3),
     "twins": lambda rng: "S -> A B [boundary=3]\nA -> 0 1 2 3\nB -> 2 3 4 5",
     "low": lambda rng: layered_grammar(1, boundary=3, n_classes=6, seed=rng.integers(99)),
@@ -63,6 +64,14 @@ def first_parses(graph, rules, pruned, function=_search._first_parses):
 
 def sweep_unless(wanted, graph, parse, function=_sweep.sweep, **options):
     return parse if wanted.items() <= options.items() else function(graph, parse, **options)
+
+
+def reparse_unless_mending(graph, parse, *args, function=_reparse.reparse, **options):
+    return function(graph, parse, *args, **options) if args or options else parse
+
+
+def sweep_the_top_to_the_end(graph, parse, function=_sweep.sweep, **options):
+    return function(graph, parse, **options | {"once": "refining" in options})
 
 
 def fix_nothing(problem, chosen):
@@ -99,6 +108,8 @@ MOVES = {
         ("flat", "small", 3),
     ),
     "band": ((_band, "move_outlines", lambda *_: 0), ("flat", "small", 0)),
+    "band around instances": ((_band, "move_outlines", lambda *_: 0), ("cells", "small", 1)),
+    "mend conflicts": ((_reparse, "reparse", reparse_unless_mending), ("parts", "pixel", 5)),
     "later bands": ((_band, "_MAX_PASSES", 1), ("flat", "small", 3)),
     "shift layers": ((_path_move, "shift_layers", lambda g, p: p.leaf), ("nest", "small", 2)),
     "offers nearby": ((_sweep, "_HOPS", 0), ("flat", "small", 1)),
@@ -110,6 +121,7 @@ PRUNING = {
     "dear leaves": ((_sweep, "_SLACK", np.inf), ("flat", "small", 1)),
     "small gains": ((_sweep, "_ENOUGH", 0), ("nest", "small", 21)),
     "one sweep": (forced(_sweep, "sweep", once=False), ("flat", "small", 2)),
+    "one sweep at the top": ((_sweep, "sweep", sweep_the_top_to_the_end), ("tall", "small", 1)),
     "twin leaves": (forced(_sweep, "sweep", refining=False), ("twins", "large", 0)),
     "placed layers": (forced(_sweep, "sweep", refining=False), ("nest", "small", 3)),
     "no new instances": (forced(_sweep, "sweep", new_instances=True), ("cells", "small", 3)),
@@ -153,3 +165,15 @@ def test_a_pruning_rule_saves_work_and_loses_little(patch, case, monkeypatch):
     monkeypatch.setattr(*patch)
     assert energy < 1.005 * parse(*case).energy
     assert spent < sum(work)
+
+
+def test_productions_that_divide_a_region_alike_share_a_cut(monkeypatch):
+    work = count_work(monkeypatch)
+    costs, _ = random_problem(np.random.default_rng(0), (20, 20), 2, smooth=2)
+    infer_sspn(costs, "S -> A\nA -> 0 1", method="pixel")
+    n_whole = work.count(400)
+    work.clear()
+    monkeypatch.setattr(_search, "_STARTS", 1)
+    monkeypatch.setattr(_search, "_tree_moves", lambda *_: [])
+    infer_sspn(costs, "S -> A | B | C\nA -> 0 1\nB -> 0 1\nC -> 0 1", method="pixel")
+    assert work.count(400) == n_whole > 0
