@@ -1,8 +1,9 @@
 """Time infer_sspn beside gco's alpha-expansion, from the same arrays to a label map, on one core.
 
-Usage: python -m benchmarks.speed --data DIR [--release DIR] [--quick] [--parts NAME ...]
+Usage: python -m benchmarks.speed --data DIR [--release DIR] [--pixel N] [--parts NAME ...]
 
 ``--release`` names a folder that holds another version's ``sklearn_sspn``, to run side by side.
+``--pixel`` also compares with ``method="pixel"`` on N images, which takes about a minute each.
 Times are CPU milliseconds: the median over the repeats, and then the mean over the images.
 """
 
@@ -156,37 +157,49 @@ def layered(cases: list[Case], grammars: dict, release: dict, repeats: int, n_ex
         row += [
             cell for peer in release for cell in against(ms, energy, (name, "ours"), (name, peer))
         ]
-        methods = {m: (partial(by_us, method=m), grammars[name]) for m in ("multiscale", "pixel")}
-        rows.append(row + against(*compare(cases[:n_exact], methods, 1), *methods))
+        rows.append(row + against_pixel(cases[:n_exact], grammars[name]))
+    peers = [*release, *["pixel"][:n_exact]]
     show(
-        f"Layered grammars, which gco cannot solve (pixel: the first {n_exact} images)",
-        ["grammar", "ours ms", "/ gco on flat_10", "/ height_2", *columns([*release, "pixel"])],
+        f"Layered grammars, which gco cannot solve{pixel_note(n_exact)}",
+        ["grammar", "ours ms", "/ gco on flat_10", "/ height_2", *columns(peers)],
         rows,
     )
 
 
 def hard(cases: list[Case], grammars: dict, repeats: int, n_exact: int) -> None:
-    jobs = {"flat": (by_us, grammars["flat_10"])}
+    jobs = {"flat": (by_us, grammars["flat_10"]), "height_2": (by_us, grammars["height_2"])}
     jobs |= {name: (by_us, Grammar.from_text(text)) for name, text in HARD.items()}
     # The mosaic's images lie side by side, so that its stack still has the sky on top.
-    alike = [case for case in cases if case.labels.shape == cases[0].labels.shape] * 10
-    fields = zip(*((c.image, c.costs, c.labels) for c in alike[:10]), strict=True)
-    mosaic = Case("mosaic", *map(np.hstack, fields))
+    tiles = ([case for case in cases if case.labels.shape == cases[0].labels.shape] * 10)[:10]
     for solver, grammar in jobs.values():
         solver(cases[0], grammar)  # compiles what only these need
-    small, large = compare(cases, jobs, repeats)[0], compare([mosaic], jobs, repeats)[0]
+    small, large, huge = (
+        compare(some, jobs, n)[0]
+        for some, n in ((tiles, repeats), ([mosaic(tiles)], repeats), ([mosaic(tiles * 10)], 1))
+    )
     rows = []
     for name, (_, grammar) in jobs.items():
         row = [name]
         for ms in (small, large):
             row += [f"{ms[name]:.1f}", f"{ms[name] / ms['flat']:.2f}"]
-        methods = {m: (partial(by_us, method=m), grammar) for m in ("multiscale", "pixel")}
-        rows.append(row + against(*compare(cases[:n_exact], methods, 1), *methods))
-    show(
-        f"Hard rules, at boundary 10 (pixel: the first {n_exact} images)",
-        ["grammar", "ours ms", "/ flat", "10x pixels ms", "/ flat", *columns(["pixel"])],
-        rows,
-    )
+        row += [f"{large[name] / small[name]:.1f}", f"{huge[name] / large[name]:.1f}"]
+        rows.append(row + against_pixel(cases[:n_exact], grammar))
+    header = ["grammar", "ours ms", "/ flat", "10x pixels ms", "/ flat", "10x / 1x", "100x / 10x"]
+    show(f"Hard rules and size{pixel_note(n_exact)}", header + columns(["pixel"][:n_exact]), rows)
+
+
+def mosaic(cases: list[Case]) -> Case:
+    fields = zip(*((case.image, case.costs, case.labels) for case in cases), strict=True)
+    return Case("mosaic", *map(np.hstack, fields))
+
+
+def against_pixel(cases: list[Case], grammar: Grammar) -> list[str]:
+    methods = {m: (partial(by_us, method=m), grammar) for m in ("multiscale", "pixel")}
+    return against(*compare(cases, methods, 1), *methods) if cases else []
+
+
+def pixel_note(n_exact: int) -> str:
+    return f" (pixel: the first {n_exact} images)" if n_exact else ""
 
 
 def main() -> None:
@@ -196,11 +209,14 @@ def main() -> None:
     parser.add_argument("--release", type=Path)
     parser.add_argument("--parts", nargs="+", choices=names, default=names)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--pixel", type=int, default=0, help="images to parse with method=pixel too"
+    )
     parser.add_argument("--quick", action="store_true", help="three images, once each")
     arguments = parser.parse_args()
     data = load_cases(arguments.data)
     grammars = dict(sorted(data.grammars.items(), key=lambda item: (len(item[0]), item[0])))
-    n_cases, repeats, n_exact = (3, 1, 1) if arguments.quick else (None, arguments.repeats, 3)
+    n_cases, repeats = (3, 1) if arguments.quick else (None, arguments.repeats)
     cases = data.cases[:n_cases]
 
     with ExitStack() as stack:
@@ -216,9 +232,9 @@ def main() -> None:
             noisy = weakened(data.cases)[:n_cases]
             flat("Flat grammars on a weak classifier's costs", noisy, grammars, release, repeats)
         if "layered" in arguments.parts:
-            layered(cases, grammars, release, repeats, n_exact)
+            layered(cases, grammars, release, repeats, arguments.pixel)
         if "hard" in arguments.parts:
-            hard(cases, grammars, repeats, n_exact)
+            hard(cases, grammars, repeats, arguments.pixel)
 
 
 if __name__ == "__main__":

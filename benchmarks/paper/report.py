@@ -1,8 +1,7 @@
-"""The tables, in reStructuredText, and the verdict on each target."""
+"""The tables, in reStructuredText."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 
 from benchmarks.paper.results import Run, mean, select
 from benchmarks.paper.runner import METHODS
@@ -11,7 +10,6 @@ from benchmarks.paper.sweeps import AXES, FULL_SIZE
 OURS = "multiscale"
 _HEIGHTS = (1, 2, 3)
 _MAX_EXCESS = 0.01
-_MIN_LEAD = 100
 
 
 def report(runs: list[Run]) -> Iterator[str]:
@@ -68,23 +66,20 @@ def sweep_table(runs: list[Run]) -> str:
 
 def lead_by_height(by_height: list[list[Run]]) -> Iterator[str]:
     """Tabulate each baseline's time over ours."""
-    rows = [["Time over ours", *(f"Height {height}" for height in _HEIGHTS), "Lead grows"]]
+    rows = [["Time over ours", *(f"Height {height}" for height in _HEIGHTS)]]
     for method in ("bp", "plain_expansion", "expansion"):
         cells = [(select(r, method=method), select(r, method=OURS)) for r in by_height]
         if all(theirs for theirs, _ in cells):
             leads = [ratio(theirs, ours, "seconds") for theirs, ours in cells]
-            verdict = _verdict(all(a < b for a, b in pairwise(leads)))
-            if any(_mark(theirs + ours) for theirs, ours in cells):
-                verdict += ", but capped"
             shown = [f"{lead:.1f}{_mark(c[0])}" for lead, c in zip(leads, cells, strict=True)]
-            rows.append([method, *shown, verdict])
-    yield "Target: our lead in time grows with height"
+            rows.append([method, *shown])
+    yield "Each baseline's time over ours"
     yield _table(rows)
 
 
 def energy_by_height(by_height: list[list[Run]]) -> Iterator[str]:
     """Tabulate our energy against the lowest of any valid parse of the same case."""
-    rows = [["Height", "Mean", "Worst case", "Cases within 1%", "Mean within 1%"]]
+    rows = [["Height", "Mean", "Worst case", "Cases within 1%"]]
     for height, runs in zip(_HEIGHTS, by_height, strict=True):
         pairs = [
             (run.energy, min(r.energy for r in select(runs, case=run.case, valid=True)))
@@ -95,15 +90,14 @@ def energy_by_height(by_height: list[list[Run]]) -> Iterator[str]:
         overall = sum(ours for ours, _ in pairs) / sum(best for _, best in pairs) - 1
         each = [ours / best - 1 for ours, best in pairs]
         within = f"{sum(excess <= _MAX_EXCESS for excess in each)}/{len(each)}"
-        verdict = _verdict(overall <= _MAX_EXCESS)
-        rows.append([str(height), f"{overall:+.2%}", f"{max(each):+.2%}", within, verdict])
-    yield "Target: our energy is within 1% of the lowest that any method finds for a valid parse"
+        rows.append([str(height), f"{overall:+.2%}", f"{max(each):+.2%}", within])
+    yield "Our energy above the lowest that any method finds for a valid parse"
     yield _table(rows)
 
 
 def lead_at_full_size(runs: list[Run]) -> Iterator[str]:
     """Tabulate the time of one sweep of expansion over ours."""
-    rows = [["One sweep of", "Finished", "Seconds", "Ours", "Ratio", "Range", "100 times"]]
+    rows = [["One sweep of", "Finished", "Seconds", "Ours", "Ratio", "Range"]]
     ours = select(runs, method=OURS)
     for method in ("plain_expansion", "expansion"):
         # A sweep that a cap cut short is no measurement of a sweep.
@@ -114,18 +108,14 @@ def lead_at_full_size(runs: list[Run]) -> Iterator[str]:
             times = f"{seconds:.1f}", f"{seconds / lead:.3f}", f"{lead:.1f}"
             spread = f"{min(each):.0f} to {max(each):.0f}"
             count = f"{len(whole)}/{len(tried)}"
-            rows.append([method, count, *times, spread, _verdict(lead >= _MIN_LEAD)])
+            rows.append([method, count, *times, spread])
     if rows[1:]:
-        yield "Target: at full size and height 2, 100 times faster than one sweep of expansion"
+        yield "One sweep of expansion at full size and height 2"
         yield _table(rows)
 
 
 def _mark(runs: list[Run]) -> str:
     return "*" if any(run.capped for run in runs) else ""
-
-
-def _verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -90,7 +90,7 @@ def rows(runs):
     return [" ".join(line.split()) for line in "\n".join(report(runs)).splitlines()]
 
 
-def test_verdicts_by_height():
+def test_leads_and_energies_by_height():
     runs = []
     for height, seconds, energy in [(1, 2.0, 98.0), (2, 4.0, 99.5), (3, 8.0, 120.0)]:
         ours = replace(RUN, value=height)
@@ -101,11 +101,11 @@ def test_verdicts_by_height():
             replace(ours, method="bp", seconds=3.0, valid=False, status="round cap"),
         ]
     assert {
-        "expansion 2.0 4.0 8.0 met",
-        "bp 3.0* 3.0* 3.0* MISSED, but capped",
-        "1 +2.04% +2.04% 0/1 MISSED",
-        "2 +0.50% +0.50% 1/1 met",
-        "3 +0.00% +0.00% 1/1 met",
+        "expansion 2.0 4.0 8.0",
+        "bp 3.0* 3.0* 3.0*",
+        "1 +2.04% +2.04% 0/1",
+        "2 +0.50% +0.50% 1/1",
+        "3 +0.00% +0.00% 1/1",
     } <= set(rows(runs))
 
 
@@ -120,8 +120,8 @@ def test_the_full_size_ratio_uses_whole_sweeps_on_shared_cases():
         replace(ours, method="expansion", case="b", seconds=270.0),
     ]
     assert {
-        "plain_expansion 1/2 150.0 1.000 150.0 150 to 150 met",
-        "expansion 2/2 160.0 2.000 80.0 50 to 90 MISSED",
+        "plain_expansion 1/2 150.0 1.000 150.0 150 to 150",
+        "expansion 2/2 160.0 2.000 80.0 50 to 90",
     } <= set(rows(runs))
 
 
