@@ -7,6 +7,9 @@ uncertainty  AUROC for the parse's wrong pixels, and CPU time against ``predict`
 masks        ranks of three spoilt masks among 24, by weight and by held-out loss; and refits
 suggestions  the gain from ten suggested windows against ten random ones, from two masks
 explain      on generated scenes: saliency for a planted cue, and learners shown the examples
+
+All parts take about 20 minutes on one core, half of it for the suggestions. The first three share
+their fits, and the time grows with the tasks and the draws.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 import base64
 import io
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -7,9 +8,12 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from sklearn.pipeline import make_pipeline
 
+from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.inspection import suggest_regions, uncertainty
 from sklearn_sspn.io import load_model, read_image, save_model
+from tests.inspection.conftest import quick, squares
 
 MARKUP = "<script>&$\\x$"
 
@@ -88,3 +92,25 @@ def test_probabilities_and_uncertainty_are_those_of_the_library(farm, sspn, is_s
         np.testing.assert_allclose(found, expected.filled(np.nan)[... if is_series else 0], 1e-5)
     if is_series:
         assert uncertainty(farm.model, ["new.tif"])[0].shape == X.shape[:-1]
+
+
+@pytest.mark.parametrize("kind", ["volume", "pipeline", "strings"])
+def test_other_models_and_partial_masks(tmp_path, monkeypatch, sspn, kind):
+    monkeypatch.chdir(tmp_path)
+    X, y = squares(3, (3, 24, 32) if kind == "volume" else (24, 32))
+    y[..., :14, :] = -1
+    for folder, arrays in ("images", X), ("masks", y.astype(np.int16)):
+        Path("set", folder).mkdir(parents=True)
+        for i, array in enumerate(arrays):
+            np.save(f"set/{folder}/{i}.npy", array)
+    model = quick()
+    if kind == "pipeline":
+        model = make_pipeline(PerImageTransformer(np.negative), model)
+    elif kind == "strings":
+        model, y = quick(ignore_label=""), np.array(["a", "b", "c", ""])[y]
+    save_model(model.fit(X, y), "model.sspn")
+    sspn("review model.sspn set --top 1 --size 8 --trust numpy.negative")
+    text = Read().text
+    assert "the pixels that the masks leave open" in text
+    assert int(re.search(r"rows (\d+) to", text)[1]) < 14
+    assert ("Why the most doubtful" in text) == (kind != "strings")
