@@ -26,6 +26,8 @@ from sklearn_sspn.features._internal import Frame
 
 # An image with more pixels than this is cropped, and the crops of all have this many at most.
 _HUGE = _BUDGET = 2**26
+# Searching a larger mask would take hours. It is passed on whole, and refused for its size.
+_MOST_SEARCHED = 10**11
 # By the number of axes: the pixels of the cells that labels are gathered in, and the margins
 # around them, of which the widest is taken that the budget allows.
 _CELL = {2: 2**18, 3: 2**19}
@@ -146,7 +148,7 @@ def _open(
         mask, own = load_labels(y, i), ()
     shape = _shape(mask)[len(own) :]
     shape = shape[:-1] if len(shape) > 2 and shape[-1] == 1 else shape
-    if len(shape) not in (2, 3) or math.prod(shape) <= _HUGE:
+    if len(shape) not in (2, 3) or not _HUGE < math.prod(shape) <= _MOST_SEARCHED:
         return None
     name = describe(X, i)
     source = Source.of(image, len(shape), channel_axis, name, place)
