@@ -15,7 +15,7 @@ from sklearn_sspn._cli._large_objects import connected_objects, measure
 from sklearn_sspn._cli._objects import Table
 from sklearn_sspn._cli._outputs import OUTPUTS, Prediction
 from sklearn_sspn._data import NpyFile
-from sklearn_sspn._estimator import Plan, RuleError, Source, bytes_per_pixel, segment
+from sklearn_sspn._estimator import Plan, RuleError, Source, segment
 from sklearn_sspn._utils import Array, Window, Workers, available_memory, tiles
 
 # A file with more pixels than this is done in windows.
@@ -57,7 +57,7 @@ def in_windows(prediction: Prediction, folder: Path) -> Prediction:
             )
         _ = large.plan
     except RuleError:
-        needed = model.n_pixels(prediction.header) * bytes_per_pixel(model.predictor)
+        needed = model.n_pixels(prediction.header) * model.predictor.bytes_per_pixel
         if options.window is not None or needed > available_memory():
             raise
         console.note(

@@ -14,7 +14,6 @@ from sklearn_sspn._estimator._windows import (
     Plan,
     RuleError,
     Source,
-    bytes_per_pixel,
     segment,
 )
 
@@ -35,7 +34,6 @@ __all__ = [
     "Segmenter",
     "Source",
     "Validation",
-    "bytes_per_pixel",
     "check_groups",
     "percent",
     "pooled_scores",

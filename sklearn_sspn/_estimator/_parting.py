@@ -93,6 +93,11 @@ class ObjectPredictor(Predictor):
         return N_ZONES if self.parting.zones is None else len(self.classes)
 
     @property
+    def bytes_per_pixel(self) -> float:
+        """An estimate of the most memory that a prediction takes."""
+        return super().bytes_per_pixel + 50
+
+    @property
     def typical_pixels(self) -> float:
         """The size of a typical object."""
         spacing = self.image_model.contrast.spacing

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_sspn._data import describe, masked, naming
 from sklearn_sspn._estimator._image_model import ImageModel
 from sklearn_sspn._estimator._stacks import run_frames
-from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn._utils import Array, Workers, require_memory
 from sklearn_sspn.features._internal import Maps
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
@@ -47,6 +47,15 @@ class Predictor:
         """How many probabilities the image model's classifier gives."""
         return len(self.classes)
 
+    @property
+    def bytes_per_pixel(self) -> float:
+        """An estimate of the most memory that a prediction takes."""
+        spec, n_classes = self.image_model.spec, self.n_columns
+        parsing = 40 + 8 * n_classes
+        if self.method == "pixel":
+            parsing += 16 * n_classes + 100 + 220 * spec.n_spatial
+        return parsing + 8 * spec.n_channels + 100 * (self.method == "superpixel")
+
     def map(self, X: Any, output: Output, workers: Workers) -> Iterator[Any]:
         """Yield one result per image of a checked collection."""
         jobs = ((X[i : i + 1], describe(X, i), output) for i in range(len(X)))
@@ -63,6 +72,12 @@ class Predictor:
         model = self.image_model
         image, valid = model.spec.read_valid(images, 0, name)
         with naming(name):
+            # Even an easy image takes half the estimate. Later steps check their own needs.
+            require_memory(
+                image[..., 0].size * self.bytes_per_pixel / 2 * (output != "probabilities"),
+                f"Predicting {image.shape[:-1]} pixels",
+                "Use predict_into, a smaller image, or split it.",
+            )
             maps, warning = model.describe(image, valid, name)
             warning = model.spec.file_warning(images, 0, name) or warning
             if output == "probabilities":

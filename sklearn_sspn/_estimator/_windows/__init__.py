@@ -2,7 +2,7 @@
 
 from sklearn_sspn._estimator._windows._crops import Crops
 from sklearn_sspn._estimator._windows._linking import Linker, Objects
-from sklearn_sspn._estimator._windows._plan import Plan, RuleError, bytes_per_pixel
+from sklearn_sspn._estimator._windows._plan import Plan, RuleError
 from sklearn_sspn._estimator._windows._result import Stitched
 from sklearn_sspn._estimator._windows._run import objects_into, predict_into, segment
 from sklearn_sspn._estimator._windows._source import Source
@@ -15,7 +15,6 @@ __all__ = [
     "RuleError",
     "Source",
     "Stitched",
-    "bytes_per_pixel",
     "objects_into",
     "predict_into",
     "segment",

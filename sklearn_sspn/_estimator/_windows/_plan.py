@@ -75,7 +75,7 @@ class Plan:
         multiples += [(_ALIGNMENT,) * n, (1,) * n if context is None else context.strides]
         multiple = tuple(np.lcm.reduce(multiples).tolist())
         reach = Reach(predictor.grammar, predictor.classes, predictor.class_names, n)
-        budget, overlap = _WINDOW_BYTES / bytes_per_pixel(predictor), _PARSE_MARGIN[n]
+        budget, overlap = _WINDOW_BYTES / predictor.bytes_per_pixel, _PARSE_MARGIN[n]
         if isinstance(predictor, ObjectPredictor):
             overlap = _object_margin(predictor, reach, n)
         wanted = None if window is None else _check_window(window, n)
@@ -136,15 +136,6 @@ class Plan:
 def within(window: Window, outer: Window) -> Window:
     """Count a window from the start of another."""
     return shifted(window, [-span.start for span in outer])
-
-
-def bytes_per_pixel(predictor: Predictor) -> float:
-    """Estimate the memory that a prediction takes."""
-    spec, n_classes = predictor.image_model.spec, predictor.n_columns
-    parsing = 40 + 8 * n_classes + 50 * isinstance(predictor, ObjectPredictor)
-    if predictor.method == "pixel":
-        parsing += 16 * n_classes + 100 + 220 * spec.n_spatial
-    return parsing + 8 * spec.n_channels + 100 * (predictor.method == "superpixel")
 
 
 def _object_margin(predictor: ObjectPredictor, reach: Reach, n_axes: int) -> int:
