@@ -26,7 +26,7 @@ from tests.features.painting import (
     scenes,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*seems to have another exposure")
 X, Y = scenes(4, noise=25)
 
 
@@ -113,9 +113,9 @@ def plain(request):
 def test_the_form_of_an_array_does_not_matter(form, plain, tmp_path):
     images, masks = FORMS[form](X.copy(), tmp_path), FORMS[form](Y.copy(), tmp_path)
     model = quick(features=plain.features).fit(images, masks)
-    # Copies of double-precision images are exposed in double precision, and so round differently.
-    found = model.predict_proba(images[:1])
-    np.testing.assert_allclose(found, plain.predict_proba(X[:1]), rtol=0, atol=1e-4)
+    # Copies of a float64 image are exposed in float64, and so round differently.
+    found = model.predict_proba(images[:1])[0]
+    np.testing.assert_allclose(found, plain.predict_proba(X[:1])[0], rtol=0, atol=1e-4)
     parse, expected = model.parse(images[:1])[0], plain.parse(X[:1])[0]
     np.testing.assert_array_equal(parse.labels, expected.labels)
     assert parse.energy == pytest.approx(expected.energy, rel=1e-6)
@@ -244,7 +244,6 @@ def test_degenerate_images(image):
 
 
 @pytest.mark.parametrize("method", ["multiscale", "pixel", "superpixel"])
-@pytest.mark.filterwarnings("ignore:.*seems to have another exposure")
 def test_degenerate_images_after_ordinary_ones(default, method):
     model = pickle.loads(pickle.dumps(default)).set_params(method=method)
     images = [X[0, :1, :1], X[0, :1, :9], np.full((5, 5, 3), 200), np.zeros((5, 5, 3))]
@@ -292,7 +291,6 @@ def test_infinite_costs_forbid_classes():
         infer_sspn(costs, "S -> 0 1 | 0 2")
 
 
-@pytest.mark.filterwarnings("ignore:.*seems to have another exposure")
 def test_alone_in_a_batch_or_pickled(default):
     copy = pickle.loads(pickle.dumps(default))
     for method in "predict", "predict_proba":

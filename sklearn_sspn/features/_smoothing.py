@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sklearn_sspn._utils import Array, Shape, Window, kernel
 
@@ -30,10 +31,11 @@ def blur(
     truncate: float = 3.0,
     window: Window | None = None,
     weights: Array | None = None,
+    dtype: DTypeLike = np.float32,
 ) -> Array:
     """Smooth the leading axes, one per sigma, with Gaussians cut off at `truncate` sigmas.
 
-    Values are mirrored at the edges. The result is a new float32 array that covers `window`,
+    Values are mirrored at the edges. The result is a new array of `dtype` that covers `window`,
     which may reach beyond them. With positive `weights`, each position counts by its own.
     """
     filters = [_gaussian(float(sigma), truncate) for sigma in sigmas]
@@ -44,7 +46,7 @@ def blur(
     ]
     needed = tuple(part for part, _ in plans)
     passes = [(sources, taps, 1) for (_, sources), taps in zip(plans, filters, strict=True)]
-    return _average(values[needed], None if weights is None else weights[needed], passes)
+    return _average(values[needed], None if weights is None else weights[needed], passes, dtype)
 
 
 def pool(values: Array, strides: Shape, weights: Array | None = None) -> Array:
@@ -53,14 +55,18 @@ def pool(values: Array, strides: Shape, weights: Array | None = None) -> Array:
     for length, stride in zip(values.shape, strides, strict=False):
         sources = np.minimum(np.arange(length + -length % stride), length - 1)
         passes.append((sources, np.full(stride, 1 / stride, np.float32), stride))
-    return _average(values, weights, passes)
+    return _average(values, weights, passes, np.float32)
 
 
-def _average(values: Array, weights: Array | None, passes: list[tuple[Array, Array, int]]) -> Array:
+def _average(
+    values: Array, weights: Array | None, passes: list[tuple[Array, Array, int]], dtype: DTypeLike
+) -> Array:
     if weights is not None:
         weights = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
-        mean: Array = _average(values * weights, None, passes) / _average(weights, None, passes)
+        sums, totals = (_average(own, None, passes, dtype) for own in (values * weights, weights))
+        mean: Array = sums / totals
         return mean
+    values = np.require(values, dtype, ["C", "W"])
     for axis, (sources, taps, step) in enumerate(passes):
         values = _filter_axis(values, axis, sources, taps, step)
     return values
@@ -86,12 +92,12 @@ def _mirrored(start: int, stop: int, length: int) -> tuple[slice, Array]:
 def _filter_axis(values: Array, axis: int, sources: Array, weights: Array, step: int) -> Array:
     """Return, at position i along `axis`, the weighted sum of the values at sources[i * step:]."""
     before, after = values.shape[:axis], values.shape[axis + 1 :]
-    lines = np.require(values, np.float32, ["C", "W"]).reshape(math.prod(before), -1)
+    lines = values.reshape(math.prod(before), -1)
     length = (len(sources) - len(weights)) // step + 1
-    result = np.empty((*before, length, *after), np.float32)
+    result = np.empty((*before, length, *after), values.dtype)
     inner = math.prod(after)
     starts = np.empty(len(weights), np.intp)
-    line = np.empty(len(sources) * inner if inner < _SHORT and step == 1 else 0, np.float32)
+    line = np.empty(len(sources) * inner if inner < _SHORT and step == 1 else 0, values.dtype)
     _filter_lines(
         lines, inner, sources, weights, step, starts, line, result.reshape(len(lines), -1)
     )

@@ -15,8 +15,11 @@ from sklearn_sspn.inference._vacancies import with_vacancies
 
 # A pruned sweep skips pixels where the leaf is dearer by this share of the largest boundary.
 _SLACK = 0.02
-# A leaf is also offered this many edges away from where it is cheap.
-_HOPS = 2
+# A leaf is also offered this many edges away from where it is cheap, or on a finer graph so many.
+_HOPS, _FINE_HOPS = 2, 1
+# A coarser graph has refused a leaf elsewhere, so a finer one offers it within so many edges of its
+# nodes, and to a node that it would repay for this share of its outline.
+_NEAR, _REPAID = 3, 0.3
 # Pruned sweeps stop once no move gains this share of the least boundary.
 _ENOUGH = 0.05
 _MAX_SWEEPS = 1000
@@ -58,7 +61,7 @@ def sweep(
     can_conflict = conflicts.any()
     excluded, idle = conflicts @ (areas > 0), 0
     for _ in range(1 if once else _MAX_SWEEPS):
-        offers = _offers(graph, Labelling(leaves, index), sources, slack)
+        offers = _offers(graph, Labelling(leaves, index), sources, slack, refining)
         for move, leaf in turns:
             if idle == len(turns):
                 return Labelling(leaves, index)
@@ -73,22 +76,43 @@ def sweep(
     return Labelling(leaves, index)
 
 
-def _offers(graph: Graph, parse: Labelling, sources: Array, slack: float) -> Array:
+def _offers(graph: Graph, parse: Labelling, sources: Array, slack: float, refining: bool) -> Array:
     """Mark for each leaf the nodes that it is offered to: (n_leaves, n_nodes)."""
-    n_leaves = len(parse.leaves)
-    cheap = np.zeros((graph.n_nodes, 8 * math.ceil(n_leaves / 8)), bool)
-    _mark_cheap(graph, parse.leaves.terms, parse.leaf, sources, slack, cheap)
-    # Eight leaves' marks make a word, and spread at the price of one.
-    return widen(graph, cheap.view(np.uint64), _HOPS).view(bool).T[:n_leaves].copy()
+    leaves = parse.leaves
+
+    def widened(marks: Array, hops: int) -> Array:
+        # Eight leaves' marks make a word, and spread at the price of one.
+        wider: Array = widen(graph, marks.view(np.uint64), hops).view(bool)
+        return wider
+
+    marks = np.full((graph.n_nodes, 8 * math.ceil(len(leaves) / 8)), not refining)
+    if refining:
+        marks[np.arange(graph.n_nodes), parse.leaf] = True
+        marks = widened(marks, _NEAR)
+    price = _REPAID * leaves.rules.least_boundary
+    _mark_cheap(graph, leaves.terms, parse.leaf, sources, slack, price, marks)
+    return widened(marks, _FINE_HOPS if refining else _HOPS).T[: len(leaves)].copy()
 
 
 @kernel()
 def _mark_cheap(
-    graph: Graph, terms: Terms, index: Array, sources: Array, slack: float, cheap: Array
+    graph: Graph,
+    terms: Terms,
+    index: Array,
+    sources: Array,
+    slack: float,
+    price: float,
+    marks: Array,
 ) -> None:
+    """Keep the marks of leaves within `slack`, and mark those that repay `price` per outline."""
+    outline = np.zeros(len(index))
+    for e in range(len(graph.u)):
+        outline[graph.u[e]] += graph.contrast[e]
+        outline[graph.v[e]] += graph.contrast[e]
     for i in range(len(index)):
         now, size = index[i], graph.sizes[i]
-        limit = graph.costs[i, terms.column[now]] + (terms.offset[now] + slack) * size
+        own = graph.costs[i, terms.column[now]] + terms.offset[now] * size
+        near, far = own + slack * size, own - price * outline[i]
         for leaf in range(len(sources)):
             cost = graph.costs[i, terms.column[leaf]] + terms.offset[leaf] * size
-            cheap[i, leaf] = sources[leaf, now] & (cost <= limit)
+            marks[i, leaf] = sources[leaf, now] & (cost <= (near if marks[i, leaf] else far))

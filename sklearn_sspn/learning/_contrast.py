@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from sklearn_sspn._data import axis_scales
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, Window, threaded, tiles
+from sklearn_sspn.features._internal import blur
 from sklearn_sspn.inference._internal import measure_contrast
+
+_TILE = 2**17
 
 
 class Contrast(NamedTuple):
@@ -37,10 +39,13 @@ class Contrast(NamedTuple):
             share = self.blurred(weights, spacing).clip(1e-6)
             filled: Array = self.blurred(channels * weights, spacing) / share
             return filled
-        widths = (*(self.blur * axis_scales(spacing, channels.ndim - 1)), 0)
-        exact = np.result_type(channels.dtype, np.float32)
-        source = channels.astype(exact) if channels.dtype.char in "e?" else channels
-        smooth: Array = ndimage.gaussian_filter(source, widths, output=exact, truncate=2)
+        widths = self.blur * axis_scales(spacing, channels.ndim - 1)
+        smooth = np.empty(channels.shape, np.result_type(channels.dtype, np.float32))
+
+        def fill(tile: Window) -> None:
+            smooth[tile] = blur(channels, widths, 2, tile, dtype=smooth.dtype)
+
+        threaded(fill, tiles(channels.shape[:-1], _TILE))
         return smooth
 
     def edges(

@@ -113,12 +113,16 @@ MOVES = {
     "later bands": ((_band, "_MAX_PASSES", 1), ("flat", "small", 3)),
     "shift layers": ((_path_move, "shift_layers", lambda g, p: p.leaf), ("nest", "small", 2)),
     "offers nearby": ((_sweep, "_HOPS", 0), ("flat", "small", 1)),
+    "fine offers nearby": ((_sweep, "_FINE_HOPS", 0), ("flat", "large", 1)),
+    "fine offers at outlines": ((_sweep, "_NEAR", 0), ("flat", "large", 2)),
+    "fine offers afar": ((_sweep, "_REPAID", 1e9), ("flat", "large", 1)),
     "finer search": ((_methods, "_SEARCHED_CELLS", 0), ("tall", "small", 3)),
     "distrust of the flat start": ((_search, "_FEW_PIXELS", 2), ("low", "small", 1)),
 }
 PRUNING = {
     "certain nodes": ((_cut, "fix_certain", fix_nothing), ("flat", "small", 2)),
     "dear leaves": ((_sweep, "_SLACK", np.inf), ("flat", "small", 1)),
+    "refused leaves": ((_sweep, "_NEAR", 1000), ("flat", "large", 1)),
     "small gains": ((_sweep, "_ENOUGH", 0), ("nest", "small", 21)),
     "one sweep": (forced(_sweep, "sweep", once=False), ("flat", "small", 2)),
     "one sweep at the top": ((_sweep, "sweep", sweep_the_top_to_the_end), ("tall", "small", 1)),
