@@ -1,6 +1,7 @@
 """How bright images are: measure that, even it out, and notice when it has changed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,16 +10,20 @@ from sklearn_sspn._utils import Array, Message, Option
 
 # Levels are measured on about this many pixels, found among at most so many places.
 _SAMPLE, _MOST_PLACES = 2**14, 2**18
-# A range that ignores a few hot pixels, and yet hardly depends on how much of the image is bright.
-_TAIL = 0.002
+# The shares of the values that the range and the middle leave out at either end. The range ignores
+# a few hot pixels, and yet hardly depends on how much of the image is bright. The middle is a mean,
+# since a median would jump between two classes of about equal area.
+_TAILS = (0.002, 0.2)
 # An image's spread is suspect this far outside those of the training images, as a ratio.
 _GAIN_MARGIN = 1.4
 # The same for a shift of both ends of its range, as a share of the typical spread.
 _OFFSET_MARGIN = 0.1
 
 
-def measure_levels(image: Array, valid: Array | None = None, tail: float = _TAIL) -> Array | None:
-    """Return each channel's low end, median, high end and noise: (4, n_channels).
+def measure_levels(
+    image: Array, valid: Array | None = None, tails: Sequence[float] = _TAILS
+) -> Array | None:
+    """Return each channel's low end, middle, high end and noise: (4, n_channels).
 
     The noise is the mean step between neighbouring pixels. An image without data gives None.
     """
@@ -29,7 +34,7 @@ def measure_levels(image: Array, valid: Array | None = None, tail: float = _TAIL
         places = places[valid.ravel()[places]]
         # A sliver of data may lie between all the places.
         places = places if len(places) else np.flatnonzero(valid)[:_SAMPLE]
-    return levels_of(sample_at(image, valid, places), tail)
+    return levels_of(sample_at(image, valid, places), tails)
 
 
 def sample_places(n_pixels: int, n_valid: int) -> Array:
@@ -53,14 +58,17 @@ def sample_at(image: Array, valid: Array | None, places: Array) -> Array:
     return pixels.take([places, following], axis=0)
 
 
-def levels_of(sample: Array, tail: float = _TAIL) -> Array | None:
+def levels_of(sample: Array, tails: Sequence[float] = _TAILS) -> Array | None:
     """Do as `measure_levels`, given the result of `sample_at`."""
     if not sample.size:
         return None
     values = sample[0].T.astype(float, order="C")
     noise = np.abs(values - sample[1].T).mean(axis=1)
-    ranks = np.rint(np.array([tail, 0.5, 1 - tail]) * (sample.shape[1] - 1)).astype(int)
-    return np.vstack([np.sort(values, axis=1)[:, ranks].T, noise])
+    values.sort(axis=1)
+    last = values.shape[1] - 1
+    outer, inner = (round(share * last) for share in tails)
+    middle = values[:, inner : last - inner + 1].mean(axis=1)
+    return np.array([values[:, outer], middle, values[:, last - outer], noise])
 
 
 @dataclass(frozen=True)
@@ -70,16 +78,16 @@ class Exposure:
     Attributes
     ----------
     levels : ndarray of shape (n_images, 4, n_channels)
-        As `measure_levels` gives them, with `tail`.
+        As `measure_levels` gives them, with `tails`.
     """
 
     levels: Array
     normalize: bool = False
-    tail: float = _TAIL
+    tails: Sequence[float] = _TAILS
 
     def measure(self, image: Array, valid: Array | None) -> Array | None:
         """Return the levels of an image."""
-        return measure_levels(image, valid, self.tail)
+        return measure_levels(image, valid, self.tails)
 
     def correction(self, levels: Array | None) -> tuple[Array, Array]:
         """Return the gain and the offset per channel that an image with these levels gets."""

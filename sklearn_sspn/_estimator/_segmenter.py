@@ -50,7 +50,7 @@ class SSPNSegmenter(Segmenter):
         Also learn from copies of the images that are mirrored, zoomed, turned if that helps, and
         exposed anew as far as the training images vary. Only built-in features are augmented.
     normalize : "auto", "image" or None, default="auto"
-        ``"image"`` gives each image the median and the range that are typical in ``fit``, so that
+        ``"image"`` gives each image the middle and the range that are typical in ``fit``, so that
         exposure and offset do not matter. None keeps the values. ``"auto"`` chooses on held-out
         images, and is None with fewer than three images or without the built-in filters.
     nodata : float or sequence of float, optional

@@ -54,7 +54,7 @@ COMPONENTS = [
         "validation", Validation, "classifier grammar classes class_names images held_out unseen"
     ),
     _record("scores", Scores, "confusion image_accuracy image_iou"),
-    _record("exposure", Exposure, "levels normalize tail"),
+    _record("exposure", Exposure, "levels normalize tails"),
     _record("position", Position, "grid"),
     _record("class_model", ClassModel, "classifier position context sides otherwise"),
     _record("context", Context, "classifier strides sigmas whole offsets"),

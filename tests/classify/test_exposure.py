@@ -7,6 +7,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._classify._exposure import Exposure, measure_levels
 from tests.classify.test_classifiers import accuracy, alone, blobs, noisy
 
 Y = blobs(12)
@@ -84,3 +85,12 @@ def test_augment_can_be_switched_off(monkeypatch):
 def test_bad_parameters(parameters, message):
     with pytest.raises(ValueError, match=message):
         SSPNSegmenter(**parameters).fit(X, Y)
+
+
+def test_normalising_does_not_jump_when_another_class_covers_most_of_an_image():
+    darker, brighter = (
+        np.where(np.arange(100) < n, 50.0, 150.0).reshape(10, 10, 1) for n in (52, 48)
+    )
+    exposure = Exposure(np.array([measure_levels(darker)]), normalize=True)
+    shift = exposure.apply(brighter, exposure.measure(brighter, None)) - brighter
+    assert np.abs(shift).max() < 8

@@ -89,7 +89,7 @@ def survey(model: ImageModel, source: Source, plan: Plan, workers: Workers) -> S
             betas.append(beta)
     if not betas:
         return Survey(None, None, counts)
-    levels = None if model.exposure is None else levels_of(sample.values(), model.exposure.tail)
+    levels = None if model.exposure is None else levels_of(sample.values(), model.exposure.tails)
     warning = model.spec.header_warning(source.header, source.name)
     if warning := warning or model.warning(np.array(extremes), levels, source.name):
         warnings.warn(warning, stacklevel=2)
