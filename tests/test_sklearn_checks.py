@@ -181,7 +181,7 @@ def test_the_tags_are_honest():
 
 
 def test_importing_leaves_out_what_prediction_does_not_need():
-    code = "import sys, sklearn_sspn; print(*sys.modules)"
+    code = "import sys; from sklearn_sspn import SSPNSegmenter; print(*sys.modules)"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     loaded = set(run.stdout.split())
     assert "sklearn_sspn._estimator._segmenter" in loaded

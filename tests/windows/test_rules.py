@@ -110,6 +110,7 @@ def bare(labels):
     return sum(step.sum() for step in steps)
 
 
+@pytest.mark.filterwarnings("ignore:.*a seam shows")
 def test_nests_are_closed_across_seams(monkeypatch):
     # Without an overlap to speak of, the windows often disagree about where the walls are.
     monkeypatch.setattr("sklearn_sspn._estimator._windows._plan._PARSE_MARGIN", {2: 2})

@@ -163,10 +163,11 @@ def _open(
         )
 
     def read(window: Window) -> Array:
+        key: Any = (*own, *window)
         found = (
             load_labels(y, i, window)
             if isinstance(mask, str)
-            else load_labels([Part(mask[(*own, *window)]).load()], 0)
+            else load_labels([Part(mask[key]).load()], 0)
         )
         return found.reshape([span.stop - span.start for span in window])
 

@@ -63,7 +63,8 @@ class Seam(NamedTuple):
 
     def _pairs(self, points: Array) -> Array:
         step = np.eye(len(self.corner), dtype=np.intp)[self.axis]
-        return np.stack([points, points + step], axis=1) + np.array(self.corner)
+        pairs: Array = np.stack([points, points + step], axis=1) + np.array(self.corner)
+        return pairs
 
 
 def stitch(passes: Passes, windows: list[Window], codes: Codes, leaves: NpyFile) -> None:

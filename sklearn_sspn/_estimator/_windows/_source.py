@@ -22,7 +22,8 @@ class Part:
         """Return the pixels as they are stored, masked if they were."""
         array = self.array[self.key]
         # Converting a dask array would drop its mask.
-        return np.asanyarray(array.compute() if hasattr(array, "compute") else array)
+        pixels: Array = np.asanyarray(array.compute() if hasattr(array, "compute") else array)
+        return pixels
 
     def read(self, spec: ImageSpec, name: str) -> tuple[Array, Array | None]:
         """Return the checked pixels, channels last, and where they have data if not everywhere."""

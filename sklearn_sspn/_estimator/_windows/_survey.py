@@ -93,8 +93,8 @@ def survey(model: ImageModel, source: Source, plan: Plan, workers: Workers) -> S
     warning = model.spec.header_warning(source.header, source.name)
     if warning := warning or model.warning(np.array(extremes), levels, source.name):
         warnings.warn(warning, stacklevel=2)
-    beta = np.average(betas, axis=0, weights=[count for count in counts if count])
-    return Survey(levels, beta.tolist(), counts)
+    mean = np.average(betas, axis=0, weights=[count for count in counts if count])
+    return Survey(levels, mean.tolist(), counts)
 
 
 def _look(
