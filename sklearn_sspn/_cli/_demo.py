@@ -96,7 +96,7 @@ def draw(found: Comparison, n_scenes: int) -> Any:
         "colors": _COLORS,
         "alpha": 0.85,
     }
-    for (first, *others), i in zip(rows, (learned - flat).argsort(), strict=False):
+    for (first, *others), i in zip(rows, ((learned + 1) / (flat + 1)).argsort(), strict=False):
         first.imshow(found.images[i])
         first.set_axis_off()
         for ax, masks in zip(others, columns.values(), strict=True):

@@ -1,11 +1,12 @@
-"""Cells for grammars with nests and stacks, which ordinary cells would serve badly.
+"""Cells for grammars with nests and stacks, which ordinary cells alone would serve badly.
 
-A wall must be able to be one pixel thick, also where the costs show none, and two ragged cells that
-each lie above the other would have to share a layer. So these cells are plain blocks, divided by a
-parse that ignores the layouts, and divided finely where that parse lacks a wall.
+A wall must be able to be one pixel thick, also where the costs show none. So the cells are divided
+by a parse that ignores the layouts, and divided finely where that parse lacks a wall. Under a stack
+they start as plain blocks, since two ragged cells that each lie above the other would have to share
+a layer.
 """
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -15,20 +16,29 @@ from sklearn_sspn.inference._grid import Grid
 from sklearn_sspn.inference._labelling import leaves_of
 from sklearn_sspn.inference._lattice import BETWEEN, Lattice
 from sklearn_sspn.inference._pyramid import Pyramid
-from sklearn_sspn.inference._rules import Rules
+from sklearn_sspn.inference._rules import STACKED, Rules
 from sklearn_sspn.inference._vacancies import completed
 
 # The sides of the fine and the coarse blocks, in pictures and in volumes.
 _BLOCKS = {2: (4, 32), 3: (2, 8)}
 
 
-def build_layered_pyramid(grid: Grid, rules: Rules, guide: Array, apart: Array | None) -> Pyramid:
-    """Return cells for `rules`, from each pixel's class in `guide`. They respect `apart`."""
+def build_layered_pyramid(
+    grid: Grid, rules: Rules, plain: Pyramid, guide: Array, apart: Array | None
+) -> Pyramid:
+    """Return cells for `rules`, from `plain` ones and each pixel's class in `guide`.
+
+    Pixels that differ in `apart` never share a cell.
+    """
     lattice = grid.lattice
     bonds = lattice.bonds(guide)
     if apart is not None:
         bonds &= lattice.bonds(apart)
-    fine, coarse = (bonds & lattice.bonds(block=n) for n in _BLOCKS[rules.n_axes])
+    if STACKED in rules.layout:
+        fine, coarse = (bonds & lattice.bonds(block=n) for n in _BLOCKS[rules.n_axes])
+    else:
+        tops = reduce(np.take, plain.groups[::-1])
+        fine, coarse = (bonds & lattice.bonds(own) for own in (plain.groups[0], tops))
     if rules.n_walls and (near := _missing_walls(lattice, rules, guide)).any():
         for ring in range((rules.n_walls + 1) // 2):
             near = _widened(near) if ring else near

@@ -64,8 +64,9 @@ def parse_multiscale(
     if len(grid.costs) <= TOP_CELLS:
         return parse_pixels(grid, rules, start)
     if rules.has_layout:
-        guide = _guide(pyramids(rules.least_boundary), rules)
-        pyramid = build_layered_pyramid(grid, rules, guide, None if start is None else start.leaf)
+        pyramid = pyramids(rules.least_boundary)
+        apart = None if start is None else start.leaf
+        pyramid = build_layered_pyramid(grid, rules, pyramid, _guide(pyramid, rules), apart)
     elif start is None:
         pyramid = pyramids(rules.least_boundary)
     else:

@@ -54,8 +54,7 @@ def sweep(
 
     areas = np.bincount(index, graph.sizes, len(leaves))
     moves: list[Callable[..., tuple[Array, float]]] = [_expansion.expand]
-    # The coarser graph has placed the layers too, and the band move will shift them.
-    if leaves.terms.is_hard and not refining:
+    if leaves.terms.is_hard:
         moves.append(partial(_path_move.move_along_path, pruned=pruned))
     turns = [(m, leaf) for m in moves for leaf in np.argsort(-areas, kind="stable").tolist()]
     can_conflict = conflicts.any()

@@ -15,6 +15,7 @@ from sklearn_sspn.inference import (
     _expansion,
     _fusion,
     _instances,
+    _layered,
     _methods,
     _path_move,
     _pyramid,
@@ -24,7 +25,7 @@ from sklearn_sspn.inference import (
     _sweep,
     _vacancies,
 )
-from sklearn_sspn.inference._rules import Rules
+from sklearn_sspn.inference._rules import NESTED, Rules
 from tests.oracle import random_grammar, random_problem
 
 GRAMMARS = {
@@ -110,6 +111,7 @@ MOVES = {
     "band": ((_band, "move_outlines", lambda *_: 0), ("flat", "small", 0)),
     "band around instances": ((_band, "move_outlines", lambda *_: 0), ("cells", "small", 1)),
     "mend conflicts": ((_reparse, "reparse", reparse_unless_mending), ("parts", "pixel", 5)),
+    "nests on ragged cells": ((_layered, "STACKED", NESTED), ("nest", "large", 0)),
     "later bands": ((_band, "_MAX_PASSES", 1), ("flat", "small", 3)),
     "shift layers": ((_path_move, "shift_layers", lambda g, p: p.leaf), ("nest", "small", 2)),
     "offers nearby": ((_sweep, "_HOPS", 0), ("flat", "small", 1)),
@@ -123,11 +125,10 @@ PRUNING = {
     "certain nodes": ((_cut, "fix_certain", fix_nothing), ("flat", "small", 2)),
     "dear leaves": ((_sweep, "_SLACK", np.inf), ("flat", "small", 1)),
     "refused leaves": ((_sweep, "_NEAR", 1000), ("flat", "large", 1)),
-    "small gains": ((_sweep, "_ENOUGH", 0), ("nest", "small", 21)),
+    "small gains": ((_sweep, "_ENOUGH", 0), ("nest", "small", 5)),
     "one sweep": (forced(_sweep, "sweep", once=False), ("flat", "small", 2)),
     "one sweep at the top": ((_sweep, "sweep", sweep_the_top_to_the_end), ("tall", "small", 1)),
     "twin leaves": (forced(_sweep, "sweep", refining=False), ("twins", "large", 0)),
-    "placed layers": (forced(_sweep, "sweep", refining=False), ("nest", "small", 3)),
     "no new instances": (forced(_sweep, "sweep", new_instances=True), ("cells", "small", 3)),
     "short paths": (forced(_path_move, "move_along_path", pruned=False), ("nest", "small", 3)),
     "small trees": ((_reparse, "MAX_GROUPS", 0), ("random", "small", 1)),
