@@ -114,18 +114,20 @@ def nuclei_48(options) -> None:
 
 
 def mosaics(options) -> None:
-    """Use the first fold of the touching mosaics, in which each ninth of an image is one cell."""
-    split = tasks.mosaics(options.data, touching=True)[0]
+    """Use the touching mosaics, in which each ninth of an image is one cell."""
     tiles = np.kron(np.arange(1, 10).reshape(3, 3), np.ones((56, 56), int))
-    ids, truth = ([tiles * (mask > 0) for mask in y] for y in (split.y_train, split.y_test))
-    settings = {"random_state": options.seed, **split.options}
-    objects = SSPNInstanceSegmenter(**settings).fit(split.X_train, ids, labels=split.y_train)
-    plain = SSPNSegmenter(**settings).fit(split.X_train, split.y_train)
-    for model in objects, plain:
-        name, parses = type(model).__name__, model.parse(split.X_test)
-        report("touching mosaics", name, truth, [parse.instances for parse in parses])
-        print(f"  mean IoU {mean_iou(split.y_test, [parse.labels for parse in parses]):.3f}")
-    predict_ratio("touching mosaics", objects, plain, split.X_test)
+    for fold, split in enumerate(tasks.mosaics(options.data, touching=True)):
+        ids, truth = ([tiles * (mask > 0) for mask in y] for y in (split.y_train, split.y_test))
+        settings, task = {"random_state": options.seed, **split.options}, f"mosaics, fold {fold}"
+        objects = SSPNInstanceSegmenter(**settings).fit(split.X_train, ids, labels=split.y_train)
+        plain = SSPNSegmenter(**settings).fit(split.X_train, split.y_train)
+        report(task, "SSPNInstanceSegmenter", truth, objects.predict(split.X_test))
+        ours, other = (
+            mean_iou(split.y_test, [parse.labels for parse in model.parse(split.X_test)])
+            for model in (objects, plain)
+        )
+        print(f"  mean IoU {ours:.3f}, and SSPNSegmenter's {other:.3f}")
+        predict_ratio(task, objects, plain, split.X_test)
 
 
 def volumes(options) -> None:

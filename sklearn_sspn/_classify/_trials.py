@@ -19,7 +19,8 @@ NO_FOLD = -1
 _NOISE = {"far": 0.7, "deep": 0.7, "context": 0.3}
 # Hidden units: more where training is long, and half as many for a few features and classes.
 _MEDIUM, _LARGE, _LONG = 64, 96, 3000
-_MOST_STEPS = 5000
+# A network without a fold gets a third of the steps, within these bounds.
+_MOST_STEPS, _FOLD_STEPS = 20_000, (150, 1666)
 # The least and the greatest number of pixels in a step.
 _BATCH = (96, 512)
 _ABSENT = np.float32(-100)
@@ -126,7 +127,9 @@ def _train(shared: tuple[Trainer, Pixels], recipe: Recipe, fold: int) -> Percept
     # The kinds come in such an order that each recipe reads the first so many.
     kinds = pixels.kinds[np.isin(pixels.kinds, recipe.kinds)]
     noise = np.array([_NOISE.get(kind, 0.0) for kind in kinds]) * trainer.scarcity**0.3
-    n_steps = trainer.n_steps if fold == NO_FOLD else max(trainer.n_steps // 3, 150)
+    n_steps = (
+        trainer.n_steps if fold == NO_FOLD else int(np.clip(trainer.n_steps // 3, *_FOLD_STEPS))
+    )
     present, width = trainer.present, len(kinds)
     n_hidden = _LARGE if trainer.n_steps > _LONG else _MEDIUM
     n_hidden //= 2 if width + 2 * len(present) < _MEDIUM else 1
