@@ -92,6 +92,17 @@ def test_version_1_file_keeps_its_meaning():
     )
 
 
+def test_version_2_file_keeps_its_meaning():
+    productions = Grammar.from_file(Path(__file__).with_name("version_2.txt")).productions
+    assert productions == (
+        Production("Scene", ("layout", Repeated("Left"), "Section"), boundary=4, each=2, most=1),
+        Production("Left", ("nested", "most"), layout="nested"),
+        Production("Section", (0, "axis", 0), layout="stacked"),
+        Production("Section", (1, 2), layout="stacked", axis=-1),
+    )
+    assert productions[0].comment == "One at most."
+
+
 @pytest.mark.parametrize(
     ("body", "expected"), [(("a",), False), (("a", "a"), True), ((Repeated(1),), True)]
 )
