@@ -45,11 +45,11 @@ def volume_set(data: Path) -> tuple[list, list, np.ndarray]:
 SETS = {"picture": picture_set, "volume": volume_set}
 
 
-def prepare(kind: str, data: Path, work: Path) -> tuple[Path, np.ndarray]:
-    """Return the file of a default model, and an image that it has not seen."""
+def prepare(kind: str, grammar: str, data: Path, work: Path) -> tuple[Path, np.ndarray]:
+    """Return the file of a fitted model, and an image that it has not seen."""
     X, y, image = SETS[kind](data)
-    if not (path := work / f"{kind}.sspn").exists():
-        save_model(SSPNSegmenter(random_state=0).fit(X, y), path)
+    if not (path := work / f"{kind} {grammar}.sspn").exists():
+        save_model(SSPNSegmenter(grammar, random_state=0).fit(X, y), path)
     return path, image
 
 
@@ -156,10 +156,11 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--kinds", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--grammar", choices=("auto", "flat"), default="auto")
     parser.add_argument("--megapixels", nargs="+", type=float, default=[40, 400])
     arguments = parser.parse_args()
     for kind in arguments.kinds:
-        model_file, image = prepare(kind, arguments.data, arguments.work)
+        model_file, image = prepare(kind, arguments.grammar, arguments.data, arguments.work)
         for part in arguments.parts:
             PARTS[part](kind, model_file, image, arguments)
 
