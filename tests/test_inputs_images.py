@@ -26,7 +26,7 @@ from tests.features.painting import (
     scenes,
 )
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*seems to have another exposure")
+pytestmark = pytest.mark.filterwarnings("error")
 X, Y = scenes(4, noise=25)
 
 
@@ -114,8 +114,13 @@ def test_the_form_of_an_array_does_not_matter(form, plain, tmp_path):
     images, masks = FORMS[form](X.copy(), tmp_path), FORMS[form](Y.copy(), tmp_path)
     model = quick(features=plain.features).fit(images, masks)
     # Copies of a float64 image are exposed in float64, and so round differently.
-    found = model.predict_proba(images[:1])[0]
-    np.testing.assert_allclose(found, plain.predict_proba(X[:1])[0], rtol=0, atol=1e-4)
+    is_wide = plain.features == "filters" and form in (
+        "floats up to 255",
+        "objects",
+        "nested lists",
+    )
+    found, wanted = model.predict_proba(images[:1])[0], plain.predict_proba(X[:1])[0]
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 if is_wide else 0)
     parse, expected = model.parse(images[:1])[0], plain.parse(X[:1])[0]
     np.testing.assert_array_equal(parse.labels, expected.labels)
     assert parse.energy == pytest.approx(expected.energy, rel=1e-6)
@@ -247,8 +252,10 @@ def test_degenerate_images(image):
 def test_degenerate_images_after_ordinary_ones(default, method):
     model = pickle.loads(pickle.dumps(default)).set_params(method=method)
     images = [X[0, :1, :1], X[0, :1, :9], np.full((5, 5, 3), 200), np.zeros((5, 5, 3))]
-    assert [mask.shape for mask in model.predict(images)] == [(1, 1), (1, 9), (5, 5), (5, 5)]
-    assert all(np.isfinite(p).all() for p in model.predict_proba(images))
+    with pytest.warns(UserWarning, match="another exposure"):
+        masks, probabilities = model.predict(images), model.predict_proba(images)
+    assert [mask.shape for mask in masks] == [(1, 1), (1, 9), (5, 5), (5, 5)]
+    assert all(np.isfinite(p).all() for p in probabilities)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
@@ -296,7 +303,8 @@ def test_alone_in_a_batch_or_pickled(default):
     for method in "predict", "predict_proba":
         batch = getattr(default, method)(X)
         assert_same([getattr(default, method)([image])[0] for image in X], batch)
-        assert_same(getattr(default, method)([X[0] // 2, X[2]])[1:], batch[2:3])
+        with pytest.warns(UserWarning, match="another exposure"):
+            assert_same(getattr(default, method)([X[0] // 2, X[2]])[1:], batch[2:3])
         assert_same(getattr(copy, method)(X), batch)
 
 

@@ -72,12 +72,13 @@ class Predictor:
         model = self.image_model
         image, valid = model.spec.read_valid(images, 0, name)
         with naming(name):
-            # Even an easy image takes half the estimate. Later steps check their own needs.
-            require_memory(
-                image[..., 0].size * self.bytes_per_pixel / 2 * (output != "probabilities"),
-                f"Predicting {image.shape[:-1]} pixels",
-                "Use predict_into, a smaller image, or split it.",
-            )
+            if output != "probabilities":
+                # Even an easy image takes half the estimate. Later steps check their own needs.
+                require_memory(
+                    image[..., 0].size * self.bytes_per_pixel / 2,
+                    f"Predicting {image.shape[:-1]} pixels",
+                    "Use predict_into, a smaller image, or split it.",
+                )
             maps, warning = model.describe(image, valid, name)
             warning = model.spec.file_warning(images, 0, name) or warning
             if output == "probabilities":

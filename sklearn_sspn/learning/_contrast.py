@@ -10,6 +10,7 @@ from sklearn_sspn._utils import Array, Window, threaded, tiles
 from sklearn_sspn.features._internal import blur
 from sklearn_sspn.inference._internal import measure_contrast
 
+# The pixels that are blurred at once, so that the passes need no copies of a whole image.
 _TILE = 2**17
 
 

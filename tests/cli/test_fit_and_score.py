@@ -162,7 +162,8 @@ def test_demo(tmp_path, monkeypatch, sspn):
     lines = sspn("demo").out.splitlines()
     rows = {line.split()[0]: line.replace("%", "").split()[-3:] for line in lines if line}
     alone, flat, learned = map(float, rows["mean"])
-    assert alone < flat < learned + 1
+    assert alone < min(flat, learned)
+    assert flat < learned + 1
     alone, flat, learned = map(int, rows["cavities"])
     assert min(alone, flat) > learned == 0
     grammar = Grammar.from_text("\n".join(lines[2 : lines.index("", 2)]))
