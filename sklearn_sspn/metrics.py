@@ -24,7 +24,7 @@ from sklearn_sspn._data import (
     without_channel,
 )
 from sklearn_sspn._objects import ObjectMasks, ObjectScores
-from sklearn_sspn._utils import Array, split_pipeline
+from sklearn_sspn._utils import Array, unwrap
 
 __all__ = [
     "mean_class_accuracy",
@@ -298,7 +298,7 @@ class _Scorer:
 
 def _ignore_label(estimator: Any) -> Any:
     """Find ``ignore_label`` at the end of pipelines and inside searches."""
-    while not hasattr(estimator := split_pipeline(estimator)[1], "ignore_label"):
+    while not hasattr(estimator := unwrap(estimator)[1], "ignore_label"):
         if hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         elif hasattr(estimator, "estimator"):

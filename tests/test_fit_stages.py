@@ -7,8 +7,8 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._classify import _network
 from sklearn_sspn._estimator import _fitting
+from sklearn_sspn._pixel_model import _network
 from tests.features.painting import scenes
 
 X, Y = scenes(4)

@@ -9,13 +9,16 @@ ROOT = Path(sklearn_sspn.__file__).parent
 SOURCES = sorted(ROOT.rglob("*.py"))
 LAYERS = [
     {"_utils"},
+    {"_formats"},
     {"_data"},
     {"grammar"},
     {"_objects"},
     {"inference"},
     {"features"},
-    {"_classify"},
+    {"_pixel_model"},
     {"learning"},
+    {"_prediction"},
+    {"_tiling"},
     {"_estimator"},
     {"_persist", "__init__"},
     {"metrics", "measure", "inspection", "io"},

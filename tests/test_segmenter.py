@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from sklearn_sspn import Grammar, SSPNSegmenter, infer_sspn
-from sklearn_sspn._estimator import _contrast
+from sklearn_sspn._prediction import _contrast
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
 from tests.features.painting import (
     FARM,

@@ -15,7 +15,7 @@ from sklearn_sspn._cli._large_objects import connected_objects, measure
 from sklearn_sspn._cli._objects import Table
 from sklearn_sspn._cli._outputs import OUTPUTS, Prediction
 from sklearn_sspn._data import NpyFile
-from sklearn_sspn._estimator import Plan, RuleError, Source, segment
+from sklearn_sspn._tiling import Plan, RuleError, Source, segment
 from sklearn_sspn._utils import Array, Window, Workers, available_memory, tiles
 
 # A file with more pixels than this is done in windows.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._cli._objects import Finder, Table, as_lists
-from sklearn_sspn._estimator import Linker, Objects, Source
+from sklearn_sspn._tiling import Linker, Objects, Source
 from sklearn_sspn._utils import Array, Window, available_memory, padded, tiles
 from sklearn_sspn.measure import class_areas
 

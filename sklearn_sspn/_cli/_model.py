@@ -12,8 +12,8 @@ import numpy as np
 
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._data import Header, ImageSpec, Loaded, check_nodata, frame_shape, read_raster
-from sklearn_sspn._estimator import ObjectPredictor, Output, Predictor
-from sklearn_sspn._utils import Array, Shape, Workers, split_pipeline
+from sklearn_sspn._prediction import ObjectPredictor, Output, Predictor
+from sklearn_sspn._utils import Array, Shape, Workers, unwrap
 from sklearn_sspn.io import MaskFormat, load_model
 from sklearn_sspn.io._internal import final_segmenter
 
@@ -56,7 +56,7 @@ class Model:
     @classmethod
     def of(cls, model: Any) -> "Model":
         """Take a fitted segmenter or pipeline apart."""
-        steps, model = split_pipeline(model)
+        steps, model = unwrap(model)
         parsing = {"boundary_factor": model.boundary_factor, "method": model.method}
         form = getattr(model, "mask_format_", None)
         # Ids are no format for the masks of classes.

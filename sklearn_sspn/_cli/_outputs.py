@@ -17,7 +17,7 @@ from sklearn_sspn._cli._objects import Finder, Table, draw_outlines
 from sklearn_sspn._data import Header, masked
 from sklearn_sspn._utils import Array
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inspection._internal import Doubter
+from sklearn_sspn.inspection._internal import UncertaintyPredictor
 from sklearn_sspn.io import MaskFormat
 from sklearn_sspn.io._internal import TIFFS, write_labels, write_result, write_tiff
 
@@ -59,7 +59,9 @@ class Prediction:
     @cached_property
     def uncertainty(self) -> Array:
         """How doubtful each pixel's class is, with NaN where there are no data."""
-        return self.maps(replace(self.model, predictor=Doubter.of(self.model.predictor)))
+        return self.maps(
+            replace(self.model, predictor=UncertaintyPredictor.of(self.model.predictor))
+        )
 
     def maps(self, model: Model) -> Array:
         """Return the probabilities that a model gives all frames, with NaN for no data."""

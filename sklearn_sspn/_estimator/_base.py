@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, check_memory
 
-from sklearn_sspn._classify import Passthrough, UserClassifier, check_classifier
 from sklearn_sspn._data import (
     as_collection,
     check_sample_weight,
@@ -18,8 +17,8 @@ from sklearn_sspn._data import (
     gather,
 )
 from sklearn_sspn._estimator._fitting import Inputs, Settings, stamps
-from sklearn_sspn._estimator._image_model import ImageModel
-from sklearn_sspn._estimator._predicting import Output, Predictor
+from sklearn_sspn._pixel_model import Passthrough, UserClassifier, check_classifier
+from sklearn_sspn._prediction import ImageModel, Output, Predictor
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.features._internal import ImageEstimator
 from sklearn_sspn.grammar import Grammar

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._classify import (
+from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing, file_stamps
+from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
+from sklearn_sspn._estimator._scores import Validation
+from sklearn_sspn._estimator._validation import parse_held_out, validate
+from sklearn_sspn._pixel_model import (
     ClassifierTask,
     ClassModel,
     HeldOut,
@@ -15,13 +19,8 @@ from sklearn_sspn._classify import (
     fit_classifier,
     make_pieces,
 )
-from sklearn_sspn._data import ImageSpec, Labels, axis_scales, check_spacing, file_stamps
-from sklearn_sspn._estimator._contrast import ContrastModel
-from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
-from sklearn_sspn._estimator._image_model import ImageModel
-from sklearn_sspn._estimator._scores import Validation
-from sklearn_sspn._estimator._validation import parse_held_out, validate
-from sklearn_sspn._estimator._windows import Crops
+from sklearn_sspn._prediction import ContrastModel, ImageModel
+from sklearn_sspn._tiling import Crops
 from sklearn_sspn._utils import Array, Workers, code_version
 from sklearn_sspn.features._internal import Extractor
 from sklearn_sspn.grammar import Grammar

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from sklearn_sspn._classify import Example, HeldOut, TrainingSet
 from sklearn_sspn._data import naming
-from sklearn_sspn._estimator._contrast import ContrastModel
+from sklearn_sspn._pixel_model import Example, HeldOut, TrainingSet
+from sklearn_sspn._prediction import ContrastModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.learning._internal import Case, Masks, MaskSummary, Sampling, Task, learn

@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_sspn._data import as_collection, check_pairs, gather
 from sklearn_sspn._estimator._base import Segmenter
 from sklearn_sspn._estimator._object_fitting import fit_objects
-from sklearn_sspn._estimator._parting import ObjectPredictor, Parting
-from sklearn_sspn._estimator._windows import objects_into
 from sklearn_sspn._objects import ObjectMasks, ObjectScores
+from sklearn_sspn._prediction import InstanceSplitter, ObjectPredictor
+from sklearn_sspn._tiling import objects_into
 from sklearn_sspn._utils import Array
 
 
@@ -68,7 +68,7 @@ class SSPNInstanceSegmenter(Segmenter):
     2
     """
 
-    _parting: Parting
+    _parting: InstanceSplitter
 
     def fit(
         self,

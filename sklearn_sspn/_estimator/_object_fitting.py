@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._classify import Example, HeldOut, TrainingSet, make_pieces
 from sklearn_sspn._data import (
     IGNORED,
     ImageSpec,
@@ -26,11 +25,10 @@ from sklearn_sspn._estimator._fitting import (
     train_classifier,
 )
 from sklearn_sspn._estimator._grammar_stage import GrammarTask, fit_grammar
-from sklearn_sspn._estimator._image_model import ImageModel
-from sklearn_sspn._estimator._parting import Parting, costs_of, pool_zones
 from sklearn_sspn._estimator._parting_stage import PartingSearch, Sources, held_out_cases
-from sklearn_sspn._estimator._predicting import Predictor
 from sklearn_sspn._objects import N_ZONES, Anatomy, Derived, ObjectMasks, object_symbols, zones
+from sklearn_sspn._pixel_model import Example, HeldOut, TrainingSet, make_pieces
+from sklearn_sspn._prediction import ImageModel, InstanceSplitter, Predictor, costs_of, pool_zones
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import check_producible, clear_weights
@@ -45,7 +43,7 @@ class FittedObjects(NamedTuple):
     class_names: Any
     image_model: ImageModel
     grammar: Grammar
-    parting: Parting
+    parting: InstanceSplitter
 
 
 class _Classifiers(NamedTuple):

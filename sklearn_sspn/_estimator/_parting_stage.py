@@ -7,11 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import effective_n_jobs
 
-from sklearn_sspn._classify import Example, HeldOut, TrainingSet
 from sklearn_sspn._data import load_labels, naming
-from sklearn_sspn._estimator._parting import Insides, Parting, costs_of, pool_zones
-from sklearn_sspn._estimator._predicting import Parser, Predictor
-from sklearn_sspn._objects import Comparison, Lesson, Merger, ObjectScores, depths
+from sklearn_sspn._objects import Comparison, Merger, ObjectScores, TrainingGraph, depths
+from sklearn_sspn._pixel_model import Example, HeldOut, TrainingSet
+from sklearn_sspn._prediction import (
+    Insides,
+    InstanceSplitter,
+    Parser,
+    Predictor,
+    costs_of,
+    pool_zones,
+)
 from sklearn_sspn._utils import Array, Window, image_threads, threaded, tiles
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import with_weights
@@ -114,11 +120,11 @@ class PartingSearch:
         self.least_gain = max(_LEAST_GAIN, _LEAST_OBJECTS / max(len(sizes), 1))
         self.trust = _TRUST + (1 - _TRUST) / (1 + len(sizes) / _FEW_OBJECTS)
 
-    def run(self, grammar: Grammar, free: Grammar | None) -> tuple[Grammar, Parting]:
+    def run(self, grammar: Grammar, free: Grammar | None) -> tuple[Grammar, InstanceSplitter]:
         """Fit the parting, and those charges for objects that `free` leaves unwritten."""
         volume = np.prod(np.divide(self.spacing, min(self.spacing)))
         sigma = float(np.clip(_BLUR * self.depth, *_BLURS))
-        parting = Parting(None, Merger.untrained(self.size * float(volume)), sigma)
+        parting = InstanceSplitter(None, Merger.untrained(self.size * float(volume)), sigma)
         if free is not None:
             eaches = [float(f"{_MARGIN * share * self.size:.2g}") for share in _ERASED]
             grammars = [_charged(grammar, free, each) for each in (eaches[1], *eaches)]
@@ -141,7 +147,7 @@ class PartingSearch:
         with image_threads(self.n_threads):
             return threaded(function, items)
 
-    def _cut(self, grammar: Grammar, parting: Parting) -> list[tuple[Any, ...]]:
+    def _cut(self, grammar: Grammar, parting: InstanceSplitter) -> list[tuple[Any, ...]]:
         """Return each case's parse before parting, its fragments, and their map."""
 
         def cut(case: Case) -> tuple[Any, ...]:
@@ -150,15 +156,17 @@ class PartingSearch:
 
         return self._map(cut, self.cases)
 
-    def _learn(self, cuts: list[tuple[Any, ...]], parting: Parting) -> Parting:
+    def _learn(self, cuts: list[tuple[Any, ...]], parting: InstanceSplitter) -> InstanceSplitter:
         rows = zip(cuts, self.cases, self.weights, strict=True)
-        lessons = [Lesson.of(cut[1], cut[2], case.truth, weight) for cut, case, weight in rows]
+        lessons = [
+            TrainingGraph.of(cut[1], cut[2], case.truth, weight) for cut, case, weight in rows
+        ]
         learned = Merger.fit(lessons, parting.merger.typical_size)
         both = [replace(parting, merger=merger) for merger in (learned.shrunk(self.trust), learned)]
-        best: Parting = self._best(both, lambda own: self._score(cuts, own), _OWN_DATA)
+        best: InstanceSplitter = self._best(both, lambda own: self._score(cuts, own), _OWN_DATA)
         return best
 
-    def _score(self, cuts: list[tuple[Any, ...]], parting: Parting) -> float:
+    def _score(self, cuts: list[tuple[Any, ...]], parting: InstanceSplitter) -> float:
         """Average F1 and panoptic quality. The latter keeps the objects' sizes true."""
 
         def compare(pair: tuple[Any, Case]) -> Comparison:
@@ -169,7 +177,7 @@ class PartingSearch:
         scores = ObjectScores(self._map(compare, zip(cuts, self.cases, strict=True)), self.weights)
         return (scores.f1() + scores.panoptic_quality()) / 2
 
-    def _best_grammar(self, grammars: list[Grammar], parting: Parting) -> Grammar:
+    def _best_grammar(self, grammars: list[Grammar], parting: InstanceSplitter) -> Grammar:
         best: Grammar = self._best(
             list(dict.fromkeys(grammars)), lambda own: self._score(self._cut(own, parting), parting)
         )

@@ -15,7 +15,7 @@ from sklearn_sspn._data import (
 )
 from sklearn_sspn._estimator._base import Segmenter
 from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter, labelled_parts
-from sklearn_sspn._estimator._windows import predict_into
+from sklearn_sspn._tiling import predict_into
 from sklearn_sspn._utils import Array, Workers
 
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array
 
-from sklearn_sspn._classify import (
+from sklearn_sspn._data import IGNORED, class_numbers, naming
+from sklearn_sspn._estimator._scores import Validation, pooled_scores
+from sklearn_sspn._pixel_model import (
     N_FOLDS,
     Example,
     HeldOut,
@@ -14,9 +16,7 @@ from sklearn_sspn._classify import (
     TrainingSet,
     by_image,
 )
-from sklearn_sspn._data import IGNORED, class_numbers, naming
-from sklearn_sspn._estimator._contrast import ContrastModel
-from sklearn_sspn._estimator._scores import Validation, pooled_scores
+from sklearn_sspn._prediction import ContrastModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference._internal import parse_image

@@ -5,7 +5,7 @@ from sklearn_sspn._objects._fragments import CUES, Fragments
 from sklearn_sspn._objects._grammar import Anatomy, object_symbols
 from sklearn_sspn._objects._ids import Derived, ObjectMasks, number_objects
 from sklearn_sspn._objects._matching import Comparison, ObjectScores, overlaps
-from sklearn_sspn._objects._merging import Lesson, Merger
+from sklearn_sspn._objects._merging import Merger, TrainingGraph
 
 __all__ = [
     "CUES",
@@ -17,10 +17,10 @@ __all__ = [
     "Comparison",
     "Derived",
     "Fragments",
-    "Lesson",
     "Merger",
     "ObjectMasks",
     "ObjectScores",
+    "TrainingGraph",
     "depths",
     "number_objects",
     "object_symbols",

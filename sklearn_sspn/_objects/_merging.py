@@ -26,7 +26,7 @@ _N_PASSES = 3
 _UNKNOWN = -1
 
 
-class Lesson(NamedTuple):
+class TrainingGraph(NamedTuple):
     """An image's fragments, the true object of each, and the image's weight."""
 
     fragments: Fragments
@@ -34,7 +34,9 @@ class Lesson(NamedTuple):
     weight: float
 
     @classmethod
-    def of(cls, fragments: Fragments, basins: Array, truth: Array, weight: float) -> "Lesson":
+    def of(
+        cls, fragments: Fragments, basins: Array, truth: Array, weight: float
+    ) -> "TrainingGraph":
         """Give each fragment the object that holds most of it, 0 for none, or _UNKNOWN."""
         inside = basins > 0
         table = overlaps(basins[inside], truth[inside] + 1)
@@ -65,7 +67,7 @@ class Merger:
         return cls(np.array([_PRIOR.get(cue, 0.0) for cue in CUES]), typical_size)
 
     @classmethod
-    def fit(cls, lessons: Sequence[Lesson], typical_size: float) -> "Merger":
+    def fit(cls, lessons: Sequence[TrainingGraph], typical_size: float) -> "Merger":
         """Learn from the seams that come up under the prior rule, and then under the learned."""
         merger, rows = cls.untrained(typical_size), []
         prior = merger.weights
@@ -103,7 +105,7 @@ class Merger:
             groups, fragments = merged[groups], fragments.merged(merged)
         return groups
 
-    def _seams(self, lesson: Lesson) -> tuple[Array, Array, Array]:
+    def _seams(self, lesson: TrainingGraph) -> tuple[Array, Array, Array]:
         """Return the cues of the seams that come up, the right answers, and what they matter."""
         rows, sizes = [], lesson.fragments.sizes
         whole = np.bincount(lesson.owners + 1, sizes, 1)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sklearn_sspn._estimator import ContrastModel
 from sklearn_sspn._persist._schema import Component, Fields, named
+from sklearn_sspn._prediction import ContrastModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Extractor
 from sklearn_sspn.learning._internal import Contrast

@@ -1,6 +1,8 @@
 """Components for the estimators and their classifiers."""
 
-from sklearn_sspn._classify import (
+from sklearn_sspn._estimator import Scores, SSPNSegmenter, Validation
+from sklearn_sspn._persist._schema import Component, Fields, named
+from sklearn_sspn._pixel_model import (
     ClassModel,
     Context,
     Exposure,
@@ -8,8 +10,7 @@ from sklearn_sspn._classify import (
     Position,
     UserClassifier,
 )
-from sklearn_sspn._estimator import ImageModel, Scores, SSPNSegmenter, Validation
-from sklearn_sspn._persist._schema import Component, Fields, named
+from sklearn_sspn._prediction import ImageModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Perceptron
 from sklearn_sspn.grammar import Grammar

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._classify import ClassModel, Context, Passthrough, Position, UserClassifier
-from sklearn_sspn._estimator import ImageModel
 from sklearn_sspn._persist import _builtin, _contrast, _features
 from sklearn_sspn._persist._estimators import read_segmenter
 from sklearn_sspn._persist._schema import Fields
+from sklearn_sspn._pixel_model import ClassModel, Context, Passthrough, Position, UserClassifier
+from sklearn_sspn._prediction import ImageModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Perceptron
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from sklearn_sspn._estimator import Parting, SSPNInstanceSegmenter
+from sklearn_sspn._estimator import SSPNInstanceSegmenter
 from sklearn_sspn._objects import CUES, Merger
 from sklearn_sspn._persist._schema import Component, Fields, named
+from sklearn_sspn._prediction import InstanceSplitter
 
 _FITTED = {
     "classes": "classes_",
@@ -38,6 +39,8 @@ def _read_merger(weights: dict[str, float], typical_size: float) -> Merger:
 
 COMPONENTS = [
     Component("instance_segmenter", SSPNInstanceSegmenter, _write, {1: _read}),
-    Component("parting", Parting, lambda p: named(p, "zones merger sigma"), {1: Parting}),
+    Component(
+        "parting", InstanceSplitter, lambda p: named(p, "zones merger sigma"), {1: InstanceSplitter}
+    ),
     Component("merger", Merger, _write_merger, {1: _read_merger}),
 ]

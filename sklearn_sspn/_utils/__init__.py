@@ -5,7 +5,7 @@ from sklearn_sspn._utils._compile import kernel
 from sklearn_sspn._utils._memory import available_memory, require_memory, warm_allocator
 from sklearn_sspn._utils._messages import Message, Option, listing, printable, table
 from sklearn_sspn._utils._parallel import Workers
-from sklearn_sspn._utils._pipeline import split_pipeline
+from sklearn_sspn._utils._pipeline import unwrap
 from sklearn_sspn._utils._text import decode_text
 from sklearn_sspn._utils._threads import image_threads, threaded
 from sklearn_sspn._utils._tiles import Window, neighbours, padded, tiles
@@ -31,9 +31,9 @@ __all__ = [
     "padded",
     "printable",
     "require_memory",
-    "split_pipeline",
     "table",
     "threaded",
     "tiles",
+    "unwrap",
     "warm_allocator",
 ]

@@ -28,13 +28,13 @@ from sklearn_sspn.inference._search import search
 _RULED_OUT = 1e4
 
 
-class Evidence(NamedTuple):
+class ProductionStatistics(NamedTuple):
     """Pixels in groups, by their best class and the next: a small graph, and each node's key."""
 
     keys: Array
     graph: Graph
 
-    def joined(self, other: "Evidence") -> "Evidence":
+    def joined(self, other: "ProductionStatistics") -> "ProductionStatistics":
         """Add the pixels of another window."""
         first, second = self.graph, other.graph
         shifted = second.u + first.n_nodes, second.v + first.n_nodes, second.contrast, second.sides
@@ -44,10 +44,10 @@ class Evidence(NamedTuple):
             concatenate_edges([first.edges, shifted]),
         )
         keys, groups = np.unique(np.concatenate([self.keys, other.keys]), return_inverse=True)
-        return Evidence(keys, both.contract(groups.astype(np.int32), len(keys)))
+        return ProductionStatistics(keys, both.contract(groups.astype(np.int32), len(keys)))
 
 
-class Reach:
+class TiledGrammar:
     """A grammar, as seen from windows of an image with `n_axes`."""
 
     def __init__(
@@ -67,9 +67,9 @@ class Reach:
                 if head in self._instances or head in self._within:
                     self._within.add(rules.symbol[step])
 
-    def of(self, productions: Iterable[Production]) -> "Reach":
+    def of(self, productions: Iterable[Production]) -> "TiledGrammar":
         """Return the same for other productions."""
-        return Reach(Grammar(productions), self.classes, self._names, self.rules.n_axes)
+        return TiledGrammar(Grammar(productions), self.classes, self._names, self.rules.n_axes)
 
     @property
     def has_choice(self) -> bool:
@@ -97,7 +97,7 @@ class Reach:
             return f"only the layout of the whole image tells the productions of {name} apart"
         return None
 
-    def relaxed(self, *, stacks: bool) -> "Reach":
+    def relaxed(self, *, stacks: bool) -> "TiledGrammar":
         """Lift the counts, the layouts that a choice depends on, and the `stacks` too if asked."""
         rules = self.rules
         options = [option for head in self._twins() for option in rules.options[head]]
@@ -129,7 +129,7 @@ class Reach:
             )
         ]
 
-    def evidence(self, costs: Array, contrast: Array, valid: Array | None) -> Evidence:
+    def evidence(self, costs: Array, contrast: Array, valid: Array | None) -> ProductionStatistics:
         """Sum up a window for `chosen`. One small object counts fully, as in no coarse image."""
         n, shape = len(self.rules.columns), costs.shape[:-1]
         costs = costs.take(self.rules.columns, axis=-1)
@@ -148,9 +148,11 @@ class Reach:
             groups[~valid.ravel()] = -1
         arrays = costs.reshape(-1, n), contrast.reshape(len(shape), -1)
         grid = Grid(Lattice.of(shape, valid), read_only(arrays[0]), read_only(arrays[1]))
-        return Evidence(np.flatnonzero(is_found), grid.contract(groups, int(is_found.sum()))[0])
+        return ProductionStatistics(
+            np.flatnonzero(is_found), grid.contract(groups, int(is_found.sum()))[0]
+        )
 
-    def chosen(self, evidence: Evidence) -> "Reach":
+    def chosen(self, evidence: ProductionStatistics) -> "TiledGrammar":
         """Keep one production at each node outside the instances: the best for all windows."""
         # Groups of scattered pixels are no instances, and lie in no layout.
         rules, productions = self.rules, self.grammar.productions
@@ -185,7 +187,7 @@ class Reach:
 class Codes:
     """Numbers for the leaves that windows find, which hold for the whole image. 0 is no data."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: TiledGrammar) -> None:
         self._rules, self._numbers = reach.rules, dict[Path, int]()
         rules, counts = reach.rules, [0] * len(reach.rules.options)
         for step, head in rules.schedule[0].tolist():

@@ -1,6 +1,6 @@
 """What ``inference`` offers the rest of the package, beside its public names."""
 
-from sklearn_sspn.inference._across import Codes, Evidence, Reach
+from sklearn_sspn.inference._across import Codes, ProductionStatistics, TiledGrammar
 from sklearn_sspn.inference._contrast import measure_beta, measure_contrast
 from sklearn_sspn.inference._input import check_classes, check_costs, check_image
 from sklearn_sspn.inference._lattice import connected_regions
@@ -12,10 +12,10 @@ from sklearn_sspn.inference._superpixels import make_superpixels
 __all__ = [
     "METHODS",
     "Codes",
-    "Evidence",
     "Problem",
-    "Reach",
+    "ProductionStatistics",
     "Rivals",
+    "TiledGrammar",
     "check_classes",
     "check_costs",
     "check_image",

@@ -14,7 +14,7 @@ from sklearn_sspn._data import (
     load_labels,
     load_masked,
 )
-from sklearn_sspn._estimator import ImageModel
+from sklearn_sspn._prediction import ImageModel
 from sklearn_sspn._utils import Array, Shape, Window, listing, padded
 from sklearn_sspn.features._internal import Frame, Maps
 from sklearn_sspn.inspection._saliency import saliency

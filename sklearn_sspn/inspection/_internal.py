@@ -1,6 +1,6 @@
 """What ``inspection`` offers the rest of the package, beside its public names."""
 
 from sklearn_sspn.inspection._masks import FEWEST_MASKS
-from sklearn_sspn.inspection._uncertainty import Doubter
+from sklearn_sspn.inspection._uncertainty import UncertaintyPredictor
 
-__all__ = ["FEWEST_MASKS", "Doubter"]
+__all__ = ["FEWEST_MASKS", "UncertaintyPredictor"]

@@ -6,14 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._classify import (
-    ClassifierTask,
-    Example,
-    HeldOut,
-    TrainingSet,
-    fit_probes,
-    make_pieces,
-)
 from sklearn_sspn._data import (
     IGNORED,
     ImageSpec,
@@ -23,6 +15,14 @@ from sklearn_sspn._data import (
     load_labels,
 )
 from sklearn_sspn._estimator import check_groups
+from sklearn_sspn._pixel_model import (
+    ClassifierTask,
+    Example,
+    HeldOut,
+    TrainingSet,
+    fit_probes,
+    make_pieces,
+)
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Perceptron
 from sklearn_sspn.inspection._reweighting import SHARPNESS, Rows, Student, learn_weights

@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._classify import UserClassifier
 from sklearn_sspn._data import (
     as_collection,
     axis_scales,
@@ -19,8 +18,10 @@ from sklearn_sspn._data import (
     load_masked,
     naming,
 )
-from sklearn_sspn._estimator import ImageModel, Predictor, SSPNSegmenter
-from sklearn_sspn._utils import Array, Shape, split_pipeline
+from sklearn_sspn._estimator import SSPNSegmenter
+from sklearn_sspn._pixel_model import UserClassifier
+from sklearn_sspn._prediction import ImageModel, Predictor
+from sklearn_sspn._utils import Array, Shape, unwrap
 from sklearn_sspn.features._internal import Maps, Perceptron
 
 Result = TypeVar("Result")
@@ -35,7 +36,7 @@ class Subject(NamedTuple):
     @classmethod
     def of(cls, estimator: Any) -> "Subject":
         """Look inside searches and pipelines."""
-        steps, last = split_pipeline(estimator)
+        steps, last = unwrap(estimator)
         if hasattr(last, "best_estimator_"):
             inner = cls.of(last.best_estimator_)
             return cls(steps + inner.steps, inner.segmenter)

@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_sspn._data import IGNORED, as_collection, check_pairs, class_numbers, count_labels
-from sklearn_sspn._estimator import Predictor
+from sklearn_sspn._prediction import Predictor
 from sklearn_sspn._utils import Array, Shape, Window
 from sklearn_sspn.inspection._subject import (
     Sight,

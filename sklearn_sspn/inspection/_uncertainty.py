@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._data import axis_scales, class_numbers, gather, masked, naming
-from sklearn_sspn._estimator import ImageModel, Output, Predictor
+from sklearn_sspn._prediction import ImageModel, Output, Predictor
 from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._internal import blur
 from sklearn_sspn.inference._internal import Problem, Rivals
@@ -65,20 +65,25 @@ def uncertainty(
     """
     subject = Subject.of(estimator)
     check_count(n_parses, "n_parses")
-    inputs, doubter = subject.inputs(X), Doubter.of(subject.predictor, n_parses, random_state)
+    inputs, doubter = (
+        subject.inputs(X),
+        UncertaintyPredictor.of(subject.predictor, n_parses, random_state),
+    )
     found = doubter.map(inputs, "probabilities", subject.segmenter._workers())
     return gather(found, inputs.images if subject.steps else inputs)
 
 
 @dataclass(frozen=True)
-class Doubter(Predictor):
+class UncertaintyPredictor(Predictor):
     """A predictor whose every output is the map of uncertainty, so that it takes stacks too."""
 
     n_parses: int
     seed: int
 
     @classmethod
-    def of(cls, predictor: Predictor, n_parses: int = N_PARSES, random_state: Any = 0) -> "Doubter":
+    def of(
+        cls, predictor: Predictor, n_parses: int = N_PARSES, random_state: Any = 0
+    ) -> "UncertaintyPredictor":
         """Doubt a predictor's parses."""
         return cls(**vars(predictor), n_parses=n_parses, seed=seed_of(random_state))
 

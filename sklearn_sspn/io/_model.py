@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._estimator import Segmenter
 from sklearn_sspn._persist import read_archive, write_archive
-from sklearn_sspn._utils import StrPath, split_pipeline
+from sklearn_sspn._utils import StrPath, unwrap
 from sklearn_sspn.io._format import MaskFormat
 
 
@@ -86,7 +86,7 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
 
 def final_segmenter(model: Any) -> Segmenter:
     """Return the segmenter that a model is, or that its pipelines end in."""
-    _, model = split_pipeline(model)
+    _, model = unwrap(model)
     if not isinstance(model, Segmenter):
         raise TypeError(
             "The model must be an SSPNSegmenter or an SSPNInstanceSegmenter, or a Pipeline that "

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._data import MAX_CLASSES, check_spacing, count_labels, load_image
-from sklearn_sspn._utils import Array, Shape, split_pipeline
+from sklearn_sspn._utils import Array, Shape, unwrap
 
 _BLOCK_PIXELS = 2**18
 
@@ -124,7 +124,7 @@ class Fitted:
         self._mask_format = None
         while True:
             self._mask_format = self._mask_format or getattr(estimator, "mask_format_", None)
-            steps, estimator = split_pipeline(estimator)
+            steps, estimator = unwrap(estimator)
             self._transformers += steps
             if not hasattr(estimator, "best_estimator_"):
                 break

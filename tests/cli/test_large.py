@@ -9,9 +9,9 @@ import tifffile
 from PIL import Image
 
 from sklearn_sspn._cli import _large, _outputs
-from sklearn_sspn._estimator._windows import _plan
+from sklearn_sspn._tiling import _plan
 from sklearn_sspn.io import save_model
-from tests.windows.painting import parser, patches, probabilities
+from tests.tiling.painting import parser, patches, probabilities
 
 IMAGE = probabilities(patches((90, 300), 3), 3, certainty=4)
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from sklearn_sspn._objects import GAP, Anatomy, Fragments, Lesson, Merger, depths, zones
+from sklearn_sspn._objects import GAP, Anatomy, Fragments, Merger, TrainingGraph, depths, zones
 from sklearn_sspn._objects._fragments import CUES
 
 
@@ -43,7 +43,7 @@ def dumbbells(as_two):
 
 def test_merging_keeps_sizes_and_the_cues_are_as_worked_by_hand():
     fragments, basins, truth = dumbbells(True)
-    halves = fragments.merged(Lesson.of(fragments, basins, truth, 1).owners - 1)
+    halves = fragments.merged(TrainingGraph.of(fragments, basins, truth, 1).owners - 1)
     assert halves.sizes.sum() == (truth > 0).sum()
     (cues,) = (dict(zip(CUES, row, strict=True)) for row in halves.cues(halves.sizes.min()))
     # The waist of discs of radius 10 that are 18 apart has a radius of 4.4, or 5 whole pixels.
@@ -55,7 +55,7 @@ def test_merging_keeps_sizes_and_the_cues_are_as_worked_by_hand():
 @pytest.mark.parametrize("as_two", [True, False])
 def test_the_masks_decide_whether_a_waist_parts_objects(as_two):
     fragments, basins, truth = dumbbells(as_two)
-    merger = Merger.fit([Lesson.of(fragments, basins, truth, 1.0)] * 20, 300.0)
+    merger = Merger.fit([TrainingGraph.of(fragments, basins, truth, 1.0)] * 20, 300.0)
     assert merger.groups(fragments).max() == as_two
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sklearn_sspn import Grammar
-from sklearn_sspn._classify import _context
+from sklearn_sspn._pixel_model import _context
 from sklearn_sspn.io import load_model, save_model
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -1,0 +1,25 @@
+"""What a fitted estimator does to one image: features, class costs, contrast and the parse."""
+
+from sklearn_sspn._prediction._contrast import ContrastModel
+from sklearn_sspn._prediction._image_model import ImageModel
+from sklearn_sspn._prediction._predicting import Output, Parser, Predictor
+from sklearn_sspn._prediction._splitting import (
+    Insides,
+    InstanceSplitter,
+    ObjectPredictor,
+    costs_of,
+    pool_zones,
+)
+
+__all__ = [
+    "ContrastModel",
+    "ImageModel",
+    "Insides",
+    "InstanceSplitter",
+    "ObjectPredictor",
+    "Output",
+    "Parser",
+    "Predictor",
+    "costs_of",
+    "pool_zones",
+]

@@ -1,0 +1,46 @@
+"""A fitted segmenter without its grammar: from an image to class costs and contrast."""
+
+from dataclasses import dataclass
+
+from sklearn_sspn._data import ImageSpec
+from sklearn_sspn._pixel_model import ClassModel, Exposure, Passthrough
+from sklearn_sspn._prediction._contrast import ContrastModel
+from sklearn_sspn._utils import Array
+from sklearn_sspn.features._internal import Extractor, Maps
+
+
+@dataclass(frozen=True)
+class ImageModel:
+    """Everything that `fit` learns about images. Models of the first release have no `exposure`."""
+
+    spec: ImageSpec
+    features: Extractor
+    classifier: ClassModel
+    contrast: ContrastModel
+    exposure: Exposure | None = None
+
+    def describe(self, image: Array, valid: Array | None, name: str) -> tuple[Maps, str | None]:
+        """Return the features of a checked image, and a warning if it is unlike those of fit."""
+        levels = None
+        if self.exposure is not None and not self._is_given:
+            levels = self.exposure.measure(image, valid)
+        return self.features.maps(self.exposed(image, levels), valid), self.warning(
+            image, levels, name
+        )
+
+    def exposed(self, image: Array, levels: Array | None) -> Array:
+        """Return an image, or a part of one that has these levels, as the features see it."""
+        return image if self.exposure is None else self.exposure.apply(image, levels)
+
+    def warning(self, values: Array, levels: Array | None, name: str) -> str | None:
+        """Describe an image that is unlike those of fit. Of its `values`, the extremes will do."""
+        if self._is_given or (self.exposure is not None and self.exposure.normalize):
+            return None
+        warning = self.spec.range_warning(values, name)
+        return warning if warning or self.exposure is None else self.exposure.warning(levels, name)
+
+    @property
+    def _is_given(self) -> bool:
+        # Probabilities are checked themselves, and contrast does not depend on the scale.
+        is_passthrough = isinstance(self.classifier.classifier, Passthrough)
+        return is_passthrough and isinstance(self.features.source, slice)

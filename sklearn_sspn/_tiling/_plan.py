@@ -1,0 +1,179 @@
+"""How an image is cut into windows, and what has to be read around each."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_sspn._prediction import ObjectPredictor, Predictor
+from sklearn_sspn._utils import Message, Option, Shape, Window, padded
+from sklearn_sspn.features._internal import Frame, shifted
+from sklearn_sspn.inference._internal import TiledGrammar
+
+# What the work on one window may take. It is fixed, so that all machines give the same result.
+_WINDOW_BYTES = 6e8
+# By the number of axes: the pixels around a window that are parsed with it.
+_PARSE_MARGIN = {2: 64, 3: 16}
+# Windows start at multiples of this, so that the parser's blocks are those of the whole image.
+_ALIGNMENT = 16
+# Windows that must span a stack may be this many times as large as others.
+_LARGEST_STRIP = 4
+
+
+class RuleError(ValueError):
+    """What is asked for cannot be done in windows, such as a rule of the grammar."""
+
+    @classmethod
+    def because(cls, reason: str) -> "RuleError":
+        """Word the refusal."""
+        return cls(
+            Message(
+                f"The grammar cannot be kept across windows: {reason}. Pass ",
+                Option("relax=True", "--relax"),
+                " to lift that rule and keep the others, or a ",
+                Option("window", "--window"),
+                " as large as the image if there is memory for that.",
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The windows of an image of the spatial `shape`, and the grammar that they can keep.
+
+    Attributes
+    ----------
+    sides : tuple
+        The shape of a window. The last along each axis may be shorter.
+    multiple : tuple
+        What is read starts at a multiple of this along each axis.
+    overlap : int
+        The pixels around a window that are parsed with it.
+    is_relaxed : bool
+        Whether a rule may be broken where it cannot be kept.
+    """
+
+    shape: Shape
+    sides: Shape
+    multiple: Shape
+    overlap: int
+    reach: TiledGrammar
+    is_relaxed: bool
+
+    @classmethod
+    def make(
+        cls, predictor: Predictor, shape: Shape, window: Any = None, relax: bool = False
+    ) -> "Plan":
+        """Choose the windows, or refuse the grammar. Nothing is read."""
+        model, n = predictor.image_model, len(shape)
+        context = model.classifier.for_shape(shape).context
+        multiples = [model.features.multiple(n), model.contrast.features.multiple(n)]
+        multiples += [(_ALIGNMENT,) * n, (1,) * n if context is None else context.strides]
+        multiple = tuple(np.lcm.reduce(multiples).tolist())
+        reach = TiledGrammar(predictor.grammar, predictor.classes, predictor.class_names, n)
+        budget, overlap = _WINDOW_BYTES / predictor.bytes_per_pixel, _PARSE_MARGIN[n]
+        if isinstance(predictor, ObjectPredictor):
+            overlap = _object_margin(predictor, reach, n)
+        wanted = None if window is None else _check_window(window, n)
+
+        def sides_spanning(axes: Sequence[int]) -> Shape:
+            sides = wanted or _affordable(shape, axes, budget, overlap, multiple)
+            rounded = (math.ceil(side / m) * m for side, m in zip(sides, multiple, strict=True))
+            return tuple(
+                length if axis in axes else min(side, length)
+                for axis, (side, length) in enumerate(zip(rounded, shape, strict=True))
+            )
+
+        plan = cls(shape, sides_spanning(()), multiple, overlap, reach, relax)
+        if plan.is_whole:
+            return plan
+        if obstacle := reach.obstacle():
+            if not relax:
+                raise RuleError.because(obstacle)
+            plan = replace(plan, reach=(reach := reach.relaxed(stacks=False)))
+        # What lies above a pixel in a stack may be any distance away.
+        strips = sides_spanning(list(reach.stacks))
+        size = math.prod(np.minimum(np.add(strips, 2 * overlap), shape).tolist())
+        if strips == plan.sides or size <= _LARGEST_STRIP * budget or wanted:
+            return replace(plan, sides=strips)
+        if relax:
+            return replace(plan, reach=reach.relaxed(stacks=True))
+        axis, production = max(reach.stacks.items(), key=lambda item: shape[item[0]])
+        raise RuleError.because(f"'{production}' orders all {shape[axis]:,} pixels of a column")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether one window holds the image."""
+        return self.sides == self.shape
+
+    @property
+    def counts(self) -> Shape:
+        """The number of windows along each axis."""
+        return tuple(-(-n // side) for n, side in zip(self.shape, self.sides, strict=True))
+
+    @property
+    def windows(self) -> list[Window]:
+        """The windows, in C order."""
+        spans = (
+            [slice(start, min(start + side, n)) for start in range(0, n, side)]
+            for n, side in zip(self.shape, self.sides, strict=True)
+        )
+        return list(itertools.product(*spans))
+
+    def parsed(self, window: Window) -> Window:
+        """Return the pixels that are parsed with a window."""
+        return padded(window, self.overlap, self.shape)[0]
+
+    def frame(self, window: Window, margin: Shape) -> Frame:
+        """Return what is read for a window."""
+        return Frame.around(window, self.shape, margin, self.multiple)
+
+
+def within(window: Window, outer: Window) -> Window:
+    """Count a window from the start of another."""
+    return shifted(window, [-span.start for span in outer])
+
+
+def _object_margin(predictor: ObjectPredictor, reach: TiledGrammar, n_axes: int) -> int:
+    """Return an overlap that shows a typical object whole, or refuse the model."""
+    # Seams between parted objects are not mended, so no rule may reach across one.
+    has_rules = reach.has_choice or any(p.layout for p in predictor.grammar.productions)
+    if predictor.parting.zones is not None or has_rules:
+        raise RuleError(
+            "This model cannot part objects in windows. That needs one fitted to the objects' ids "
+            "alone: without class masks, class weights, 'passthrough', or a grammar with layouts "
+            "or alternatives. Fit such a model, or cut the image up and predict each part whole."
+        )
+    side, least = 1.5 * predictor.parting.merger.typical_size ** (1 / n_axes), _PARSE_MARGIN[n_axes]
+    return int(np.clip(math.ceil(side / _ALIGNMENT) * _ALIGNMENT, least, 4 * least))
+
+
+def _affordable(
+    shape: Shape, spanned: Sequence[int], budget: float, overlap: int, multiple: Shape
+) -> Shape:
+    """Return sides that parse `budget` pixels at most. Short axes leave more for the others."""
+    sides = list(shape)
+    order = sorted(range(len(shape)), key=lambda axis: (axis not in spanned, shape[axis]))
+    for done, axis in enumerate(order):
+        side = budget ** (1 / (len(shape) - done))
+        if axis not in spanned and side < shape[axis]:
+            sides[axis] = int(max(side - 2 * overlap, 2 * overlap, multiple[axis]))
+            sides[axis] -= sides[axis] % multiple[axis]
+        budget /= min(sides[axis] + 2 * overlap, shape[axis])
+    return tuple(sides)
+
+
+def _check_window(window: Any, n_axes: int) -> Shape:
+    sides = np.asarray(window)
+    if sides.shape not in ((), (n_axes,)) or sides.dtype.kind not in "iu" or sides.min() < 1:
+        raise ValueError(
+            Message(
+                Option("window", "--window"),
+                f" must be a positive whole number, or one for each of the {n_axes} spatial axes; "
+                f"got {window!r}.",
+            )
+        )
+    return tuple(np.broadcast_to(sides, n_axes).tolist())

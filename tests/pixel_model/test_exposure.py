@@ -1,0 +1,96 @@
+"""Changes of exposure are undone or named, and calibrated values are left alone."""
+
+import warnings
+
+import numpy as np
+import pytest
+from sklearn.naive_bayes import GaussianNB
+
+from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._pixel_model._exposure import Exposure, measure_levels
+from tests.pixel_model.test_classifiers import accuracy, alone, blobs, noisy
+
+Y = blobs(12)
+X = noisy(40 + 50.0 * Y, 5)
+CHANGES = [(0.5, 0), (2, 0), (1, 30)]
+
+
+@pytest.fixture(scope="module")
+def normalised():
+    return alone(normalize="image").fit(X[:4], Y[:4])
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return alone(normalize=None).fit(X[:4], Y[:4])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("gain", "offset"), [*CHANGES, (1 / 255, 0), (257, 0)])
+def test_a_normalised_model_is_blind_to_exposure(normalised, gain, offset):
+    changed = normalised.predict_proba(gain * X[8:] + offset)
+    np.testing.assert_allclose(changed, normalised.predict_proba(X[8:]), atol=1e-3)
+
+
+@pytest.mark.parametrize(("gain", "offset"), CHANGES)
+def test_another_model_names_the_change(plain, gain, offset):
+    with pytest.warns(UserWarning, match="an offset" if offset else "another exposure"):
+        plain.predict(gain * X[8:] + offset)
+    with warnings.catch_warnings(action="error"):
+        plain.predict(X[8:])
+
+
+def test_the_noise_of_an_empty_image_does_not_become_objects(normalised):
+    assert normalised.predict_proba(noisy(np.full((1, 40, 40), 40.0), 5)).argmax(-1).mean() < 0.01
+
+
+def test_auto_normalises_images_of_unlike_exposure():
+    rng = np.random.default_rng(0)
+    changed = X * 4 ** rng.uniform(-1, 1, (12, 1, 1)) + rng.uniform(0, 200, (12, 1, 1))
+    model = alone().fit(changed[:6], Y[:6])
+    assert model.normalize_ == "image"
+    assert accuracy(model, changed[6:], Y[6:]) > 0.98
+
+
+def test_calibrated_values_keep_their_meaning():
+    # As in CT: two tissues 30 apart, of which an image shows one, beside a varying amount of air.
+    y = (Y * (1 + np.arange(12) % 2)[:, None, None]) * (
+        np.arange(40) > 2 * np.arange(12)[:, None, None]
+    )
+    scans = noisy(np.array([-1000.0, 30, 60])[y], 2)
+    model = alone(classifier=GaussianNB()).fit(scans[:8], y[:8])
+    tissues = model.classifier_.theta_[1:, 0], np.sqrt(model.classifier_.var_[1:, 0])
+    assert model.normalize_ is None
+    assert np.ptp(tissues[0]) > 10 * tissues[1].max()
+
+
+def test_augment_can_be_switched_off(monkeypatch):
+    seen, fit = [], GaussianNB.fit
+    monkeypatch.setattr(GaussianNB, "fit", lambda self, *xy: seen.append(xy[0]) or fit(self, *xy))
+    alone(classifier=GaussianNB(), augment=False).fit(X[:1], Y[:1])
+    assert len(seen[0]) <= Y[0].size
+    seen.clear()
+    alone(classifier=GaussianNB()).fit(X[:1], Y[:1])
+    assert len(np.unique(seen[0], axis=0)) > 2 * Y[0].size
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"augment": "yes"}, "augment must be"),
+        ({"normalize": True}, "normalize must be"),
+        ({"normalize": "image", "classifier": "passthrough"}, "would spoil the probabilities"),
+    ],
+)
+def test_bad_parameters(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        SSPNSegmenter(**parameters).fit(X, Y)
+
+
+def test_normalising_does_not_jump_when_another_class_covers_most_of_an_image():
+    darker, brighter = (
+        np.where(np.arange(100) < n, 50.0, 150.0).reshape(10, 10, 1) for n in (52, 48)
+    )
+    exposure = Exposure(np.array([measure_levels(darker)]), normalize=True)
+    shift = exposure.apply(brighter, exposure.measure(brighter, None)) - brighter
+    assert np.abs(shift).max() < 8
