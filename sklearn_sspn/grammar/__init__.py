@@ -5,9 +5,7 @@ divided among the *constituents* of its *body*. A symbol that heads a production
 *nonterminal*; any other is a *terminal* and stands for a class of pixels.
 """
 
-from sklearn_sspn.grammar._errors import GrammarError
 from sklearn_sspn.grammar._grammar import Grammar
-from sklearn_sspn.grammar._production import Production
-from sklearn_sspn.grammar._symbols import ClassName, Repeated
+from sklearn_sspn.grammar._production import ClassName, GrammarError, Production, Repeated
 
 __all__ = ["ClassName", "Grammar", "GrammarError", "Production", "Repeated"]

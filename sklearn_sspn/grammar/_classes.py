@@ -1,4 +1,4 @@
-"""Match a grammar's terminals with the classes of a data set."""
+"""Match a grammar's terminals with the classes of a data set, and name new symbols for them."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn.grammar._errors import (
+from sklearn_sspn.grammar._grammar import Grammar
+from sklearn_sspn.grammar._production import (
     Fault,
     GrammarError,
+    Production,
+    Symbol,
     closest,
     did_you_mean,
+    is_bare_name,
     name_list,
+    name_or_label,
     shorten,
+    symbol_of,
 )
-from sklearn_sspn.grammar._grammar import Grammar
-from sklearn_sspn.grammar._symbols import Symbol, name_or_label, symbol_of
 
 
 class ClassTable:
@@ -39,8 +43,8 @@ class ClassTable:
         self._check_kinds()
 
         self.by_name: dict[str, Any] = {}
-        own_names = [(label, label) for label in [*self.labels, *self.names] if self.has_strings]
-        for label, name in [*own_names, *self.names.items()]:
+        as_names = [(label, label) for label in [*self.labels, *self.names] if self.has_strings]
+        for label, name in [*as_names, *self.names.items()]:
             other = self.by_name.setdefault(name, label)
             if other != label:
                 raise ValueError(
@@ -135,17 +139,17 @@ def check_producible(
         f"The grammar cannot produce the {noun} {table.describe(missing)}. "
         f"Add {pronoun} to a production, or to ignore_label."
     )
-    strays = [terminal for terminal, label in produced.items() if label not in table.positions]
-    if not strays:
+    unmatched = [terminal for terminal, label in produced.items() if label not in table.positions]
+    if not unmatched:
         raise GrammarError(message)
-    # A stray may just be absent from these masks: prefer one that looks like a missing class,
-    # then one that cannot be a label at all.
+    # An unmatched terminal may just be absent from these masks. So blame first one that looks like
+    # a missing class, and then one that cannot be a label at all.
     wanted = [str(table.names.get(label, label)) for label in missing]
     suspect = min(
-        strays[:100],
-        key=lambda stray: (
-            closest(str(name_or_label(stray)), wanted) is None,
-            produced[stray] is not None,
+        unmatched[:100],
+        key=lambda terminal: (
+            closest(str(name_or_label(terminal)), wanted) is None,
+            produced[terminal] is not None,
         ),
     )
     hint = _hint(suspect, table, [name for name, x in table.by_name.items() if x in missing])
@@ -212,3 +216,51 @@ def _plain(value: Any) -> Any:
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
+
+
+class Namer:
+    """Hand out terminals for classes, and heads that collide with no class and no other head."""
+
+    def __init__(self, classes: Sequence[Any], class_names: Mapping[Any, str] | None) -> None:
+        self._table = ClassTable(classes, class_names)
+        self._taken = set(self._table.by_name)
+        self._counts: dict[str, int] = {}
+
+    def terminal(self, position: int) -> str | int:
+        """Give the body item for ``classes[position]``: its name if it has one, else its label."""
+        label = self._table.labels[position]
+        name = self._table.names.get(label, label)
+        return name if isinstance(name, str) else int(name)
+
+    def head(self, name: str) -> str:
+        """Give a fresh head, which is ``name`` itself if that is valid and free."""
+        stem = name if is_bare_name(name) else _camel_case(name, prefix="Part")
+        separator = "_" if stem[-1].isdigit() else ""
+        head = stem
+        while head in self._taken:
+            self._counts[stem] = self._counts.get(stem, 1) + 1
+            head = f"{stem}{separator}{self._counts[stem]}"
+        self._taken.add(head)
+        return head
+
+    def wrapper(self, position: int) -> str:
+        """Give a fresh head for a class: ``CellWall`` for "cell wall", ``Class3`` for 3."""
+        terminal = self.terminal(position)
+        words = terminal if isinstance(terminal, str) else str(terminal).replace("-", "minus ")
+        name = _camel_case(words if isinstance(terminal, str) else f"class {words}", prefix="Class")
+        return self.head(f"{name}Region" if name in self._table.by_name else name)
+
+
+def flat_grammar(classes: Sequence[Any], class_names: Mapping[Any, str] | None) -> Grammar:
+    """Build the simplest grammar: one production over a wrapper per class, weights unwritten."""
+    namer = Namer(classes, class_names)
+    start = namer.head("Scene")
+    wrappers = [Production(namer.wrapper(i), (namer.terminal(i),)) for i in range(len(classes))]
+    return Grammar([Production(start, tuple(wrapper.head for wrapper in wrappers)), *wrappers])
+
+
+def _camel_case(text: str, prefix: str) -> str:
+    """Join the words of any text into a valid head, using ``prefix`` if they cannot start one."""
+    words = "".join(c if c not in "_-." and is_bare_name(f"_{c}") else " " for c in text).split()
+    name = "".join(word[0].upper() + word[1:] for word in words)
+    return name if is_bare_name(name) else prefix + name

@@ -1,17 +1,15 @@
 """What ``grammar`` offers the rest of the package, beside its public names."""
 
-from sklearn_sspn.grammar._build import Namer, flat_grammar
 from sklearn_sspn.grammar._classes import (
     ClassTable,
+    Namer,
     check_producible,
+    flat_grammar,
     resolve_terminals,
     terminal_labels,
 )
-from sklearn_sspn.grammar._errors import did_you_mean, name_list
-from sklearn_sspn.grammar._grammar import as_grammar
-from sklearn_sspn.grammar._production import HARD_RULES, WEIGHTS
-from sklearn_sspn.grammar._symbols import Symbol, name_or_label, symbol_of
-from sklearn_sspn.grammar._weights import (
+from sklearn_sspn.grammar._grammar import (
+    as_grammar,
     boundary_ranges,
     check_boundary_factor,
     clear_weights,
@@ -19,6 +17,15 @@ from sklearn_sspn.grammar._weights import (
     order_boundaries,
     scale_boundaries,
     with_weights,
+)
+from sklearn_sspn.grammar._production import (
+    HARD_RULES,
+    WEIGHTS,
+    Symbol,
+    did_you_mean,
+    name_list,
+    name_or_label,
+    symbol_of,
 )
 
 __all__ = [

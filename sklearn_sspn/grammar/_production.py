@@ -1,11 +1,262 @@
-"""One production, and the checks that need no other."""
+"""Productions, the symbols that they are made of, and the errors that they raise.
 
+The errors come first, then symbols and their spelling, then `Production` with the checks that
+need no other production.
+"""
+
+import difflib
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import islice
 from numbers import Integral, Real
+from typing import NamedTuple, TypeAlias
 
-from sklearn_sspn.grammar._errors import PartError, did_you_mean, shorten
-from sklearn_sspn.grammar._symbols import Constituent, Repeated, as_symbol, is_bare_name, spell
+from sklearn_sspn._utils import listing
+
+# A part of a production: "head", the name of a weight, or a position in the body.
+Part: TypeAlias = str | int
+
+_CONTEXT = 60  # characters quoted on either side of the caret
+
+
+class GrammarError(ValueError):
+    """A grammar is malformed, or does not fit the classes that it is used with.
+
+    Parameters
+    ----------
+    message : str
+        The cause and the remedy.
+    line, column : int, optional
+        Where the fault lies, counted in characters from 1.
+    text : str, optional
+        The line at fault, which is quoted above a caret.
+    filename : str, optional
+        The file that the line is in.
+
+    Notes
+    -----
+    Each parameter is also an attribute. The position is None for a grammar that was built from
+    objects, and for a fault that lies on no line.
+
+    Examples
+    --------
+    >>> from sklearn_sspn.grammar import Grammar, GrammarError
+    >>> try:
+    ...     Grammar.from_text("Scene -> sky land [boundry=2]")
+    ... except GrammarError as error:
+    ...     print(error)
+    line 1, column 20: Unknown weight 'boundry'. Did you mean 'boundary'?
+        Scene -> sky land [boundry=2]
+                           ^
+    """
+
+    def __init__(
+        self,
+        message: str,
+        line: int | None = None,
+        column: int | None = None,
+        text: str | None = None,
+        filename: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.line = line
+        self.column = column
+        self.text = text
+        self.filename = filename
+
+    def __str__(self) -> str:
+        place = [self.filename] if self.filename else []
+        if self.line is not None:
+            place.append(f"line {self.line}")
+        if self.column is not None:
+            place.append(f"column {self.column}")
+        summary = f"{', '.join(place)}: {self.message}" if place else self.message
+        if not self.text or self.column is None:
+            return summary
+        return f"{summary}\n{_point_at(self.text, self.column - 1)}"
+
+
+class Fault(NamedTuple):
+    """What is wrong with one part of one production, wherever that was written."""
+
+    message: str
+    production: int
+    part: Part = "head"
+
+
+class PartError(GrammarError):
+    """Raised by a lone production, so that whoever knows its text can point at ``part``."""
+
+    def __init__(self, message: str, part: Part = "head") -> None:
+        super().__init__(message)
+        self.part = part
+
+
+def _point_at(text: str, index: int) -> str:
+    start, stop = max(0, index - _CONTEXT), index + _CONTEXT
+    before = ("..." if start else "") + _visible(text[start:index])
+    after = _visible(text[index:stop]) + ("..." if stop < len(text) else "")
+    return f"    {before}{after}\n    {' ' * sum(map(_width, before))}^"
+
+
+def _visible(text: str) -> str:
+    # Control characters in a file must not reach the user's terminal.
+    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
+
+
+def _width(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    """Cut text that is too long for a message."""
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def name_list(items: Iterable[str], separator: str = ", ") -> str:
+    """List symbols or classes, whose names may be of any length."""
+    return listing(map(shorten, items), separator, limit=30)
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """Find the choice that ``word`` most likely misspells, whatever its case."""
+    # difflib is quadratic, so both the words and their number are capped.
+    folded = {choice[:80].casefold(): choice for choice in islice(choices, 1000)}
+    matches = difflib.get_close_matches(word[:80].casefold(), folded, n=1)
+    return folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Suggest a spelling, as a sentence to append to a message, or return nothing."""
+    match = closest(word, choices)
+    return "" if match is None else f" Did you mean {shorten(match)!r}?"
+
+
+ESCAPES = {"\\": "\\", '"': '"', "'": "'", "n": "\n", "r": "\r", "t": "\t"}
+_ESCAPED = {character: f"\\{code}" for code, character in ESCAPES.items() if code != "'"}
+
+LABEL_RANGE = range(-(2**63), 2**64)
+LABEL_TOO_LARGE = "A label must fit in a 64-bit integer. If this is a class name, quote it."
+
+
+@dataclass(frozen=True)
+class ClassName:
+    """A quoted token: a class name, even if the grammar has a head of the same spelling.
+
+    A :class:`Grammar` replaces it by the plain string wherever that means the same.
+
+    Parameters
+    ----------
+    name : str
+        The name of the class.
+
+    Examples
+    --------
+    >>> from sklearn_sspn.grammar import Grammar
+    >>> Grammar.from_text('Cell -> "Cell" "cell wall"').terminals
+    (ClassName(name='Cell'), 'cell wall')
+    """
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise GrammarError(f"A class name must be a string, got {shorten(repr(self.name))}.")
+        object.__setattr__(self, "name", str(self.name))
+
+    def __str__(self) -> str:
+        return _quote(self.name)
+
+
+Symbol: TypeAlias = str | int | ClassName
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """Any number of connected instances of a symbol, written ``Cell+``.
+
+    Parameters
+    ----------
+    symbol : str, int or ClassName
+        The nonterminal or terminal that is repeated.
+
+    Examples
+    --------
+    >>> from sklearn_sspn.grammar import Production, Repeated
+    >>> print(Production("Smear", (0, Repeated("Cell")), each=500))
+    Smear -> 0 Cell+ [each=500]
+    """
+
+    symbol: Symbol
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "symbol", as_symbol(self.symbol))
+
+    def __str__(self) -> str:
+        return f"{spell(self.symbol)}+"
+
+
+Constituent: TypeAlias = Symbol | Repeated
+
+
+def as_symbol(value: object) -> Symbol:
+    """Check a symbol, and turn NumPy's scalars into Python's."""
+    if isinstance(value, ClassName):
+        return value
+    if isinstance(value, str):
+        return str(value)
+    if not isinstance(value, Integral):
+        raise GrammarError(
+            "A symbol must be a string, an integer label or a ClassName, "
+            f"got {shorten(repr(value))}."
+        )
+    if int(value) not in LABEL_RANGE:
+        raise GrammarError(LABEL_TOO_LARGE)
+    return int(value)
+
+
+def symbol_of(constituent: Constituent) -> Symbol:
+    """Take the ``+`` off a constituent, if it has one."""
+    return constituent.symbol if isinstance(constituent, Repeated) else constituent
+
+
+def name_or_label(terminal: Symbol) -> str | int:
+    """Take the quotes off a terminal, if it has any."""
+    return terminal.name if isinstance(terminal, ClassName) else terminal
+
+
+def is_bare_name(name: str) -> bool:
+    """Tell whether a name can be written without quotes, as every head must."""
+    return (
+        name[:1].isidentifier()
+        and name.replace("-", "_").replace(".", "_").isidentifier()
+        and name.isprintable()
+    )
+
+
+def spell(constituent: Constituent) -> str:
+    """Write a constituent as the reader expects it."""
+    if isinstance(constituent, str) and not is_bare_name(constituent):
+        return _quote(constituent)
+    return str(constituent)
+
+
+def _quote(name: str) -> str:
+    return f'"{"".join(map(_escape, name))}"'
+
+
+def _escape(character: str) -> str:
+    if character in _ESCAPED:
+        return _ESCAPED[character]
+    if character.isprintable():
+        return character
+    code = ord(character)
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
+
 
 WEIGHTS = ("boundary", "cost", "each")
 HARD_RULES = ("layout", "axis", "most")
@@ -17,6 +268,11 @@ MAX_CONSTITUENTS = 1000
 TOO_MANY_CONSTITUENTS = (
     f"A production may have at most {MAX_CONSTITUENTS:,} constituents. "
     "Group some of them under a head of their own."
+)
+MAX_PRODUCTIONS = 10_000
+TOO_MANY_PRODUCTIONS = (
+    f"A grammar may have at most {MAX_PRODUCTIONS:,} productions. Let alternatives share heads "
+    "instead of listing every combination."
 )
 
 
@@ -109,7 +365,7 @@ def reweigh(
         each if has_instances(production) else None,
     )
     if production.each not in (None, result.each):
-        # The comment may say what the old charge erases.
+        # A fitted comment can describe the old value of `each`, so it would now be wrong.
         object.__setattr__(result, "comment", None)
     return result
 

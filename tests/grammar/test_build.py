@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._build import Namer, flat_grammar
-from sklearn_sspn.grammar._classes import resolve_terminals
+from sklearn_sspn.grammar._classes import Namer, flat_grammar, resolve_terminals
 
 
 @pytest.mark.parametrize(

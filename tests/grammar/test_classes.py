@@ -5,7 +5,7 @@ import pytest
 
 from sklearn_sspn.grammar import ClassName, Grammar, GrammarError
 from sklearn_sspn.grammar._classes import check_producible, resolve_terminals, terminal_labels
-from sklearn_sspn.grammar._weights import fill_weights
+from sklearn_sspn.grammar._grammar import fill_weights
 
 NAMES = {3: "sky", 7: "tree", 9: "cow"}
 read = Grammar.from_text

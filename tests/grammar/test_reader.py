@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from sklearn_sspn.grammar import ClassName, Grammar, GrammarError, Production, Repeated, _reader
+from sklearn_sspn.grammar import ClassName, Grammar, GrammarError, Production, Repeated, _text
 
 TEXT = """\
 # a café
@@ -245,7 +245,7 @@ def test_productions_refuse_values_of_the_wrong_kind(keys):
 
 
 def test_oversized_file_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(_reader, "MAX_FILE_BYTES", 5)
+    monkeypatch.setattr(_text, "MAX_FILE_BYTES", 5)
     (tmp_path / "big").write_text("S -> a")
     with pytest.raises(GrammarError, match="may hold at most"):
         Grammar.from_file(tmp_path / "big")

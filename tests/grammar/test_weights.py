@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sklearn_sspn.grammar import Grammar, GrammarError, Repeated
-from sklearn_sspn.grammar._weights import (
+from sklearn_sspn.grammar._grammar import (
     boundary_ranges,
     clear_weights,
     fill_weights,

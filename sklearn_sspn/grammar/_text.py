@@ -1,36 +1,49 @@
-"""Read the text form, versions 1 and 2, which docs/grammar_format.rst defines."""
+"""Read and write the text form, versions 1 and 2, which docs/grammar_format.rst defines.
+
+`GrammarSource` reads productions and points at faults in them. The writers come last.
+"""
 
 import os
 import re
 import sys
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from html import escape
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from sklearn_sspn._utils import decode_text
-from sklearn_sspn.grammar._errors import Fault, GrammarError, Part, PartError, did_you_mean, shorten
 from sklearn_sspn.grammar._production import (
-    KEYS,
-    LAYOUTS,
-    MAX_CONSTITUENTS,
-    TOO_MANY_CONSTITUENTS,
-    WEIGHTS,
-    Production,
-)
-from sklearn_sspn.grammar._structure import MAX_PRODUCTIONS, TOO_MANY_PRODUCTIONS
-from sklearn_sspn.grammar._symbols import (
     ESCAPES,
+    KEYS,
     LABEL_RANGE,
     LABEL_TOO_LARGE,
+    LAYOUTS,
+    MAX_CONSTITUENTS,
+    MAX_PRODUCTIONS,
+    TOO_MANY_CONSTITUENTS,
+    TOO_MANY_PRODUCTIONS,
+    WEIGHTS,
     ClassName,
     Constituent,
+    Fault,
+    GrammarError,
+    Part,
+    PartError,
+    Production,
     Repeated,
     Symbol,
+    did_you_mean,
     is_bare_name,
+    shorten,
+    spell_body,
+    spell_bracket,
 )
-from sklearn_sspn.grammar._writer import KEPT_COMMENT
 
 MAX_FILE_BYTES = 64 * 2**20
+# A comment that starts like this belongs to the next production, and is printed with it.
+KEPT_COMMENT = "#:"
 
 # A BOM counts as a space anywhere, because joining files leaves it in the middle.
 _SPACE = re.compile(r"[\s\ufeff]*+(?:#.*)?")
@@ -54,26 +67,26 @@ _HINTS = {
 }
 
 
-class Written(NamedTuple):
+class LocatedProduction(NamedTuple):
     """A production, and the line and column of each of its parts."""
 
     production: Production
-    places: "Places"
+    positions: "Positions"
 
 
-Places: TypeAlias = dict[Part, tuple[int, int]]
+Positions: TypeAlias = dict[Part, tuple[int, int]]
 
 
 @dataclass(frozen=True)
-class Source:
+class GrammarSource:
     """The text that a grammar was read from."""
 
     text: str
     filename: str | None = None
 
-    def read(self) -> list[Written]:
+    def read(self) -> list[LocatedProduction]:
         """Read every production, checking each by itself."""
-        result: list[Written] = []
+        result: list[LocatedProduction] = []
         head = None
         comments: list[str] = []
         for number, text in enumerate(self._lines(), start=1):
@@ -86,10 +99,10 @@ class Source:
                 head = line.head()
             elif head is None:
                 raise line.error("A line that starts with '|' needs a rule above it.", 0)
-            for written in line.alternatives(*head, " ".join(comments) or None):
+            for located in line.alternatives(*head, " ".join(comments) or None):
                 if len(result) == MAX_PRODUCTIONS:
-                    raise line.error(TOO_MANY_PRODUCTIONS, written.places[0][1] - 1)
-                result.append(written)
+                    raise line.error(TOO_MANY_PRODUCTIONS, located.positions[0][1] - 1)
+                result.append(located)
             comments.clear()
         if not result:
             raise GrammarError(
@@ -100,15 +113,15 @@ class Source:
 
     def explain(self, fault: Fault) -> GrammarError:
         """Point at a fault. Reading again is cheaper than carrying positions in every copy."""
-        places = self.read()[fault.production].places
-        line, column = places.get(fault.part, places[0])  # a fitted weight is not in the text
+        positions = self.read()[fault.production].positions
+        line, column = positions.get(fault.part, positions[0])  # a fitted weight is not in the text
         return GrammarError(fault.message, line, column, self._lines()[line - 1], self.filename)
 
     def _lines(self) -> list[str]:
         return self.text.removeprefix("\ufeff").splitlines()
 
 
-def load(path: str | os.PathLike[str]) -> Source:
+def load(path: str | os.PathLike[str]) -> GrammarSource:
     """Decode a grammar file, never guessing its encoding."""
     filename = os.fsdecode(path)
     with open(filename, "rb") as file:
@@ -121,7 +134,7 @@ def load(path: str | os.PathLike[str]) -> Source:
         # Wider encodings decode without complaint, but leave NULs.
         readable, found, _ = text.partition("\0")
         if not found:
-            return Source(text, filename)
+            return GrammarSource(text, filename)
         cause = "There is a NUL character here"
     except UnicodeDecodeError as error:
         readable = data[: error.start].decode(error.encoding)
@@ -166,7 +179,7 @@ class _Line:
         self.move_to(match.end())
         return match[0]
 
-    def place(self) -> tuple[int, int]:
+    def position(self) -> tuple[int, int]:
         return self.number, self.index + 1
 
     def error(self, message: str, index: int | None = None) -> GrammarError:
@@ -180,7 +193,7 @@ class _Line:
                 raise self.error(f"Remove the invisible or control character {code}.", index)
 
     def head(self) -> tuple[str, tuple[int, int]]:
-        start, place = self.index, self.place()
+        start, position = self.index, self.position()
         if self.at('"', "'"):
             raise self.error("A quoted token is a class name, so it cannot be a head.")
         name = self.take(_WORD)
@@ -197,19 +210,19 @@ class _Line:
             Production(name, (0,))
         except PartError as error:
             raise self.error(error.message, start) from None
-        return name, place
+        return name, position
 
     def alternatives(
-        self, head: str, head_place: tuple[int, int], comment: str | None
-    ) -> Iterator[Written]:
+        self, head: str, head_position: tuple[int, int], comment: str | None
+    ) -> Iterator[LocatedProduction]:
         while True:
-            places: Places = {"head": head_place}
-            body = self.body(places)
-            keys = self.bracket(places) if self.at("[") else {}
+            positions: Positions = {"head": head_position}
+            body = self.body(positions)
+            keys = self.bracket(positions) if self.at("[") else {}
             try:
-                yield Written(Production(head, body, **keys, comment=comment), places)
+                yield LocatedProduction(Production(head, body, **keys, comment=comment), positions)
             except PartError as error:
-                raise self.error(error.message, places[error.part][1] - 1) from None
+                raise self.error(error.message, positions[error.part][1] - 1) from None
             comment = None
             if self.at_end():
                 return
@@ -219,12 +232,12 @@ class _Line:
                     "its last symbol."
                 )
 
-    def body(self, places: Places) -> tuple[Constituent, ...]:
+    def body(self, positions: Positions) -> tuple[Constituent, ...]:
         items: list[Constituent] = []
         while not self.at_end() and not self.at("|", "["):
             if len(items) == MAX_CONSTITUENTS:
                 raise self.error(TOO_MANY_CONSTITUENTS)
-            places[len(items)] = self.place()
+            positions[len(items)] = self.position()
             symbol, end = self.symbol()
             is_repeated = self.text.startswith("+", end)
             end += is_repeated
@@ -282,7 +295,7 @@ class _Line:
         hint = _HINTS.get(character, "Put a space between symbols, or quote the whole class name.")
         return self.error(f"Unexpected {character!r}. {hint}", index)
 
-    def bracket(self, places: Places) -> dict[str, Any]:
+    def bracket(self, positions: Positions) -> dict[str, Any]:
         opening = self.index
         self.skip("[")
         keys: dict[str, Any] = {}
@@ -293,9 +306,9 @@ class _Line:
                 raise self.error("Expected ',' or ']' after a value.")
             if self.at_end() or self.at("]"):
                 continue
-            place = self.place()
+            position = self.position()
             name = self.key(keys)
-            places[name] = place
+            positions[name] = position
             keys[name] = self.value(name)
         return keys
 
@@ -339,3 +352,67 @@ class _Line:
 
 def _is_path(line: str) -> bool:
     return re.search(r"[/\\]|\.\w+$", line[-300:]) is not None
+
+
+_LINE_WIDTH = 88
+_MAX_PADDING = 40  # one long name should not push every other line to the right
+_MAX_ROWS = 200
+
+
+def write_text(productions: Sequence[Production]) -> str:
+    """Write productions in their order, with arrows and brackets aligned."""
+    head_width = _width([production.head for production in productions])
+    body_width = _width([spell_body(p) for p in productions if spell_bracket(p)])
+    lines = []
+    for head, group in groupby(productions, key=lambda production: production.head):
+        rows = [(spell_body(p), spell_bracket(p), _comment_lines(p)) for p in group]
+        start = f"{head:<{head_width}} -> "
+        one_line = start + " | ".join(body for body, _, _ in rows)
+        is_plain = not any(row[1] for row in rows) and not any(row[2] for row in rows[1:])
+        if len(one_line) <= _LINE_WIDTH and is_plain:
+            lines += [*rows[0][2], one_line]
+            continue
+        for body, bracket, comment in rows:
+            lines += [*comment, f"{start}{body:<{body_width}} {bracket}".rstrip()]
+            start = f"{'':<{head_width}}  | "
+    return "\n".join(lines)
+
+
+def write_html(productions: Sequence[Production]) -> str:
+    """Write a table with a row per production and a column per key that is in use."""
+    shown = productions[:_MAX_ROWS]
+    names = [n for n in (*KEYS, "comment") if any(getattr(p, n) is not None for p in shown)]
+    rows = [_row("th", ["head", "", "body", *names])]
+    for production in shown:
+        cells = [_code(production.head), "&rarr;", _code(spell_body(production))]
+        rows.append(_row("td", cells + [_cell(getattr(production, name)) for name in names]))
+    hidden = len(productions) - len(shown)
+    footer = f"<p>and {hidden:,} more productions</p>" if hidden else ""
+    return f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>{footer}"
+
+
+def _comment_lines(production: Production) -> list[str]:
+    if production.comment is None:
+        return []
+    width = _LINE_WIDTH - len(KEPT_COMMENT) - 1
+    lines = textwrap.wrap(production.comment, width, break_long_words=False, break_on_hyphens=False)
+    return [f"{KEPT_COMMENT} {line}" for line in lines]
+
+
+def _cell(value: float | str | None) -> str:
+    if isinstance(value, str):
+        return _code(value)
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _width(texts: list[str]) -> int:
+    return max((len(text) for text in texts if len(text) <= _MAX_PADDING), default=1)
+
+
+def _code(text: str) -> str:
+    # Notebooks typeset text between dollar signs as mathematics, except in <code>.
+    return f"<code>{escape(text)}</code>"
+
+
+def _row(tag: str, cells: list[str]) -> str:
+    return f"<tr>{''.join(f'<{tag} align=left>{cell}</{tag}>' for cell in cells)}</tr>"
