@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._utils import _parallel, threaded
+from sklearn_sspn._utils import _parallel, threaded, watching
 from sklearn_sspn._utils._parallel import Workers
 from sklearn_sspn.datasets import make_scenes
 
@@ -234,3 +234,29 @@ def test_a_dask_cluster_is_used_while_it_starts_and_with_one_worker(tmp_path):
             jobs = [()] * total
             found = Workers().map(lambda _: distributed.get_worker().name, None, jobs, total=total)
             assert list(found) == [0] * total
+
+
+def test_a_watcher_hears_of_each_step_and_can_cancel_the_fit():
+    heard = []
+    with watching(lambda *report: heard.append(report)):
+        quick().fit(X[:4], y[:4]).predict(X[:3])
+    assert [report[1:] for report in heard if report[0] == "Predicting"] == [
+        (i, 3) for i in range(4)
+    ]
+
+    def cancel(step, n_done, total):
+        raise InterruptedError(step)
+
+    model = quick()
+    with watching(cancel), pytest.raises(InterruptedError, match=heard[0][0]):
+        model.fit(X[:4], y[:4])
+    assert not hasattr(model, "grammar_")
+
+
+def test_a_prepared_image_is_filtered_once_if_it_keeps_its_features(tmp_path):
+    log = tmp_path / "log"
+    predictor = quick(features=spy(log)).fit(X[:4], y[:4])._predictor()
+    log.write_text("")
+    image = predictor.prepare(X[:1], "The image", keeps_features=True)
+    predictor.parse(image), predictor.probabilities(image), predictor.labels(image)
+    assert len(events(log, "called")) == 1

@@ -228,7 +228,8 @@ class Segmenter(ImageEstimator):
         return Predictor(self._image_model, grammar, *options)
 
     def _map(self, X: Any, output: Output) -> Iterator[Any]:
-        return self._predictor().map(X, output, self._workers())
+        predictor = self._predictor()
+        return predictor.map(getattr(predictor, output), X, self._workers())
 
 
 def check_groups(groups: ArrayLike | None, n_images: int) -> Array | None:

@@ -2,7 +2,7 @@
 
 from sklearn_sspn._prediction._contrast import ContrastModel
 from sklearn_sspn._prediction._image_model import ImageModel
-from sklearn_sspn._prediction._predicting import Output, Parser, Predictor
+from sklearn_sspn._prediction._predicting import Output, Parser, Predictor, PreparedImage
 from sklearn_sspn._prediction._splitting import (
     Insides,
     InstanceSplitter,
@@ -20,6 +20,7 @@ __all__ = [
     "Output",
     "Parser",
     "Predictor",
+    "PreparedImage",
     "costs_of",
     "pool_zones",
 ]

@@ -21,12 +21,15 @@ class ImageModel:
 
     def describe(self, image: Array, valid: Array | None, name: str) -> tuple[Maps, str | None]:
         """Return the features of a checked image, and a warning if it is unlike those of fit."""
-        levels = None
-        if self.exposure is not None and not self._is_given:
-            levels = self.exposure.measure(image, valid)
-        return self.features.maps(self.exposed(image, levels), valid), self.warning(
-            image, levels, name
-        )
+        levels = self.levels(image, valid)
+        maps = self.features.maps(self.exposed(image, levels), valid)
+        return maps, self.warning(image, levels, name)
+
+    def levels(self, image: Array, valid: Array | None) -> Array | None:
+        """Measure the exposure of a checked image, if the model has a use for it."""
+        if self.exposure is None or self._is_given:
+            return None
+        return self.exposure.measure(image, valid)
 
     def exposed(self, image: Array, levels: Array | None) -> Array:
         """Return an image, or a part of one that has these levels, as the features see it."""

@@ -1,23 +1,85 @@
 """The per-image work of prediction, as a small object that can be sent to workers."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sklearn_sspn._data import describe, masked, naming
 from sklearn_sspn._prediction._image_model import ImageModel
 from sklearn_sspn._prediction._stacks import run_frames
-from sklearn_sspn._utils import Array, Workers, require_memory
+from sklearn_sspn._utils import Array, Shape, Workers, require_memory
 from sklearn_sspn.features._internal import Maps
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inference._internal import Problem, make_superpixels
 
-# "comparison" is a pair: the labels of the classifier alone, and those of the parse.
-Output = Literal["probabilities", "parse", "labels", "comparison"]
+Output = str
+Result = TypeVar("Result")
+
+
+@dataclass
+class PreparedImage:
+    """A checked image, and what a fitted model computes from it. Each step runs at most once.
+
+    Attributes
+    ----------
+    pixels : ndarray of shape (*spatial, n_channels)
+    valid : ndarray of bool, or None
+        Where there are data, if not everywhere.
+    n_columns : int
+        How many costs the model's classifier gives each pixel.
+    keeps_features : bool
+        Whether the features outlast a parse, for callers that classify the image again.
+    warning : str or None
+        How the image is unlike those of ``fit``.
+    """
+
+    model: ImageModel
+    pixels: Array
+    valid: Array | None
+    n_columns: int
+    keeps_features: bool = False
+    warning: str | None = None
+
+    @property
+    def shape(self) -> Shape:
+        """The spatial shape."""
+        return self.pixels.shape[:-1]
+
+    @cached_property
+    def levels(self) -> Array | None:
+        """The exposure of each channel."""
+        return self.model.levels(self.pixels, self.valid)
+
+    @cached_property
+    def maps(self) -> Maps:
+        """The features."""
+        return self.model.features.maps(self.model.exposed(self.pixels, self.levels), self.valid)
+
+    @cached_property
+    def costs(self) -> Array:
+        """The output of the model's classifier: (*spatial, n_columns)."""
+        return self.model.classifier.costs(self.maps, self.n_columns)
+
+    @cached_property
+    def channels(self) -> Array:
+        """The boundary features."""
+        return self.model.contrast.channels(self.pixels, self.valid)
+
+    @cached_property
+    def contrast(self) -> Array:
+        """The contrast between each pixel and the next, along each axis."""
+        return self.model.contrast.measure(self.channels, self.valid)
+
+    def release_features(self) -> None:
+        """Free the features' memory for the parse, unless they are to be kept."""
+        if not self.keeps_features:
+            vars(self).pop("maps", None)
 
 
 class Parser(NamedTuple):
@@ -56,51 +118,50 @@ class Predictor:
             parsing += 16 * n_classes + 100 + 220 * spec.n_spatial
         return parsing + 8 * spec.n_channels + 100 * (self.method == "superpixel")
 
-    def map(self, X: Any, output: Output, workers: Workers) -> Iterator[Any]:
-        """Yield one result per image of a checked collection."""
-        jobs = ((X[i : i + 1], describe(X, i), output) for i in range(len(X)))
-        has_warned = False
-        results = workers.map(run_frames, self, jobs, total=len(X), title="Predicting")
-        for result, warning in results:
-            if warning and not has_warned:
-                has_warned = True
-                warnings.warn(warning, stacklevel=2)
-            yield result
-
-    def run(self, images: Any, name: str, output: Output) -> tuple[Any, str | None]:
-        """Process the only image of a collection. Return the result, and any warning to give."""
+    def prepare(self, images: Any, name: str, *, keeps_features: bool = False) -> PreparedImage:
+        """Read and check the only image of a collection, which messages call `name`."""
         model = self.image_model
-        image, valid = model.spec.read_valid(images, 0, name)
+        pixels, valid = model.spec.read_valid(images, 0, name)
+        image = PreparedImage(model, pixels, valid, self.n_columns, keeps_features)
         with naming(name):
-            if output != "probabilities":
-                # Even an easy image takes half the estimate. Later steps check their own needs.
-                require_memory(
-                    image[..., 0].size * self.bytes_per_pixel / 2,
-                    f"Predicting {image.shape[:-1]} pixels",
-                    "Use predict_into, a smaller image, or split it.",
-                )
-            maps, warning = model.describe(image, valid, name)
-            warning = model.spec.file_warning(images, 0, name) or warning
-            if output == "probabilities":
-                probabilities = self._probabilities(maps)
-                if valid is not None:
-                    probabilities[~valid] = np.nan
-                return masked(probabilities, valid), warning
-            costs, finish = self._classify(maps)
-            del maps
-            parse = finish(self.parser(costs, model.contrast.channels(image, valid), valid))
-        if output == "comparison":
-            return (masked(self.classes[costs.argmin(axis=-1)], valid), parse.labels), warning
-        return parse if output == "parse" else self._labels(parse), warning
+            warning = model.spec.file_warning(images, 0, name)
+            image.warning = warning or model.warning(pixels, image.levels, name)
+        return image
 
-    def parse(
+    def costs(self, image: PreparedImage) -> Array:
+        """Return each pixel's finite cost for each class: (*spatial, n_classes)."""
+        return image.costs
+
+    def probabilities(self, image: PreparedImage) -> Array:
+        """Return the classifier's probabilities, masked where there are no data."""
+        probabilities = self._probabilities(image.maps)
+        if image.valid is not None:
+            probabilities[~image.valid] = np.nan
+        return masked(probabilities, image.valid)
+
+    def classifier_labels(self, image: PreparedImage) -> Array:
+        """Return the labels that the classifier gives without the grammar."""
+        return masked(self.classes[self.costs(image).argmin(axis=-1)], image.valid)
+
+    def parse(self, image: PreparedImage) -> Parse:
+        """Return the image's parse."""
+        self._require_memory(image)
+        costs = image.costs
+        image.release_features()
+        return self.parse_costs(costs, image.channels, image.valid)
+
+    def labels(self, image: PreparedImage) -> Array:
+        """Return what ``predict`` does."""
+        return self.parse(image).labels
+
+    def parse_costs(
         self,
         costs: Array,
         channels: Array,
         valid: Array | None,
         beta: Sequence[float] | None = None,
     ) -> Parse:
-        """Parse an image's costs and boundary features, or with its `beta` those of a window."""
+        """Parse the classifier's output for an image, or with the image's `beta` for a window."""
         return self.parser(costs, channels, valid, beta).parse(self.grammar)
 
     def parser(
@@ -118,13 +179,54 @@ class Predictor:
         named = {"labels": self.classes, "class_names": self.class_names}
         return Parser(problem, named | {"method": self.method, "segments": segments})
 
+    def apply(
+        self, function: Callable[..., Result], images: Any, name: str, *arguments: Any
+    ) -> tuple[Result, str | None]:
+        """Return ``function(image, *arguments)`` for a collection of one, and any warning."""
+        image = self.prepare(images, name)
+        with naming(name):
+            return function(image, *arguments), image.warning
+
+    def map(
+        self,
+        function: Callable[..., Result],
+        X: Any,
+        workers: Workers,
+        *others: Sequence[Any],
+        title: str = "Predicting",
+    ) -> Iterator[Result]:
+        """Yield ``function(image, ...)`` for each prepared image of a checked collection.
+
+        The function is often a method such as `labels`. After the image, it gets that image's item
+        of each of the `others`, as a collection of one. Only the first warning is given.
+        """
+        jobs = (
+            (X[i : i + 1], describe(X, i), *(other[i : i + 1] for other in others))
+            for i in range(len(X))
+        )
+        has_warned = False
+        results = workers.map(run_frames, (self, function), jobs, total=len(X), title=title)
+        for result, warning in results:
+            if warning and not has_warned:
+                has_warned = True
+                warnings.warn(warning, stacklevel=2)
+            yield result
+
+    def run(self, images: Any, name: str, output: str) -> tuple[Any, str | None]:
+        """Stand in for `apply` until its last callers have moved."""
+        if output == "comparison":
+            return self.apply(
+                lambda x: (self.classifier_labels(x), self.parse(x).labels), images, name
+            )
+        return self.apply(getattr(self, output), images, name)
+
     def _probabilities(self, maps: Maps) -> Array:
         return self.image_model.classifier.probabilities(maps, len(self.classes))
 
-    def _classify(self, maps: Maps) -> tuple[Array, Callable[[Parser], Parse]]:
-        """Return the costs, and what finishes the work once the features are let go."""
-        costs = self.image_model.classifier.costs(maps, len(self.classes))
-        return costs, lambda parser: parser.parse(self.grammar)
-
-    def _labels(self, parse: Parse) -> Array:
-        return parse.labels
+    def _require_memory(self, image: PreparedImage) -> None:
+        # Even an easy image takes half the estimate. Later steps check their own needs.
+        require_memory(
+            math.prod(image.shape) * self.bytes_per_pixel / 2,
+            f"Predicting {image.shape} pixels",
+            "Use predict_into, a smaller image, or split it.",
+        )

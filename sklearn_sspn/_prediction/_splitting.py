@@ -1,8 +1,7 @@
 """Part touching objects: parse, cut the clumps that are found, and settle what each part is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from sklearn_sspn._data import masked
 from sklearn_sspn._objects import GAP, N_ZONES, OUTSIDE, ZONE_DEPTHS, Fragments, Merger
 from sklearn_sspn._pixel_model import GREATEST_COST, ClassModel
-from sklearn_sspn._prediction._predicting import Parser, Predictor
+from sklearn_sspn._prediction._predicting import Parser, Predictor, PreparedImage
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Maps, blur
 from sklearn_sspn.inference import Parse
@@ -103,25 +102,40 @@ class ObjectPredictor(Predictor):
         spacing = self.image_model.contrast.spacing
         return self.parting.merger.typical_size / float(np.prod(np.divide(spacing, min(spacing))))
 
-    def parse_zones(
-        self, zones: Array, channels: Array, valid: Array | None, beta: Sequence[float] | None
+    def costs(self, image: PreparedImage) -> Array:
+        """Return each pixel's finite cost for each class: (*spatial, n_classes)."""
+        if self.parting.zones is None:
+            return costs_of(pool_zones(np.exp(-image.costs)))
+        return image.costs
+
+    def parse(self, image: PreparedImage) -> Parse:
+        """Return the image's parse, in which touching objects are separate instances."""
+        if self.parting.zones is None:
+            return super().parse(image)
+        self._require_memory(image)
+        costs = image.costs
+        insides = Insides.of(self.parting.zones.probabilities(image.maps, N_ZONES))
+        image.release_features()
+        return self._split(insides, self.parser(costs, image.channels, image.valid))
+
+    def labels(self, image: PreparedImage) -> Array:
+        """Return the objects' ids."""
+        return masked(self.parse(image).instances, image.valid)
+
+    def parse_costs(
+        self,
+        costs: Array,
+        channels: Array,
+        valid: Array | None,
+        beta: Sequence[float] | None = None,
     ) -> Parse:
-        """Do as `parse`, with the zones' probabilities, if those give the classes too."""
-        parser = self.parser(costs_of(pool_zones(zones)), channels, valid, beta)
-        return self._parted(Insides.of(zones), parser)
+        """Parse the costs of the zones, for a model in which those give the classes too."""
+        zones = np.exp(-costs)
+        insides, costs = Insides.of(zones), costs_of(pool_zones(zones))
+        del zones
+        return self._split(insides, self.parser(costs, channels, valid, beta))
 
-    def _labels(self, parse: Parse) -> Array:
-        return masked(parse.instances, parse.valid)
-
-    def _classify(self, maps: Maps) -> tuple[Array, Callable[[Parser], Parse]]:
-        classifier, own = self.image_model.classifier, self.parting.zones
-        zones = (own or classifier).probabilities(maps, N_ZONES)
-        finish = partial(self._parted, Insides.of(zones))
-        if own is None:
-            return costs_of(pool_zones(zones)), finish
-        return classifier.costs(maps, len(self.classes)), finish
-
-    def _parted(self, insides: Insides, parser: Parser) -> Parse:
+    def _split(self, insides: Insides, parser: Parser) -> Parse:
         joined = parser.parse(self.grammar)
         cut = self.parting.fragments(joined, insides, self.image_model.contrast.spacing)
         return self.parting.part(joined, *cut, parser)

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn_sspn._data import UNKNOWN, Loaded, frame_shape, header_of, load_masked
 
 
-def run_frames(predictor: Any, images: Any, name: str, output: str) -> tuple[Any, str | None]:
-    """Do as ``predictor.run``, but for each frame if the image's file says that it has several."""
+def run_frames(shared: Any, images: Any, name: str, *arguments: Any) -> tuple[Any, str | None]:
+    """Do as ``predictor.apply``, but for each frame if the image's file declares several."""
+    predictor, function = shared
     header = header_of(images, 0)
     outer: tuple[int, ...] = ()
     if header is not None and UNKNOWN not in header.metadata.axes:
@@ -18,14 +19,15 @@ def run_frames(predictor: Any, images: Any, name: str, output: str) -> tuple[Any
         if image.shape[: len(header.shape)] == header.shape:
             outer = frame_shape(predictor.image_model.spec, header)
     if not outer:
-        result: tuple[Any, str | None] = predictor.run(images, name, output)
+        result: tuple[Any, str | None] = predictor.apply(function, images, name, *arguments)
         return result
-    if output not in ("labels", "probabilities"):
+    if arguments or function == predictor.parse:
         raise ValueError(
             f"{name} is a stack of {np.prod(outer)} frames, each with a parse of its own. Give "
             "them as separate images, as in list(sklearn_sspn.io.read_image(path))."
         )
     frames = (Loaded([image[place]], header) for place in np.ndindex(outer))
-    results, warnings = zip(*(predictor.run(frame, name, output) for frame in frames), strict=True)
+    pairs = (predictor.apply(function, frame, name) for frame in frames)
+    results, warnings = zip(*pairs, strict=True)
     stack = np.ma.stack if any(map(np.ma.isMaskedArray, results)) else np.stack
     return stack(results).reshape(outer + results[0].shape), next(filter(None, warnings), None)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sklearn_sspn._data import NpyFile, naming
 from sklearn_sspn._prediction import ObjectPredictor
 from sklearn_sspn._tiling._linking import Linker, Objects
@@ -38,7 +36,7 @@ def _parse(scene: Scene, job: Job) -> tuple[Sequence[Any], Array, Window, Array]
     assert isinstance(predictor, ObjectPredictor)
     costs, channels, valid = scene.problem(job, parsed)
     with naming(scene.name):
-        parse = predictor.parse_zones(np.exp(-costs), channels, valid, scene.survey.beta)
+        parse = predictor.parse_costs(costs, channels, valid, scene.survey.beta)
     paths, leaf = Codes.of_parse(parse)
     outer = padded(job.window, plan.overlap // 2, plan.shape)[0]
     ids = parse.instances[within(outer, parsed)].copy()

@@ -109,7 +109,7 @@ def _parse(scene: Scene, job: Job) -> tuple[Sequence[Any], Array]:
     parsed = scene.plan.parsed(job.window)
     costs, channels, valid = scene.problem(job, parsed)
     with naming(scene.name):
-        parse = scene.predictor.parse(costs, channels, valid, scene.survey.beta)
+        parse = scene.predictor.parse_costs(costs, channels, valid, scene.survey.beta)
     paths, leaf = Codes.of_parse(parse)
     return paths, leaf[within(padded(job.window, 1, scene.plan.shape)[0], parsed)].copy()
 

@@ -1,21 +1,27 @@
 """Memory, tiles, parallel work, compiling, atomic writes, messages and types."""
 
+from sklearn_sspn._utils._arrays import Array, Shape, StrPath, Window, neighbours, padded, tiles
 from sklearn_sspn._utils._atomic import atomic_write
 from sklearn_sspn._utils._compile import kernel
 from sklearn_sspn._utils._memory import available_memory, require_memory, warm_allocator
 from sklearn_sspn._utils._messages import Message, Option, listing, printable, table
-from sklearn_sspn._utils._parallel import Workers
+from sklearn_sspn._utils._parallel import (
+    Progress,
+    Workers,
+    image_threads,
+    report_progress,
+    threaded,
+    watching,
+)
 from sklearn_sspn._utils._pipeline import unwrap
 from sklearn_sspn._utils._text import decode_text
-from sklearn_sspn._utils._threads import image_threads, threaded
-from sklearn_sspn._utils._tiles import Window, neighbours, padded, tiles
-from sklearn_sspn._utils._typing import Array, Shape, StrPath
 from sklearn_sspn._utils._version import code_version
 
 __all__ = [
     "Array",
     "Message",
     "Option",
+    "Progress",
     "Shape",
     "StrPath",
     "Window",
@@ -30,10 +36,12 @@ __all__ = [
     "neighbours",
     "padded",
     "printable",
+    "report_progress",
     "require_memory",
     "table",
     "threaded",
     "tiles",
     "unwrap",
     "warm_allocator",
+    "watching",
 ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sklearn_sspn._utils._typing import StrPath
+from sklearn_sspn._utils._arrays import StrPath
 
 
 @contextmanager

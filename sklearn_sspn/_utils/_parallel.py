@@ -1,4 +1,4 @@
-"""Run per-image work through joblib, with a progress bar.
+"""Run work on joblib's workers or on threads, and report its progress.
 
 joblib sends every argument with every job. What the jobs have in common is therefore left once
 where all workers can reach it, and the jobs carry only its address. Dask's own ``scatter`` will not
@@ -11,7 +11,9 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
@@ -24,9 +26,14 @@ from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from sklearn_sspn._utils._threads import image_threads
-
 Result = TypeVar("Result")
+Item = TypeVar("Item")
+
+# It gets the name of a step, the count of its parts that are done, and their total if known.
+Progress = Callable[[str, int, int | None], None]
+
+_n_threads = ContextVar("n_threads", default=1)
+_progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 # Jobs that wait on a Dask scheduler, at the least, so that workers who join late find some.
 _DASK_JOBS_AHEAD = 32
@@ -72,7 +79,12 @@ class Workers:
             results = map(_run, calls) if backend is None else _spread(calls, n_jobs, backend)
             if self.verbose and title:
                 results = tqdm(results, title, total)
-            yield from results
+            if title:
+                report_progress(title, 0, total)
+            for n_done, result in enumerate(results, 1):
+                if title:
+                    report_progress(title, n_done, total)
+                yield result
 
 
 def _spread(jobs: Iterator["_Job"], n_jobs: int | None, backend: Any) -> Iterator[Any]:
@@ -204,3 +216,39 @@ def _one_blas_thread() -> Any:
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+@contextmanager
+def watching(callback: Progress) -> Iterator[None]:
+    """Call `callback` as this thread's work advances. It cancels the work by raising an error."""
+    token = _progress.set(callback)
+    try:
+        yield
+    finally:
+        _progress.reset(token)
+
+
+def report_progress(step: str, n_done: int, total: int | None = None) -> None:
+    """Tell any watcher how far a step is. Long loops call this, so that they can be cancelled."""
+    if (callback := _progress.get()) is not None:
+        callback(step, n_done, total)
+
+
+@contextmanager
+def image_threads(n_threads: int) -> Iterator[None]:
+    """Let `threaded` use this many threads, for the length of the block."""
+    token = _n_threads.set(n_threads)
+    try:
+        yield
+    finally:
+        _n_threads.reset(token)
+
+
+def threaded(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Return ``function(item)`` for each item, in order. Calls must not depend on each other."""
+    items = list(items)
+    n_threads = min(_n_threads.get(), len(items))
+    if n_threads < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(n_threads) as pool:
+        return list(pool.map(function, items))

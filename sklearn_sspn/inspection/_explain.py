@@ -175,7 +175,7 @@ def explain(
     shown = subject.original([image], 0, sight.maps.shape)
     point = _check_point(point, sight)
     costs = model.classifier.costs(sight.maps, len(classes))
-    labels = subject.predictor.parse(
+    labels = subject.predictor.parse_costs(
         costs, model.contrast.channels(sight.image, sight.valid), sight.valid
     ).labels
     decided = class_numbers(labels, classes)

@@ -69,7 +69,7 @@ def uncertainty(
         subject.inputs(X),
         UncertaintyPredictor.of(subject.predictor, n_parses, random_state),
     )
-    found = doubter.map(inputs, "probabilities", subject.segmenter._workers())
+    found = doubter.map(doubter.measure, inputs, subject.segmenter._workers())
     return gather(found, inputs.images if subject.steps else inputs)
 
 
@@ -86,6 +86,11 @@ class UncertaintyPredictor(Predictor):
     ) -> "UncertaintyPredictor":
         """Doubt a predictor's parses."""
         return cls(**vars(predictor), n_parses=n_parses, seed=seed_of(random_state))
+
+    def measure(self, image: Any) -> Array:
+        """Map one prepared image."""
+        sight = Sight(image.pixels, image.valid, image.maps)
+        return measure_uncertainty(sight, self, self.n_parses, self.seed)
 
     def run(self, images: Any, name: str, output: Output) -> tuple[Array, str | None]:
         """Map the only image of a collection. Also return any warning about it."""
@@ -106,7 +111,7 @@ def measure_uncertainty(sight: Sight, predictor: Predictor, n_parses: int, seed:
         "Use a smaller image, or split it.",
     )
     costs, channels = model.classifier.costs(maps, n_classes), model.contrast.channels(image, valid)
-    parse = predictor.parse(costs, channels, valid)
+    parse = predictor.parse_costs(costs, channels, valid)
     probabilities = np.exp(-costs)
     chosen = class_numbers(parse.labels, predictor.classes.tolist())[..., None]
     # In one cell with sure pixels, doubtful ones could never change their class.

@@ -1,11 +1,17 @@
-"""Walk over large arrays in tiles, so that temporaries stay small."""
+"""Type aliases, and windows of arrays, which keep the temporaries of large ones small."""
 
 import itertools
 import math
+import os
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from sklearn_sspn._utils._typing import Shape
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+StrPath: TypeAlias = str | os.PathLike[str]
+
 
 Window: TypeAlias = tuple[slice, ...]
 
