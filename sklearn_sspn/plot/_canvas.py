@@ -12,7 +12,7 @@ from matplotlib.patches import PathPatch, Rectangle
 from matplotlib.path import Path
 from matplotlib.text import Text
 
-from sklearn_sspn.plot._text import FONT_SIZE, PLAIN
+from sklearn_sspn.plot._drawing import FONT_SIZE, PLAIN, as_axes
 
 INK, FAINT = "0.1", "0.4"
 _MARGIN = 4
@@ -44,12 +44,7 @@ class Canvas(Artist):
     def __init__(self, ax: Axes | None, width: float, height: float) -> None:
         super().__init__()
         outer = (width + 2 * _MARGIN, height + 2 * _MARGIN)
-        if ax is None:
-            import matplotlib.pyplot as plt
-
-            size = (outer[0] / 72 + 0.1, outer[1] / 72 + 0.1)
-            ax = plt.subplots(figsize=size, layout="constrained")[1]
-        self.ax = ax
+        self.ax = ax = as_axes(ax, figsize=(outer[0] / 72 + 0.1, outer[1] / 72 + 0.1))
         self.texts: list[Text] = []
         self._lines: list[tuple[PathPatch | Rectangle, float]] = []
         spare = max(1, min(a / b for a, b in zip(_size(ax), outer, strict=True)) / _GREATEST_SCALE)

@@ -1,4 +1,4 @@
-"""Check what is to be drawn, and take it from a fitted estimator."""
+"""Check what is to be drawn, or take it from a fitted estimator."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -42,16 +42,15 @@ def as_classes(classes: Any, labels: Array, ignore_label: Any = -1) -> list[Any]
         listed: list[Any] = np.array(classes, object).tolist()
         if np.ndim(classes) != 1 or len(set(listed)) < len(listed):
             raise ValueError(f"classes must list each label once; got {classes!r}.")
-        found = listed
     else:
         blocks = (count_labels(labels[b], ignore_label, "labels") for b in row_blocks(labels.shape))
-        found = sorted(set().union(*blocks))
-    if len(found) > MAX_CLASSES:
+        listed = sorted(set().union(*blocks))
+    if len(listed) > MAX_CLASSES:
         raise ValueError(
-            f"There are {len(found):,} classes, but the limit is {MAX_CLASSES:,}. Give one label "
+            f"There are {len(listed):,} classes, but the limit is {MAX_CLASSES:,}. Give one label "
             "per class, not per object, and check that the image and labels are not swapped."
         )
-    return found
+    return listed
 
 
 def as_names(class_names: Mapping[Any, str] | None) -> Mapping[Any, str]:
@@ -116,26 +115,19 @@ def slice_of(shape: Shape, slice_index: int | None) -> Any:
     return int(slice_index) % shape[0]
 
 
-class Fitted:
+class FittedModel:
     """A fitted segmenter, found inside any searches and pipelines."""
 
     def __init__(self, estimator: Any) -> None:
-        self._transformers: list[Any] = []
-        self._mask_format = None
-        while True:
-            self._mask_format = self._mask_format or getattr(estimator, "mask_format_", None)
-            steps, estimator = unwrap(estimator)
-            self._transformers += steps
-            if not hasattr(estimator, "best_estimator_"):
-                break
-            estimator = estimator.best_estimator_
-        check_is_fitted(estimator)
-        if not hasattr(estimator, "grammar_"):
+        self._transformers, self.segmenter = unwrap(estimator)
+        check_is_fitted(self.segmenter)
+        if not hasattr(self.segmenter, "grammar_"):
             raise TypeError(
                 "Expected a fitted SSPNSegmenter, a Pipeline that ends in one, or a search over "
-                f"either with refit=True; got {type(estimator).__name__}."
+                f"either with refit=True; got {type(self.segmenter).__name__}."
             )
-        self.segmenter = estimator
+        formats = (getattr(model, "mask_format_", None) for model in (estimator, self.segmenter))
+        self._mask_format = next(filter(None, formats), None)
 
     def style(self) -> dict[str, Any]:
         """Return the classes' names and colours, as the displays take them."""
@@ -145,7 +137,7 @@ class Fitted:
             "colors": getattr(self._mask_format, "colors", None),
         }
 
-    def prepare(self, image: Any) -> Any:
+    def transform(self, image: Any) -> Any:
         """Return the segmenter's `X` for one image."""
         # Plain functions in a pipeline may count on a stack.
         X = image[None] if self._transformers and isinstance(image, np.ndarray) else [image]
@@ -153,7 +145,7 @@ class Fitted:
             X = transformer.transform(X)
         return X
 
-    def backdrop(self, image: Any, X: Any, shape: Shape) -> Array:
+    def background(self, image: Any, X: Any, shape: Shape) -> Array:
         """Return the image to show: the given one, unless the pipeline has changed its size."""
         steps = [*self._transformers, self.segmenter]
         axis = next(step.channel_axis for step in steps if hasattr(step, "channel_axis"))

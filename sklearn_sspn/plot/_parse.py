@@ -1,23 +1,43 @@
-"""A parse tree, with each node's region."""
+"""Draw a parse tree, with a thumbnail of each node's region.
 
-from collections.abc import Mapping, Sequence
+`_TreeLayout` chooses the nodes that fit and places them, and `_Thumbnails` paints their regions.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from sklearn_sspn._data import class_numbers
+from sklearn_sspn._utils import Array, Shape, Window
 from sklearn_sspn.grammar._internal import HARD_RULES
 from sklearn_sspn.inference import Node, Parse
-from sklearn_sspn.plot._input import Fitted, as_image, as_names, check_limit, pixel_aspect, slice_of
-from sklearn_sspn.plot._palette import class_colors
-from sklearn_sspn.plot._text import LINE, plain, text_width
-from sklearn_sspn.plot._thumbnails import Thumbnails
-from sklearn_sspn.plot._tree import Tree
+from sklearn_sspn.inference._internal import region_of
+from sklearn_sspn.plot._drawing import LINE, plain, text_width, wrap
+from sklearn_sspn.plot._input import (
+    FittedModel,
+    as_image,
+    as_names,
+    check_limit,
+    pixel_aspect,
+    slice_of,
+)
+from sklearn_sspn.plot._overlay import class_colors, overlay, to_rgb
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LONG_SIDE, _SHORT_SIDE = 76, 16  # the limits of a thumbnail, in points
 _PAD = 2
+_GAP, _LEVEL_GAP = 10, 24  # between neighbours, and between levels
+_MAX_CHAIN = 3  # the most symbols in one title
+_MAX_CHILDREN = 24
+_SIDE = 256  # thumbnails are subsampled to about this many pixels
+_OUTSIDE = 0.13  # how much of the image shows around a region
+_MIN_ZOOM, _MIN_WINDOW = 3, 12
 
 
 class ParseDisplay:
@@ -116,13 +136,13 @@ class ParseDisplay:
         check_limit(max_instances, "max_instances", 1)
         if max_depth is not None:
             check_limit(max_depth, "max_depth", 0)
-        thumbnails = self._thumbnails(alpha, slice_index)
+        thumbnails = _Thumbnails(self.parse, self.image, self.colors, alpha, slice_index)
         sides = np.array([shape[-1], shape[-2] * pixel_aspect(self.spacing, len(shape))])
         width, height = np.maximum(_LONG_SIDE * sides / sides.max(), _SHORT_SIDE)
         # A volume's captions name the slice on a second line.
         caption_width = text_width("<0.1%, \N{MULTIPLICATION SIGN}100")
         size = (max(width, caption_width), height + 2 * _PAD + LINE * (len(shape) - 1))
-        tree = Tree(self.parse.root, self._name, size, room(ax), max_depth, max_instances)
+        tree = _TreeLayout(self.parse.root, self._name, size, room(ax), max_depth, max_instances)
         cards = list(tree.root.walk())
         painted = [thumbnails.paint(card.nodes) for card in cards]
 
@@ -209,20 +229,12 @@ class ParseDisplay:
         ParseDisplay
             The display, drawn.
         """
-        fitted = Fitted(estimator)
-        X = fitted.prepare(image)
+        fitted = FittedModel(estimator)
+        X = fitted.transform(image)
         parse = fitted.segmenter.parse(X)[0]
         options = fitted.style() | {"spacing": fitted.segmenter.spacing}
-        image = fitted.backdrop(image, X, parse.labels.shape)
+        image = fitted.background(image, X, parse.labels.shape)
         return cls.from_parse(parse, image, **options | kwargs)
-
-    def _thumbnails(self, alpha: float, slice_index: int | None) -> Thumbnails:
-        shape, classes = self.parse.labels.shape, self.parse.classes.tolist()
-        where = slice_of(shape, slice_index)
-        image = None if self.image is None else as_image(self.image, shape)
-        table = class_colors(classes, self.colors)
-        alpha = 1 if image is None else alpha
-        return Thumbnails(self.parse, image, classes, table, alpha, None if where is ... else where)
 
     def _name(self, node: Node) -> str:
         if isinstance(node.symbol, str):
@@ -239,7 +251,7 @@ def _rules(node: Node) -> str:
     return f" ({', '.join(rules)})" if rules else ""
 
 
-def _shape_of(parse: Parse) -> tuple[int, ...]:
+def _shape_of(parse: Parse) -> Shape:
     if not isinstance(parse, Parse):
         raise TypeError(
             f"Expected one Parse, such as segmenter.parse([image])[0]; got {type(parse).__name__}."
@@ -253,3 +265,186 @@ def _percent(share: float) -> str:
     if share < 0.001:
         return "<0.1%"
     return f"{share:.1%}" if share < 0.0995 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+@dataclass(eq=False)
+class _Card:
+    """One thumbnail: a node, with those below it that have the same region, or several siblings."""
+
+    nodes: list[Node]
+    title: list[str]
+    parts: tuple[Node, ...]
+    size: int
+    children: list["_Card"] = field(default_factory=list)
+    x: float = 0  # of the middle
+    y: float = 0  # of the thumbnail's top
+    gap: tuple[float, float] = (0, 0)  # the band above its level that holds no text
+
+    @property
+    def is_rest(self) -> bool:
+        """Whether it stands for the siblings that have no card of their own."""
+        return len(self.nodes) > 1
+
+    @property
+    def note(self) -> str:
+        """The caption that says how many children are left out."""
+        return f"{len(self.parts):,} parts not shown" if self.parts and not self.children else ""
+
+    def walk(self) -> Iterator["_Card"]:
+        """Yield this card and all below it."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+class _TreeLayout:
+    """The cards that fit in `room`. Larger regions are divided first."""
+
+    def __init__(
+        self,
+        root: Node,
+        name: Callable[[Node], str],
+        card_size: tuple[float, float],
+        room: tuple[float, float],
+        max_depth: int | None,
+        max_instances: int,
+    ) -> None:
+        self._name, self._card_size = name, card_size
+        self.root = self._card(root)
+        pending = [(self.root, 0)]
+        while pending:
+            pending.sort(key=lambda item: item[0].size)
+            card, depth = pending.pop()
+            if not card.parts or depth == max_depth:
+                continue
+            ranked = _rank(card.parts, max_instances)[:_MAX_CHILDREN]
+            for count in range(len(ranked), 0, -1):
+                card.children = self._divide(card.parts, ranked[:count])
+                self._arrange()
+                if self.width <= room[0] and self.height <= room[1]:
+                    break
+                card.children = []
+            pending += [(child, depth + 1) for child in card.children]
+        self._arrange()
+
+    def _card(self, node: Node) -> _Card:
+        chain = [node]
+        while len(chain[-1].children) == 1:
+            chain += chain[-1].children
+        names = [self._name(link) for link in chain]
+        if len(names) > _MAX_CHAIN:
+            names[1:-1] = ["…"]
+        words = [names[0], *(f"→ {name}" for name in names[1:])]
+        title = wrap(words, self._card_size[0] + _GAP, "bold")
+        return _Card([node], title, chain[-1].children, node.size)
+
+    def _divide(self, parts: tuple[Node, ...], chosen: list[Node]) -> list[_Card]:
+        rest = [part for part in parts if part not in chosen]
+        if len(rest) < 2:
+            return [self._card(part) for part in parts]
+        names = {self._name(part) for part in rest}
+        words = [f"{len(rest):,} more", *(names if len(names) == 1 else ())]
+        title = wrap(words, self._card_size[0] + _GAP, "bold")
+        others = _Card(rest, title, (), sum(part.size for part in rest))
+        return [*(self._card(part) for part in parts if part in chosen), others]
+
+    def _arrange(self) -> None:
+        """Place every card, and measure the whole."""
+        outline = self._pack(self.root)
+        left = min(left for left, _ in outline)
+        self.width = max(right for _, right in outline) - left
+        self.root.x, self.height, level = -left, -float(_LEVEL_GAP), [self.root]
+        while level:
+            top = self.height + _LEVEL_GAP + LINE * max(len(card.title) for card in level)
+            gap = (self.height, self.height + _LEVEL_GAP)
+            self.height = top + self._card_size[1] + LINE * any(card.note for card in level)
+            for card in level:
+                card.y, card.gap = top, gap
+                for child in card.children:
+                    child.x += card.x
+            level = [child for card in level for child in card.children]
+
+    def _pack(self, card: _Card) -> list[tuple[float, float]]:
+        """Set the children's x from their parent, and return each level's left and right ends."""
+        below: list[tuple[float, float]] = []
+        for child in card.children:
+            outline = self._pack(child)
+            child.x = max(
+                (a[1] + _GAP - b[0] for a, b in zip(below, outline, strict=False)), default=0
+            )
+            moved = [(left + child.x, right + child.x) for left, right in outline]
+            below = [((a or b)[0], (b or a)[1]) for a, b in zip_longest(below, moved)]
+        middle = card.children[-1].x / 2 if card.children else 0
+        for child in card.children:
+            child.x -= middle
+        widths = [text_width(line, "bold") for line in card.title]
+        half = max(self._card_size[0], text_width(card.note), *widths) / 2
+        return [(-half, half), *((left - middle, right - middle) for left, right in below)]
+
+
+def _rank(parts: tuple[Node, ...], max_instances: int) -> list[Node]:
+    """Order the children to show: the largest of every kind, then the second largest, and so on."""
+    seen: Counter[object] = Counter()
+    turns = {}
+    for part in sorted(parts, key=lambda part: -part.size):
+        kind = (part.symbol, part.production)
+        turns[part] = seen[kind] if part.is_instance else -1
+        seen[kind] += 1
+    n_plain = sum(not part.is_instance for part in parts)
+    return sorted(turns, key=turns.__getitem__)[: n_plain + max_instances]
+
+
+class _Thumbnails:
+    """Paints regions in their classes' colours, over a faded image."""
+
+    def __init__(
+        self, parse: Parse, image: Any, colors: Any, alpha: float, slice_index: int | None
+    ) -> None:
+        self._labels, self._classes = parse.labels, parse.classes.tolist()
+        self._where = slice_of(parse.labels.shape, slice_index)
+        self._image = None if image is None else as_image(image, parse.labels.shape)
+        self._colors = dict(enumerate(class_colors(self._classes, colors)))
+        self._alpha = 1 if image is None else alpha
+        self._pictures: dict[Any, Array] = {}
+
+    def paint(self, nodes: Sequence[Node]) -> tuple[Array, list[str]]:
+        """Return a picture of the nodes' regions, and remarks on what part of the image it is."""
+        mask, labels = region_of(nodes), self._labels
+        where, remarks = self._where, []
+        if where is not ...:
+            if not mask[where].any():
+                where = int(np.count_nonzero(mask, axis=(1, 2)).argmax())
+            mask, labels = mask[where], labels[where]
+            remarks.append(f"slice {where}")
+        window, zoom = _window(mask)
+        if zoom > 1:
+            remarks.append(f"\N{MULTIPLICATION SIGN}{zoom}")
+        mask, codes = mask[window], class_numbers(labels[window], self._classes)
+        picture = self._picture(where, labels.shape)[window]
+        painted = overlay(
+            picture, codes, classes=list(self._colors), colors=self._colors, alpha=self._alpha
+        )
+        faded = 255 - _OUTSIDE * (255 - picture.mean(axis=-1, keepdims=True))
+        return np.where(mask[..., None], painted, faded.astype(np.uint8)), remarks
+
+    def _picture(self, where: Any, shape: Shape) -> Array:
+        # The whole slice is converted at once, so that a magnified part keeps its brightness.
+        if self._image is None:
+            return np.broadcast_to(np.uint8(160), (*shape, 3))
+        if where not in self._pictures:
+            self._pictures[where] = to_rgb(self._image[where])
+        return self._pictures[where]
+
+
+def _window(mask: Array) -> tuple[Window, int]:
+    """Return the pixels to show, which close in on a small region, and the magnification."""
+    spans = [np.flatnonzero(mask.any(axis=1 - axis))[[0, -1]] for axis in (0, 1)]
+    needed = [max(1.3 * (last - first + 1), _MIN_WINDOW) for first, last in spans]
+    zoom = int(np.divide(mask.shape, needed).min())
+    zoom = zoom if zoom >= _MIN_ZOOM else 1
+    window = []
+    for side, (first, last) in zip(mask.shape, spans, strict=True):
+        length = side // zoom
+        start = int(np.clip((first + last + 1 - length) // 2, 0, side - length))
+        window.append(slice(start, start + length, max(1, length // _SIDE)))
+    return tuple(window), zoom

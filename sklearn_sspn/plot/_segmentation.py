@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from sklearn_sspn._data import IGNORED, class_numbers, count_labels
 from sklearn_sspn._utils import Array
+from sklearn_sspn.plot._drawing import PLAIN, as_axes, draw_image, plain, subsampling
 from sklearn_sspn.plot._input import (
-    Fitted,
+    FittedModel,
     as_classes,
     as_image,
     as_labels,
@@ -18,15 +19,12 @@ from sklearn_sspn.plot._input import (
     slice_of,
     with_named,
 )
-from sklearn_sspn.plot._overlay import overlay
-from sklearn_sspn.plot._palette import class_colors
-from sklearn_sspn.plot._text import PLAIN, plain
+from sklearn_sspn.plot._overlay import class_colors, overlay
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.legend import Legend
 
-MAX_SIDE = 2048
 _MAX_OUTLINES = 50_000
 _MAX_LEGEND_COLUMNS = 3
 
@@ -135,10 +133,8 @@ class SegmentationDisplay:
         aspect = pixel_aspect(self.spacing, labels.ndim)
         where = slice_of(labels.shape, slice_index)
         height, width = labels.shape[-2:]
-        # matplotlib would take gigabytes to shrink a large picture to the screen.
-        steps = [-(-side // MAX_SIDE) for side in (height, width)]
-        image = as_image(self.image, labels.shape)[where][:: steps[0], :: steps[1]]
-        labels = labels[where][:: steps[0], :: steps[1]]
+        window = subsampling(labels.shape)
+        image, labels = as_image(self.image, labels.shape)[where][window], labels[where][window]
         counts = count_labels(labels, self.ignore_label, "labels")
         codes = class_numbers(labels, [label if label in counts else None for label in classes])
         table = class_colors(classes, self.colors)
@@ -146,16 +142,9 @@ class SegmentationDisplay:
             image, codes, classes=range(len(classes)), colors=dict(enumerate(table)), alpha=alpha
         )
 
-        if ax is None:
-            import matplotlib.pyplot as plt
-
-            ax = plt.subplots(layout="compressed")[1]
+        ax = as_axes(ax, "compressed")
         self.ax_, self.figure_ = ax, ax.figure
-        extent = (-0.5, width - 0.5, height - 0.5, -0.5)
-        self.im_ = ax.imshow(picture, extent=extent, origin="upper", aspect=aspect)
-        ax.set(xticks=[], yticks=[])
-        if where is not ...:
-            ax.set_xlabel(f"slice {where}")
+        self.im_ = draw_image(ax, picture, window, aspect, where)
         self.outlines_ = None
         if outlines and len(lines := _outlines(codes)) <= _MAX_OUTLINES:
             lines = lines * [width / codes.shape[1], height / codes.shape[0]] - 0.5
@@ -236,8 +225,8 @@ class SegmentationDisplay:
         SegmentationDisplay
             The display, drawn.
         """
-        fitted = Fitted(estimator)
-        X = fitted.prepare(image)
+        fitted = FittedModel(estimator)
+        X = fitted.transform(image)
         labels = fitted.segmenter.predict(X)[0]
         options: dict[str, Any] = {
             **fitted.style(),
@@ -245,7 +234,7 @@ class SegmentationDisplay:
             "ignore_label": [],  # every predicted label is a class, even -1
             "spacing": fitted.segmenter.spacing,
         }
-        image = fitted.backdrop(image, X, labels.shape)
+        image = fitted.background(image, X, labels.shape)
         return cls.from_predictions(image, labels, **options | kwargs)
 
 
