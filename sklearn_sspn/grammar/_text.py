@@ -137,8 +137,8 @@ def load(path: str | os.PathLike[str]) -> GrammarSource:
             return GrammarSource(text, filename)
         cause = "There is a NUL character here"
     except UnicodeDecodeError as error:
-        readable = data[: error.start].decode(error.encoding)
-        cause = f"The byte 0x{data[error.start]:02x} cannot be decoded"
+        readable = error.object[: error.start].decode(error.encoding)
+        cause = f"The byte 0x{error.object[error.start]:02x} cannot be decoded"
     lines = (readable.removeprefix("\ufeff") + "?").splitlines()
     message = (
         f"{cause}: the file's encoding is neither UTF-8 nor UTF-16 with a byte order mark, or it "
