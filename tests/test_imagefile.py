@@ -9,7 +9,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from sklearn_sspn._data._imagefile import read_header, read_image
+from sklearn_sspn._formats import read_header, read_image
 
 
 def noise(shape, dtype=np.uint8):

@@ -20,17 +20,7 @@ from sklearn_sspn._data._collections import (
     stamp,
     without_channel,
 )
-from sklearn_sspn._data._frames import frame_shape
-from sklearn_sspn._data._imagefile import (
-    Raster,
-    image_files,
-    naming_errors,
-    orient,
-    read_header,
-    read_image,
-    read_raster,
-)
-from sklearn_sspn._data._lazy import LazyImage
+from sklearn_sspn._data._frames import Frames, frame_shape
 from sklearn_sspn._data._masks import (
     IGNORED,
     MAX_CLASSES,
@@ -39,21 +29,31 @@ from sklearn_sspn._data._masks import (
     count_labels,
     load_labels,
 )
-from sklearn_sspn._data._metadata import UNKNOWN, Header, Metadata, PixelSize
-from sklearn_sspn._data._nodata import check_nodata, is_transparency, masked
+from sklearn_sspn._data._nodata import check_nodata
 from sklearn_sspn._data._regions import count_regions, find_regions
 from sklearn_sspn._data._spacing import axis_scales, check_spacing
 from sklearn_sspn._data._spec import ImageSpec
-from sklearn_sspn._data._stored import NpyFile
-from sklearn_sspn._data._tiff_tags import NODATA_TAG
-from sklearn_sspn._data._zarr import is_zarr
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion
+from sklearn_sspn._formats import (
+    UNKNOWN,
+    Header,
+    LazyImage,
+    Metadata,
+    NpyFile,
+    PixelSize,
+    Raster,
+    image_files,
+    masked,
+    read_header,
+    read_image,
+    read_raster,
+)
 
 __all__ = [
     "IGNORED",
     "MAX_CLASSES",
-    "NODATA_TAG",
     "UNKNOWN",
+    "Frames",
     "Header",
     "ImageSpec",
     "Labels",
@@ -81,8 +81,6 @@ __all__ = [
     "gather",
     "header_of",
     "image_files",
-    "is_transparency",
-    "is_zarr",
     "load",
     "load_image",
     "load_labels",
@@ -90,8 +88,6 @@ __all__ = [
     "locate",
     "masked",
     "naming",
-    "naming_errors",
-    "orient",
     "path_of",
     "pixel_size",
     "pooled_confusion",

@@ -7,9 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data._imagefile import image_files, read_header, read_raster
-from sklearn_sspn._data._metadata import Header, PixelSize
-from sklearn_sspn._data._nodata import filled, is_transparency, masked
+from sklearn_sspn._data._nodata import filled
+from sklearn_sspn._formats import (
+    Header,
+    PixelSize,
+    image_files,
+    is_transparency,
+    masked,
+    read_header,
+    read_raster,
+)
 from sklearn_sspn._utils import Array, Message, StrPath, Window, require_memory
 
 

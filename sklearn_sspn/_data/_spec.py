@@ -17,8 +17,8 @@ from sklearn_sspn._data._collections import (
     load_masked,
     naming,
 )
-from sklearn_sspn._data._metadata import Header, PixelSize
-from sklearn_sspn._data._nodata import NODATA_OPTION, check_nodata, filled, holds, opaque_alpha
+from sklearn_sspn._data._nodata import NODATA_OPTION, check_nodata, filled, opaque_alpha
+from sklearn_sspn._formats import Header, PixelSize, holds
 from sklearn_sspn._utils import Array, Message, Option, listing
 
 _WRAP = "If this is a single image, wrap it in a list: [image]."

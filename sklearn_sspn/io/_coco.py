@@ -11,14 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import naming_errors, read_raster
+from sklearn_sspn._formats import (
+    MAX_COORDINATE,
+    VOID,
+    MaskPiece,
+    class_name,
+    naming_errors,
+    pixel_counts,
+    read_json,
+    read_raster,
+    read_text,
+)
 from sklearn_sspn._utils import Array, listing
 from sklearn_sspn.io._colors import pack
 from sklearn_sspn.io._files import File, fold_name, names_masks
-from sklearn_sspn.io._merge import BACKGROUND, MaskPiece, merge
-from sklearn_sspn.io._raw import VOID, MaskPart, MaskSource, RawMask
+from sklearn_sspn.io._merge import BACKGROUND, merge
+from sklearn_sspn.io._raw import MaskPart, MaskSource, RawMask
 from sklearn_sspn.io._report import MASKS_OPTION, refusal, warn
-from sklearn_sspn.io._text import MAX_COORDINATE, class_name, pixel_counts, read_json, read_text
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from sklearn_sspn._data import is_zarr
+from sklearn_sspn._formats import PNG, TIFF, Format, folder_format, format_named, split_suffix
 
-# Of two files with the same name in one folder, the one further along is the mask.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".ppm", ".pnm", ".tif", ".tiff"),
-    *(".btf", ".svs", ".zarr", ".pgm", ".pbm", ".png", ".gif", ".npy"),
-)
-PICTURES = {".png": "PNG", ".bmp": "BMP", ".gif": "GIF"}
-TIFFS = (".tif", ".tiff")
-TEXT_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
-RANK = {suffix: rank for rank, suffix in enumerate(IMAGE_SUFFIXES + TEXT_SUFFIXES)}
-RANK |= dict.fromkeys((".jpeg", ".jpe", ".jfif"), 0) | {".tiff": RANK[".tif"]}
+TIFFS = TIFF.suffixes
 
 # What ``sspn predict`` writes: a folder of records, and beside it one for each kind of result.
 RECORDS = ".sspn"
@@ -92,12 +83,17 @@ class File:
         """The name to pair by."""
         if self.ending:
             return fold_name(self.path.name).removesuffix(fold_name(self.ending))
-        return fold_name(self.path.stem).removesuffix(".ome")
+        return fold_name(split_suffix(self.path)[0]).removesuffix(".ome")
 
     @cached_property
     def suffix(self) -> str:
         """The extension in lower case."""
-        return self.path.suffix.lower()
+        return split_suffix(self.path)[1]
+
+    @cached_property
+    def format(self) -> Format:
+        """The row of the table of formats. Only the files that have one are listed."""
+        return folder_format(self.path) or format_named(self.path) or PNG
 
     @cached_property
     def place(self) -> tuple[tuple[str, ...], str | None]:
@@ -138,12 +134,12 @@ def find_files(root: Path, skip: Path | None = None) -> list[File]:
         for path in sorted(folder.iterdir(), key=lambda path: path.name):
             if _CLUTTER.fullmatch(path.name) or path.name.lower() in NAME_LISTS:
                 continue
-            if path.is_dir() and is_zarr(path):
+            if folder_format(path):
                 yield path
             elif path.is_dir():
                 if path.resolve() not in closed and not _holds_results(path):
                     yield from walk(path, closed)
-            elif path.suffix.lower() in RANK and (path.is_file() or not path.exists()):
+            elif format_named(path) and (path.is_file() or not path.exists()):
                 yield path
 
     root = Path(os.path.abspath(root))

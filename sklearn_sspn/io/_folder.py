@@ -11,10 +11,16 @@ from typing import Any
 
 from sklearn.utils import Bunch
 
-from sklearn_sspn._data import image_files, is_zarr
+from sklearn_sspn._formats import (
+    folder_format,
+    format_named,
+    image_files,
+    image_suffixes,
+    split_suffix,
+)
 from sklearn_sspn._utils import StrPath, listing
 from sklearn_sspn.io._coco import is_coco, is_panoptic, pair_coco
-from sklearn_sspn.io._files import IMAGE_SUFFIXES, File, find_files
+from sklearn_sspn.io._files import File, find_files
 from sklearn_sspn.io._format import INSTANCES, MaskFormat
 from sklearn_sspn.io._lazy import Entry, LazyFiles
 from sklearn_sspn.io._loading import load_pairs
@@ -113,8 +119,8 @@ def load_set(
     has_ids = mask_format is not None and mask_format.form == "instances"
     instances = instances or has_ids
     photos, drawings = _find(Path(images), masks, mask_suffix, image_suffix)
-    objects = [f for f in drawings if f.names_objects and f.suffix != ".json"]
-    classes = [f for f in drawings if not f.names_objects or f.suffix == ".json"]
+    objects = [f for f in drawings if f.names_objects and not f.format.draw]
+    classes = [f for f in drawings if not f.names_objects or f.format.draw]
     preferred, others = (objects, classes) if instances else (classes, objects)
     pairs = _pair(photos, preferred, mask_suffix)
     if not pairs:
@@ -176,7 +182,7 @@ def load_images(
     if not paths:
         raise ValueError(
             f"Found no images in {listing(sources) or 'an empty list'}. Their names must end in "
-            f"one of {', '.join(IMAGE_SUFFIXES)}."
+            f"one of {', '.join(image_suffixes())}."
         )
     root = os.path.commonpath([s if _is_folder(s) else s.parent for s in sources])
     return LazyFiles(Entry(MaskSource(path), path.relative_to(root).as_posix()) for path in paths)
@@ -189,7 +195,7 @@ def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
     panoptic = {f.path.with_suffix("") for f in masks if "panoptic" in f.stem}
     masks += [f for f in images if f.path.parent in panoptic]
     images = [f for f in images if f.path.parent not in panoptic]
-    if masks := [f for f in masks if f.suffix in IMAGE_SUFFIXES]:
+    if masks := [f for f in masks if f.format.is_image]:
         warn(
             f"Left out {len(masks)} file(s) in {folder} that look like masks: "
             f"{listing(f.name for f in masks)}. To take them as images, give their paths."
@@ -198,7 +204,7 @@ def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not is_zarr(path)
+    return path.is_dir() and not folder_format(path)
 
 
 def _find(
@@ -230,7 +236,8 @@ def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dic
 
 
 def _names_classes(source: MaskSource) -> bool:
-    return bool(source.parts) or source.path.suffix.lower() == ".json"
+    row = format_named(source.path)
+    return bool(source.parts or (row and row.draw))
 
 
 def _whole(images: list[File]) -> list[File]:
@@ -251,7 +258,7 @@ def _left_out(
     paths = {path for image, source in pairs.items() for path in (image.path, *source.files)}
     used = paths | {part for path in paths if path.is_file() for part in image_files(path)}
     # A stray table or note is no mask.
-    suffixes = {*IMAGE_SUFFIXES, *(source.path.suffix.lower() for source in pairs.values())}
+    suffixes = {*image_suffixes(), *(split_suffix(source.path)[1] for source in pairs.values())}
     lone_images = [f for f in images if f.path not in used]
     lone_masks = [f for f in masks if f.path not in used and f.suffix in suffixes]
     for lone, what in (lone_images, "image(s) without a mask"), (lone_masks, "unpaired mask(s)"):

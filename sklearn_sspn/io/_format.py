@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,27 +11,42 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._data import Metadata, read_header, without_channel
-from sklearn_sspn._utils import Array, StrPath, atomic_write, listing
-from sklearn_sspn.io._colors import from_text, to_text
-from sklearn_sspn.io._files import PICTURES, TIFFS
-from sklearn_sspn.io._labelme import image_path, labelme_text
+from sklearn_sspn._data import without_channel
+from sklearn_sspn._formats import (
+    IGNORE,
+    LABELME,
+    PNG,
+    VOID,
+    Format,
+    Header,
+    Metadata,
+    Raster,
+    format_named,
+    read_header,
+    split_suffix,
+    whole_numbers,
+    writable_suffixes,
+    write_labelme,
+    write_raster,
+)
+from sklearn_sspn._utils import Array, StrPath, listing
+from sklearn_sspn.io._colors import GREY, TRANSPARENT, from_text, to_text, unpack
 from sklearn_sspn.io._legend import Legend
 from sklearn_sspn.io._maskfile import read_raw_mask
-from sklearn_sspn.io._maskwriter import write_colors, write_palette, write_values
-from sklearn_sspn.io._raw import IGNORE, MODES, VOID, MaskSource, whole_numbers
+from sklearn_sspn.io._raw import MODES, MaskSource
 from sklearn_sspn.io._report import IGNORE_OPTION, refusal
 from sklearn_sspn.io._scan import Scan, additions, scan, warn_snapped
 from sklearn_sspn.io._snap import survey
-from sklearn_sspn.io._text import SEPARATORS
 
-_SUFFIXES = {  # what holds each form without loss; the first is the fallback
-    "values": (*PICTURES, *TIFFS, ".npy", *SEPARATORS),
-    "palette": (*PICTURES, *TIFFS),
-    "colors": (".png", ".bmp", *TIFFS),
-    "labelme": (".json",),
-    "instances": (*TIFFS, ".png", ".npy"),
+# For each form of masks, its usual suffix, and what a format must store to hold it without loss.
+_FORMS = {
+    "values": (".png", ""),
+    "palette": (".png", "palette"),
+    "colors": (".png", "rgb"),
+    "labelme": (".json", ""),
+    "instances": (".tif", "uint16"),
 }
+_LABEL_TYPES = ("uint8", "uint16", "int16", "int32", "int64")
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,9 +164,10 @@ class MaskFormat:
             file points to it, or by default to the JPEG of the same name.
         """
         path, array, legend = Path(path), without_channel(np.asarray(labels)), self._legend
-        if path.suffix.lower() not in self._suffixes():
+        row, suffix = format_named(path), split_suffix(path)[1]
+        if row is None or suffix not in _suffixes(self.form, self._storage):
             raise ValueError(
-                f"Cannot write {path}: {path.suffix!r} cannot hold masks of the form "
+                f"Cannot write {path}: {suffix!r} cannot hold masks of the form "
                 f"{self.form!r} without loss. End the name in {self.suffix!r}."
             )
         if array.ndim not in ((2,) if self.form == "labelme" else (2, 3, 4)) or not array.size:
@@ -161,32 +177,43 @@ class MaskFormat:
             array[without_channel(np.ma.getmaskarray(np.asanyarray(labels)))] = VOID
         except ValueError as error:
             raise ValueError(f"Cannot write {path}: {error}.") from error
-        tiff: dict[str, Any] = {"tiled": False}
-        if image is not None and path.suffix.lower() in TIFFS:
-            tiff["metadata"] = metadata_for(image, array.shape)
         if self.form == "labelme":
             names = {**legend.names, VOID: IGNORE}
             _require_known(path, array, names)
-            target = path.stem + ".jpg" if image is None else image_path(image, path)
-            with atomic_write(path) as temporary:
-                temporary.write_text(labelme_text(array, names, target), encoding="utf-8")
-        elif self.form == "colors":
+            write_labelme(path, array, names, image)
+            return
+        metadata = Metadata("")
+        if image is not None and "metadata" in row.holds:
+            header = read_header(image)
+            if header.shape[-2:] == array.shape[-2:]:
+                metadata = replace(header.metadata, nodata=None)
+        write_raster(path, self._encode(path, row, array, metadata))
+
+    def _encode(self, path: Path, row: Format, labels: Array, metadata: Metadata) -> Raster:
+        """Turn labels into the colours, palette indices or numbers that a file stores."""
+        legend = self._legend
+        if self.form == "colors":
             table = dict(zip([VOID], legend.void_colors, strict=False)) | legend.colors
-            _require_known(path, array, table)
+            _require_known(path, labels, table)
             lookup = np.array([table.get(i, 0) for i in [*range(max(table) + 1), VOID]])
-            write_colors(path, lookup[array], self._storage, **tiff)
-        else:
-            is_signed = self.form != "palette" and path.suffix.lower() in TIFFS
-            voids = (v for v in legend.void_labels if v >= 0 or (is_signed and v != VOID))
-            void = next(voids, VOID)
-            array = np.where(array < 0, np.int64(void), array)
-            if void != VOID or array.min() == VOID:
-                tiff["nodata"] = void
-            if self.form != "palette":
-                write_values(path, array, self._storage, **tiff)
-            else:
-                _require_known(path, array, dict.fromkeys(range(256)))
-                write_palette(path, array, legend.colors, **tiff)
+            return _color_raster(lookup[labels], self._storage, metadata)
+        is_signed = self.form != "palette" and "metadata" in row.holds
+        void = next((v for v in legend.void_labels if v >= 0 or (is_signed and v != VOID)), VOID)
+        values = np.where(labels < 0, np.int64(void), labels)
+        if "metadata" in row.holds and (void != VOID or values.min() == VOID):
+            metadata = replace(metadata, nodata=void)
+        header = Header(values.shape, metadata)
+        if self.form == "palette":
+            _require_known(path, values, dict.fromkeys(range(256)))
+            palette = unpack([legend.colors.get(index, 0) for index in range(256)]).clip(0)
+            return Raster(values.astype(np.uint8), header, palette=palette.astype(np.uint8))
+        dtype = _narrowest_type(path, row, values, self._storage, metadata.nodata)
+        if dtype == "uint8" and self._storage in ("RGB", "RGBA") and "rgb" in row.holds:
+            return _color_raster(values * GREY, self._storage, metadata)
+        is_bilevel = self._storage == "1" and row.open is PNG.open
+        if is_bilevel and np.isin(values, (0, 255)).all():
+            return Raster(values > 0, header)
+        return Raster(values.astype(dtype), header)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the format as plain JSON types, for :meth:`from_dict`."""
@@ -218,8 +245,8 @@ class MaskFormat:
         try:
             if unknown := state.keys() - cls().to_dict().keys():
                 raise ValueError(f"unknown keys {sorted(unknown)}")
-            if (form := state.get("form")) not in _SUFFIXES:
-                raise ValueError(f"the form is {form!r}, not one of {list(_SUFFIXES)}")
+            if (form := state.get("form")) not in _FORMS:
+                raise ValueError(f"the form is {form!r}, not one of {list(_FORMS)}")
             colors = {int(k): from_text(text) for k, text in state.get("colors", {}).items()}
             names = {int(k): str(name) for k, name in state.get("class_names", {}).items()}
             if not all(0 <= label < 2**24 for label in [*colors, *names]):
@@ -229,17 +256,13 @@ class MaskFormat:
             storage = state.get("storage", "L")
             if storage not in MODES and np.dtype(storage).kind not in "biuf":
                 raise ValueError(f"{storage!r} cannot store labels")
-            suffix = state.get("suffix", _SUFFIXES[form][0])
-            if suffix not in _SUFFIXES[form]:
+            suffix = state.get("suffix", _FORMS[form][0])
+            if suffix not in _suffixes(form):
                 raise ValueError(f"{suffix!r} cannot hold the form {form!r}")
             legend = legend.ignoring(state.get("ignore"))
         except (AttributeError, TypeError, ValueError) as error:
             raise ValueError(f"Not a mask format that this version can read: {error}") from error
         return cls(legend, suffix, storage, bool(state.get("snap", True)))
-
-    def _suffixes(self) -> tuple[str, ...]:
-        has_alpha = self._storage == "RGBA"
-        return tuple(s for s in _SUFFIXES[self.form] if not (has_alpha and s == ".bmp"))
 
     def __hash__(self) -> int:
         return hash(json.dumps(self.to_dict(), sort_keys=True))
@@ -262,18 +285,49 @@ def find_format(
     if base is not None:
         return replace(base, _legend=found.legend, _snap=snaps), found
     alike = (mask for mask in found.masks if mask.form == found.legend.form)
-    kinds = Counter((mask.path.suffix.lower(), mask.storage) for mask in alike)
+    kinds = Counter((split_suffix(mask.path)[1], mask.storage) for mask in alike)
     suffix, storage = kinds.most_common(1)[0][0] if kinds else (".png", "RGB")
     if any(mask.form == "colors" and mask.storage == "RGBA" for mask in found.masks):
         storage = "RGBA"
-    result = MaskFormat(found.legend, suffix, storage, snaps)
-    return result if suffix in result._suffixes() else replace(result, _suffix=".png"), found
+    if suffix not in _suffixes(found.legend.form, storage):
+        suffix = _FORMS[found.legend.form][0]
+    return MaskFormat(found.legend, suffix, storage, snaps), found
 
 
-def metadata_for(image: StrPath, shape: tuple[int, ...]) -> Metadata | None:
-    """Return an image's metadata, if they hold for a result of this shape."""
-    header = read_header(image)
-    return header.metadata if header.shape[-2:] == shape[-2:] else None
+def _suffixes(form: str, storage: str = "L") -> Sequence[str]:
+    """List the suffixes that hold masks of some form without loss."""
+    if form == "labelme":
+        return LABELME.suffixes
+    lacking = {*writable_suffixes("rgb")} - {*writable_suffixes("rgba")}
+    suffixes = writable_suffixes(_FORMS[form][1])
+    return [suffix for suffix in suffixes if storage != "RGBA" or suffix not in lacking]
+
+
+def _narrowest_type(
+    path: Path, row: Format, values: Array, storage: str, nodata: float | None
+) -> str:
+    """Return the set's own type if the values fit in it, or else the narrowest that they do."""
+    usual = "uint8" if storage in MODES else np.dtype(storage).name
+    # A GIS wants the declared mark to fit the type, even where no pixel has it.
+    ends = np.array([values.min(), values.max(), nodata or 0])
+    for dtype in usual, *_LABEL_TYPES:
+        if dtype in row.dtypes and np.array_equal(ends.astype(dtype), ends):
+            return dtype
+    raise refusal(
+        f"Cannot write {path}: labels from {values.min()} to {values.max()} do not fit in "
+        f"{split_suffix(path)[1]}. Write .tif or .npy, or give void a value with ",
+        IGNORE_OPTION,
+        ".",
+    )
+
+
+def _color_raster(colors: Array, storage: str, metadata: Metadata) -> Raster:
+    """Unpack colours into RGB, with alpha if the set has it or some pixel is transparent."""
+    array = unpack(colors).clip(0).astype(np.uint8)
+    if storage == "RGBA" or (colors == TRANSPARENT).any():
+        alpha = (colors != TRANSPARENT)[..., None] * np.uint8(255)
+        array = np.concatenate([array, alpha], axis=-1)
+    return Raster(array, Header(colors.shape, metadata, has_channels=True, is_rgb=True))
 
 
 def _require_known(path: Path, labels: Array, table: Mapping[int, object]) -> None:

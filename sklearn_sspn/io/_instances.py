@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from sklearn_sspn._formats import IGNORE, VOID, whole_numbers
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._colors import TRANSPARENT, from_text
 from sklearn_sspn.io._merge import painted
-from sklearn_sspn.io._raw import IGNORE, VOID, RawMask, whole_numbers
+from sklearn_sspn.io._raw import RawMask
 
 
 def object_ids(mask: RawMask, ignore: Sequence[int | str]) -> Array:

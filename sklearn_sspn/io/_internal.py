@@ -1,5 +1,6 @@
 """What ``io`` offers the rest of the package, beside its public names."""
 
+from sklearn_sspn._formats import write_tiff
 from sklearn_sspn._persist import is_model_file
 from sklearn_sspn.io._colors import from_text, to_text
 from sklearn_sspn.io._files import KINDS, RECORDS, TIFFS, File, fold_name
@@ -9,7 +10,6 @@ from sklearn_sspn.io._loading import load_pairs
 from sklearn_sspn.io._model import final_segmenter
 from sklearn_sspn.io._raw import MaskSource
 from sklearn_sspn.io._results import write_labels, write_result
-from sklearn_sspn.io._tiffwriter import write_tiff
 
 __all__ = [
     "KINDS",

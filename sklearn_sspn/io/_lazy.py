@@ -7,7 +7,8 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from sklearn_sspn._data import Header, orient, read_header, read_raster, stamp
+from sklearn_sspn._data import stamp
+from sklearn_sspn._formats import Header, orient, read_header, read_raster
 from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.io._format import MaskFormat
 from sklearn_sspn.io._maskfile import read_raw_mask

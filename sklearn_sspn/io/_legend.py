@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_sspn._formats import IGNORE, UNDRAWN, VOID, whole_numbers
 from sklearn_sspn._utils import Array, Option
 from sklearn_sspn.io._colors import GREY, from_text, pack, to_text
 from sklearn_sspn.io._instances import object_ids
-from sklearn_sspn.io._labelme import BACKGROUND
-from sklearn_sspn.io._raw import IGNORE, VOID, RawMask, whole_numbers
+from sklearn_sspn.io._raw import RawMask
 from sklearn_sspn.io._report import SUFFIX_OPTION, refusal
 from sklearn_sspn.io._snap import Survey, find_classes, refuse_scattered, snap_colors
 
@@ -134,7 +134,7 @@ class Legend:
         for s in surveys:
             self.check(s.mask)
         if self.form == "labelme":
-            names = dict(self.names) or {0: BACKGROUND}
+            names = dict(self.names) or {0: UNDRAWN}
             found = {name for s in surveys for name in s.mask.names.values()}
             for name in sorted(found - {*names.values(), IGNORE, *self.ignore}):
                 names[max(names) + 1] = name

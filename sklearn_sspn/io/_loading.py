@@ -7,9 +7,9 @@ from typing import Any
 
 from sklearn.utils import Bunch
 
-from sklearn_sspn._data import UNKNOWN, Header, read_header
+from sklearn_sspn._formats import UNKNOWN, Header, folder_format, format_named, read_header
 from sklearn_sspn._utils import Option, Shape, listing
-from sklearn_sspn.io._files import TIFFS, File
+from sklearn_sspn.io._files import File
 from sklearn_sspn.io._format import MaskFormat, find_format
 from sklearn_sspn.io._lazy import Entry, LazyFiles
 from sklearn_sspn.io._raw import MaskSource
@@ -29,8 +29,8 @@ def load_pairs(
     headers = map_files(read_header, [image.path for image in pairs])
     own = [_mask_header(source) for source in pairs.values()]
     sources = [
-        replace(source, class_axis=_class_axis(header, mask))
-        for source, header, mask in zip(pairs.values(), headers, own, strict=True)
+        replace(source, class_axis=_class_axis(header, mask), image=image.path)
+        for (image, source), header, mask in zip(pairs.items(), headers, own, strict=True)
     ]
     mask_format, found = find_format(sources, base, ignore, snap)
     turns = _align(list(zip(pairs, sources, strict=True)), headers, found.shapes)
@@ -67,7 +67,8 @@ def load_pairs(
 
 def _mask_header(source: MaskSource) -> Header | None:
     """Return the header of a mask that may have more than two axes."""
-    if not source.parts and source.path.suffix.lower() in (*TIFFS, ".npy", ".zarr"):
+    row = folder_format(source.path) or format_named(source.path)
+    if not source.parts and row and ("volumes" in row.holds or row.is_folder):
         with suppress(ValueError):  # the pass over the masks names all such files at once
             return read_header(source.path)
     return None

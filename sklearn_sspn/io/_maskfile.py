@@ -4,26 +4,26 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from sklearn_sspn._data import Raster, is_transparency, naming_errors, read_raster, without_channel
+from sklearn_sspn._data import without_channel
+from sklearn_sspn._formats import (
+    NPY,
+    VOID,
+    MaskPiece,
+    Raster,
+    format_named,
+    is_transparency,
+    naming_errors,
+    read_drawing,
+    read_raster,
+    whole_numbers,
+)
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._coco import read_coco
 from sklearn_sspn.io._colors import GREY, TRANSPARENT, pack
-from sklearn_sspn.io._files import PICTURES
-from sklearn_sspn.io._labelme import read_labelme
-from sklearn_sspn.io._merge import (
-    BACKGROUND,
-    MaskPiece,
-    are_planes,
-    by_regions,
-    merge,
-    merge_planes,
-    painted,
-)
+from sklearn_sspn.io._merge import BACKGROUND, are_planes, by_regions, merge, merge_planes, painted
 from sklearn_sspn.io._names import with_listed_names
-from sklearn_sspn.io._raw import VOID, MaskSource, RawMask, whole_numbers
-from sklearn_sspn.io._text import SEPARATORS, read_matrix
+from sklearn_sspn.io._raw import MaskSource, RawMask
 
 
 def read_raw_mask(source: MaskSource) -> RawMask:
@@ -38,12 +38,10 @@ def read_raw_mask(source: MaskSource) -> RawMask:
 
 
 def _read_file(source: MaskSource) -> RawMask:
-    path, suffix = source.path, source.path.suffix.lower()
+    path = source.path
+    if drawing := read_drawing(path, source.image):
+        return RawMask(path, "labelme", storage="int32", **vars(drawing))
     with naming_errors(path):
-        if suffix == ".json":
-            return read_labelme(path)
-        if suffix in SEPARATORS:
-            return RawMask(path, "values", whole_numbers(read_matrix(path)), "int32")
         raster = read_raster(path, as_mask=True, frame=source.frame)
         is_clear = raster.has_alpha and is_transparency(raster.array[..., -1])
         if is_clear and raster.header.metadata.geotags:  # to a GIS, that is no data and no class
@@ -112,11 +110,10 @@ def _from_pixels(path: Path, pixels: Raster, class_axis: int | None) -> RawMask:
             return RawMask(
                 path, "colors", array, storage, lossy=pixels.lossy, soft_alpha=soft_alpha
             )
-    elif array.dtype != np.uint8 or path.suffix.lower() == ".npy":
+    elif array.dtype != np.uint8 or format_named(path) is NPY:
         return RawMask(path, "values", whole_numbers(array), array.dtype.name)
-    elif path.suffix.lower() in PICTURES:
-        with Image.open(path) as image:
-            storage = "1" if image.mode == "1" else "L"
+    elif pixels.header.is_bilevel:
+        storage = "1"
     shown = {level: level * GREY for level in _in_use(array)}
     return RawMask(path, "values", array, storage, shown, lossy=pixels.lossy)
 

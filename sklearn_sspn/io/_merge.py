@@ -3,46 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from sklearn_sspn._formats import MaskPiece, paint
 from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.io._colors import TRANSPARENT, unpack
-from sklearn_sspn.io._raw import VOID, RawMask
+from sklearn_sspn.io._raw import RawMask
 from sklearn_sspn.io._report import SUFFIX_OPTION, refusal
 
 BACKGROUND = "background"
 
 
-class MaskPiece(NamedTuple):
-    """Some pixels of one class, by their positions in the flattened mask."""
-
-    code: int
-    pixels: Array
-    is_object: bool = True
-
-
 def merge(
     path: Path, shape: Shape, pieces: Sequence[MaskPiece], names: Mapping[int, str], ground: int = 0
 ) -> RawMask:
-    """Paint the pieces on `ground`, the smaller over the larger, so that none is buried."""
-    codes = np.full(shape, ground, np.int32).ravel()
-    objects, claims = np.zeros_like(codes), np.zeros(codes.size, np.uint8)
-    order = sorted(enumerate(pieces, 1), key=lambda p: (p[1].code != VOID, -len(p[1].pixels)))
-    for number, (code, pixels, is_object) in order:
-        codes[pixels], objects[pixels] = code, number * (is_object and code > 0)
-        if code != VOID:
-            claims[pixels] = np.minimum(claims[pixels], 1) + 1
-    return RawMask(
-        path,
-        "values",
-        codes.reshape(shape),
-        "uint8",
-        names=names,
-        objects=objects.reshape(shape),
-        overlap=int(np.count_nonzero(claims > 1)),
-    )
+    """Paint the pieces on `ground`, as a mask whose numbers are the pieces' codes."""
+    return RawMask(path, "values", storage="uint8", **vars(paint(shape, pieces, names, ground)))
 
 
 def merge_planes(path: Path, planes: Array) -> RawMask:

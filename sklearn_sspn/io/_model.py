@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._estimator import Segmenter
@@ -45,7 +46,14 @@ def save_model(model: Any, path: StrPath, *, mask_format: MaskFormat | None = No
     ...     bool((load_model(path).predict(X) == model.predict(X)).all())
     True
     """
-    segmenter = final_segmenter(model)
+    segmenter = model
+    while isinstance(segmenter, Pipeline):  # not `unwrap`, which would look inside a search
+        segmenter = segmenter.steps[-1][1]
+    if not isinstance(segmenter, Segmenter):
+        raise TypeError(
+            "The model must be an SSPNSegmenter or an SSPNInstanceSegmenter, or a Pipeline that "
+            f"ends in one; got {type(segmenter).__name__}. For a search, give its best_estimator_."
+        )
     check_is_fitted(segmenter)
     if mask_format is None:
         mask_format = vars(segmenter).get("mask_format_")  # which a refit drops
@@ -80,16 +88,10 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
     contents = read_archive(path, trusted)
     model, state = contents["model"], contents["mask_format"]
     form = None if state is None else MaskFormat.from_dict(state)
-    model.mask_format_ = final_segmenter(model).mask_format_ = form
+    model.mask_format_ = unwrap(model)[1].mask_format_ = form
     return model
 
 
-def final_segmenter(model: Any) -> Segmenter:
+def final_segmenter(model: Any) -> Any:
     """Return the segmenter that a model is, or that its pipelines end in."""
-    _, model = unwrap(model)
-    if not isinstance(model, Segmenter):
-        raise TypeError(
-            "The model must be an SSPNSegmenter or an SSPNInstanceSegmenter, or a Pipeline that "
-            f"ends in one; got {type(model).__name__}. For a search, give its best_estimator_."
-        )
-    return model
+    return unwrap(model)[1]

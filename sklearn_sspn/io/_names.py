@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from sklearn_sspn._data import naming_errors
+from sklearn_sspn._formats import IGNORE, class_name, naming_errors, read_text
 from sklearn_sspn.io._colors import pack
 from sklearn_sspn.io._files import NAME_LISTS, names_masks
-from sklearn_sspn.io._raw import IGNORE, RawMask
+from sklearn_sspn.io._raw import RawMask
 from sklearn_sspn.io._report import warn
-from sklearn_sspn.io._text import class_name, read_text
 
 _SPELLINGS = [*NAME_LISTS, *(name[:-3] + name[-3:].upper() for name in NAME_LISTS)]
 _RGB = r"(?P<red>\d+)[,\s]+(?P<green>\d+)[,\s]+(?P<blue>\d+)"

@@ -5,22 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from sklearn_sspn._formats import FORMATS, Format
 from sklearn_sspn._utils import listing
-from sklearn_sspn.io._files import RANK, TEXT_SUFFIXES, File, fold_name, image_stem, mask_stem
+from sklearn_sspn.io._files import File, fold_name, image_stem, mask_stem
 from sklearn_sspn.io._parts import OBJECT, find_parts
 from sklearn_sspn.io._raw import MaskPart, MaskSource
-from sklearn_sspn.io._report import (
-    IMAGE_SUFFIX_OPTION,
-    MASKS_OPTION,
-    SUFFIX_OPTION,
-    refusal,
-    warn,
-)
+from sklearn_sspn.io._report import IMAGE_SUFFIX_OPTION, MASKS_OPTION, SUFFIX_OPTION, refusal, warn
 
 
 def split(files: list[File], mask_suffix: str | None) -> tuple[list[File], list[File]]:
     """Sort the files of one folder into images and masks."""
-    masks = {f for f in files if f.place[1] == "mask" or f.suffix in TEXT_SUFFIXES}
+    masks = {f for f in files if f.place[1] == "mask" or not f.format.is_image}
     in_mask_folders = {f.place[0] for f in masks if f.place[1] == "mask"}
     # With a folder of masks beside it, a folder of images holds nothing else.
     loose = [
@@ -38,11 +33,10 @@ def split(files: list[File], mask_suffix: str | None) -> tuple[list[File], list[
     if _candidates(others, list(marked), None) or _is_in_parts(find_parts(others, list(marked))):
         masks |= marked
     if mask_suffix is None:
-        lowest: dict[tuple[Path, str], int] = {}
-        for f in sorted(loose, key=lambda f: RANK.get(f.suffix, 0)):
-            if lowest.setdefault((f.path.parent, f.stem), RANK.get(f.suffix, 0)) < RANK.get(
-                f.suffix, 0
-            ):
+        # Of files that differ only in their format, the first in the table is the image.
+        first: dict[tuple[Path, str], Format] = {}
+        for f in sorted(loose, key=lambda f: FORMATS.index(f.format)):
+            if first.setdefault((f.path.parent, f.stem), f.format) is not f.format:
                 masks.add(f)
     return [f for f in files if f not in masks], [f for f in files if f in masks]
 
@@ -136,7 +130,7 @@ def _candidates(
         return result
 
     # Only if nothing pairs otherwise, endings that the images or all the masks share are cut off.
-    pictures = [set(_endings(mask.stem)) for mask in masks if mask.suffix not in TEXT_SUFFIXES]
+    pictures = [set(_endings(mask.stem)) for mask in masks if mask.format.is_image]
     common = sorted(set.intersection(*pictures), key=len) if len(pictures) > 1 else []
     attempts = (match([literal, bare, cut], ending) for ending in ["", *common])
     return match([literal, bare], "") or next(filter(None, attempts), {})

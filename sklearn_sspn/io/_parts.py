@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sklearn_sspn.io._files import IMAGE_SUFFIXES, MASK_WORDS, File, image_stem, mask_stem
+from sklearn_sspn.io._files import MASK_WORDS, File, image_stem, mask_stem
 from sklearn_sspn.io._raw import MaskPart
 
 OBJECT = "object"  # the class of files that are only numbered
@@ -23,7 +23,7 @@ def find_parts(images: list[File], masks: list[File]) -> dict[File, list[MaskPar
             table[image.place[0], stem].append(image)
     parts: dict[File, list[MaskPart]] = defaultdict(list)
     for mask in masks:
-        readings = _readings(mask) if mask.suffix in IMAGE_SUFFIXES else ()
+        readings = _readings(mask) if mask.format.is_image else ()
         found = ((table[key][0], rest) for key, rest in readings if len(table.get(key, ())) == 1)
         for image, rest in found:
             parts[image].append(_part(mask, rest))

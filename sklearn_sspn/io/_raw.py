@@ -10,8 +10,6 @@ import numpy as np
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._colors import GREY
 
-VOID = -1
-IGNORE = "__ignore__"  # the name of void
 MODES = ("1", "L", "P", "RGB", "RGBA")
 
 
@@ -37,6 +35,8 @@ class MaskSource:
         An axis along which the file holds one plane per class, without saying so.
     frame : int or None
         The position along the first axis, if only that is wanted.
+    image : Path or None
+        The image, on whose grid shapes are drawn.
     """
 
     path: Path
@@ -44,6 +44,7 @@ class MaskSource:
     coco_image: int | None = None
     class_axis: int | None = None
     frame: int | None = None
+    image: Path | None = None
 
     @property
     def label(self) -> str:
@@ -95,21 +96,3 @@ class RawMask:
         if self.form == "palette":
             return np.array(self.palette, np.int32).take(self.codes)
         return self.codes if self.form == "colors" else self.codes.astype(np.int32) * GREY
-
-
-def whole_numbers(array: Array) -> Array:
-    """Return labels as int32, or as int64 if they need it, with every negative one as void."""
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"labels must be whole numbers, not {array.dtype}")
-    if array.dtype.kind == "f":
-        bad = ~np.isfinite(array) | (array != np.rint(array))
-        if bad.any():
-            raise ValueError(
-                f"labels must be whole numbers, but one is {array[bad][0]}; resize masks with "
-                "nearest-neighbour interpolation, and make unlabelled pixels negative"
-            )
-        array = np.maximum(array, VOID)
-    largest = int(array.max())
-    if largest >= (2**53 if array.dtype.kind == "f" else 2**63):
-        raise ValueError(f"the label {largest} is too large")
-    return np.where(array < 0, np.int8(VOID), array.astype("i4" if largest < 2**31 else "i8"))

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import Metadata
+from sklearn_sspn._formats import Metadata, write_tiff
 from sklearn_sspn._utils import Array, Shape, StrPath
 from sklearn_sspn.io._colors import TRANSPARENT, from_text, to_text, unpack
 from sklearn_sspn.io._files import TIFFS
 from sklearn_sspn.io._format import MaskFormat
 from sklearn_sspn.io._report import warn
-from sklearn_sspn.io._tiffwriter import write_tiff
 
 _TYPES = ("uint8", "uint16", "int16", "int32", "int64")
 

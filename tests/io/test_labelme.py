@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from sklearn_sspn.io import MaskFormat, _labelme, load_folder
+from sklearn_sspn._formats import _labelme
+from sklearn_sspn.io import MaskFormat, load_folder
 
 
 def shape(label, kind, *points):
@@ -100,7 +101,9 @@ def test_the_image_is_found_through_a_linked_folder(tmp_path, save):
 @pytest.mark.parametrize(("drive", "expected"), [("C", "../in/a.jpg"), ("D", "D:/in/a.jpg")])
 def test_the_image_is_found_on_any_drive(monkeypatch, drive, expected):
     monkeypatch.setattr(_labelme, "os", SimpleNamespace(path=ntpath))
-    assert _labelme.image_path(rf"{drive}:\in\a.jpg", PureWindowsPath(r"C:\out\a.json")) == expected
+    assert (
+        _labelme._image_path(rf"{drive}:\in\a.jpg", PureWindowsPath(r"C:\out\a.json")) == expected
+    )
 
 
 def test_what_labelme_opens_is_drawn(tmp_path, save):

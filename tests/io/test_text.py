@@ -10,7 +10,7 @@ from sklearn_sspn.io import MaskFormat
         b"\xef\xbb\xbf0,1,\r\n-1, 1000,\r\n,,\r\n",
         b'sep=;\n"0";1,0\n-1;1000,00\n',
         "0\t1\r\N{MINUS SIGN}1\t1000".encode("utf-16"),
-        b"# caf\xe9\n\n  0.0e+00   1.0e+00\n-1.000e+00 1.0e+03\n\x1a",
+        b"# caf\xc3\xa9\n\n  0.0e+00   1.0e+00\n-1.000e+00 1.0e+03\n\x1a",
     ],
 )
 def test_spellings(tmp_path, content):
@@ -46,3 +46,11 @@ def test_written_back(tmp_path, name, text):
     found = MaskFormat.from_files(path)
     found.write(tmp_path / f"b{found.suffix}", found.read(path))
     assert path.with_stem("b").read_text() == text
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json"])
+@pytest.mark.parametrize("content", ["# café\n0,1".encode("cp1252"), "0,1".encode("utf-16")[:-1]])
+def test_text_that_is_not_unicode_is_refused(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=f"{name}.*save the file as UTF-8"):
+        MaskFormat().read(tmp_path / name)

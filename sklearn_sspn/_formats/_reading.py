@@ -1,46 +1,27 @@
-"""Reading one image file into an array."""
+"""Reading and writing one file of any format in the table: whole, or by windows."""
 
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from sklearn_sspn._data._metadata import UNKNOWN, Header, Metadata
-from sklearn_sspn._data._nodata import holds, is_transparency, masked
-from sklearn_sspn._data._pictures import open_picture
-from sklearn_sspn._data._stored import NpyFile, Slices, Stored
-from sklearn_sspn._data._tiff import open_tiff
-from sklearn_sspn._data._zarr import is_zarr, open_zarr
+from sklearn_sspn._formats._drawing import Drawing
+from sklearn_sspn._formats._header import Header, Raster, Slices, Stored, holds, is_transparency
+from sklearn_sspn._formats._table import (
+    FORMATS,
+    Format,
+    detect_format,
+    folder_format,
+    format_named,
+    writable_suffixes,
+)
 from sklearn_sspn._utils import Array, StrPath
-
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_NPY_MAGIC = b"\x93NUM"
-
-
-@dataclass(frozen=True)
-class Raster:
-    """What a file stores, turned upright, before any palette or alpha is applied."""
-
-    array: Array
-    header: Header
-    valid: Array | None = None  # where a tag or an internal mask leaves data
-    palette: Array | None = None  # (n, 3) uint8, if the array holds indices
-    has_alpha: bool = False
-    lossy: bool = False
-
-    def image(self, is_transparent: bool | None = None) -> Array:
-        """Return the colours, masked where there are no data. Alpha is judged here unless told."""
-        array, valid = self.array, self.valid
-        if is_transparent is None:
-            is_transparent = self.has_alpha and is_transparency(array[..., -1])
-        if is_transparent:
-            valid = array[..., -1] > 0 if valid is None else valid & (array[..., -1] > 0)
-        return masked(array if self.palette is None else self.palette[array], valid)
 
 
 def read_image(path: StrPath) -> Array:
@@ -91,14 +72,19 @@ def read_image(path: StrPath) -> Array:
 
 
 def read_raster(
-    path: StrPath, *, as_mask: bool = False, window: Slices = (), frame: int | None = None
+    path: StrPath,
+    *,
+    as_mask: bool = False,
+    window: Slices = (),
+    frame: int | None = None,
+    series: int | None = None,
 ) -> Raster:
     """Read a file, a `window` of its first axes, or one `frame` of the first.
 
-    A mask gives its stored numbers.
+    A mask gives its stored numbers. `series` is a position in the header's list of series.
     """
     window = window if frame is None else (slice(frame, frame + 1),)
-    with open_stored(path, as_mask) as stored:
+    with open_stored(path, as_mask, series) as stored:
         header = stored.header
         window += (slice(None),) * (len(header.shape) - len(window))
         is_turned = header.orientation != 1
@@ -114,15 +100,15 @@ def read_raster(
         )
 
 
-def read_header(path: StrPath) -> Header:
+def read_header(path: StrPath, series: int | None = None) -> Header:
     """Read an image's size, axes and metadata."""
-    with open_stored(path, as_mask=False) as stored:
+    with open_stored(path, False, series) as stored:
         return _upright(stored.header)
 
 
 def image_files(path: StrPath) -> list[Path]:
-    """List all that an image is stored in: a file, the files of an OME-TIFF, or a zarr's."""
-    if is_zarr(path):
+    """List all that an image is stored in: a file, the files of an OME-TIFF, or a folder's."""
+    if folder_format(path):
         return sorted(file for file in Path(path).rglob("*") if file.is_file())
     if ".ome." in Path(path).name.lower():
         with suppress(ValueError):  # reported when the image is read
@@ -130,17 +116,49 @@ def image_files(path: StrPath) -> list[Path]:
     return [Path(path)]
 
 
+def read_drawing(path: Path, image: StrPath | None) -> Drawing | None:
+    """Draw a file of shapes on the grid of its `image`. Return None for any other kind of file."""
+    row = format_named(path)
+    if row is None or row.draw is None:
+        return None
+    header = None if image is None else read_header(image)
+    with naming_errors(path), _naming_extra(path, row):
+        return row.draw(path, header)
+
+
+def write_raster(path: Path, raster: Raster) -> None:
+    """Write a file, atomically, in the format that its suffix stands for."""
+    row, shape = format_named(path), raster.header.shape
+    if row is None or row.write is None:
+        raise ValueError(f"Cannot write {path}: end its name in {', '.join(writable_suffixes())}.")
+    if len(shape) != 2 and "volumes" not in row.holds:
+        suffixes = ", ".join(writable_suffixes("volumes"))
+        raise ValueError(f"Cannot write {path}: a volume of shape {shape} needs one of {suffixes}.")
+    with _naming_extra(path, row):
+        row.write(path, raster)
+
+
 @contextmanager
-def open_stored(path: StrPath, as_mask: bool) -> Iterator[Stored]:
+def open_stored(path: StrPath, as_mask: bool, series: int | None = None) -> Iterator[Stored]:
     """Open a file of any format. Whatever goes wrong in the block names the file."""
     with naming_errors(path):
-        if is_zarr(path):
-            yield open_zarr(path)
-        elif (magic := _magic(path)) == _NPY_MAGIC:
-            yield _open_npy(path)
-        else:
-            with (open_tiff if magic in _TIFF_MAGIC else open_picture)(path, as_mask) as stored:
-                yield stored
+        row = detect_format(path, as_mask)
+        assert row.open is not None
+        with _naming_extra(path, row), row.open(path, as_mask, series) as stored:
+            yield stored
+
+
+@contextmanager
+def _naming_extra(path: StrPath, row: Format) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if not row.extra:
+            raise
+        raise ImportError(
+            f"{os.fspath(path)} is a {row.name} file, which needs an extra: "
+            f"pip install 'sklearn-sspn[{row.extra}]'."
+        ) from error
 
 
 def orient(array: Array, orientation: int, row_axis: int = 0) -> Array:
@@ -163,9 +181,10 @@ def naming_errors(path: StrPath) -> Iterator[None]:
     except (FileNotFoundError, ImportError):
         raise
     except UnidentifiedImageError as error:
+        *kinds, last = dict.fromkeys(row.name for row in FORMATS if row.is_image)
         raise ValueError(
-            f"Cannot read {name}: it is damaged, or not a PNG, JPEG, BMP, GIF, WebP, PNM, TIFF "
-            "or .npy file. Replace or convert it."
+            f"Cannot read {name}: it is damaged, or not a {', '.join(kinds)} or {last} file. "
+            "Replace or convert it."
         ) from error
     except (MemoryError, Image.DecompressionBombError) as error:
         raise ValueError(f"Cannot read {name}: it is too large. Cut it into tiles.") from error
@@ -179,29 +198,6 @@ def naming_errors(path: StrPath) -> Iterator[None]:
         )
         remedy = "" if "; " in reason else " Replace or remove it."
         raise ValueError(f"Cannot read {name}: {reason}.{remedy}") from error
-
-
-def _magic(path: StrPath) -> bytes:
-    if Path(path).exists() and not Path(path).is_file():
-        raise ValueError("it is not a file")  # opening a pipe would wait for ever
-    with open(path, "rb") as file:
-        return file.read(4)
-
-
-def _open_npy(path: StrPath) -> Stored:
-    try:
-        file = NpyFile(path)
-    except ValueError as error:
-        if "Python objects" not in str(error):
-            raise
-        raise ValueError(
-            "it is a pickle, like Cellpose's _seg.npy, and loading it could run code; export the "
-            "masks as PNG or TIFF (Cellpose: File > Save masks), and move this file away"
-        ) from error
-    if file.dtype.kind not in "biuf" or file.ndim < 2 or 0 in file.shape:
-        raise ValueError(f"it holds {file.dtype} of shape {file.shape}, not a grid of numbers")
-    axes = UNKNOWN * file.ndim
-    return Stored(Header(file.shape, Metadata(axes)), axes, file.__getitem__, is_windowed=True)
 
 
 def _read(stored: Stored, window: Slices) -> tuple[Array, Array | None]:
@@ -230,3 +226,66 @@ def _upright(header: Header) -> Header:
         resolution=stored.resolution[1::-1] + stored.resolution[2:],
     )
     return replace(header, shape=(*shape[:-2], shape[-1], shape[-2]), metadata=metadata)
+
+
+_ALPHA_SAMPLES = 16  # along each axis
+
+
+class LazyImage:
+    """A file as `read_image` would give it, of which ``image[key]`` reads only what it needs.
+
+    A key holds integers, slices with positive steps and an ellipsis. A window that has pixels
+    without data is a masked array. No file is kept open, so threads and workers can share one.
+
+    Attributes
+    ----------
+    shape, dtype, ndim
+        As for an array. Declared channels come last.
+    header : Header
+        The axes and the metadata.
+    is_windowed : bool
+        False if each read decodes the whole file, as for a PNG. Read such a file once instead.
+    """
+
+    def __init__(self, path: StrPath, series: int | None = None) -> None:
+        self.path, self.series = os.path.abspath(path), series
+        with open_stored(self.path, False, series) as stored:
+            self.header = _upright(stored.header)
+            self.is_windowed = stored.is_windowed and self.header.orientation == 1
+            has_alpha = stored.has_alpha
+        # Alpha is judged once, since a single window may show none that is opaque.
+        sample = [slice(0, None, -(-n // _ALPHA_SAMPLES)) for n in self.header.shape]
+        window = tuple(sample if has_alpha else [slice(1)] * len(sample))
+        raster = read_raster(self.path, window=window, series=series)
+        alpha = raster.array[..., -1]
+        self._is_transparent = has_alpha and is_transparency(alpha)
+        if has_alpha and not alpha.any():  # a sliver of data may lie between the samples
+            self._is_transparent = bool(raster.array.min() == raster.array.max())
+        probe = raster.image(False)
+        self.shape = self.header.shape + probe.shape[len(sample) :]
+        self.dtype, self.ndim = probe.dtype, probe.ndim
+
+    def __getitem__(self, key: Any) -> Array:
+        parts = list(key) if isinstance(key, tuple) else [key]
+        gap = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
+        rest = parts[gap + 1 :]
+        parts = [*parts[:gap], *[slice(None)] * (self.ndim - gap - len(rest)), *rest]
+        if len(parts) > self.ndim:
+            raise IndexError(f"An image of shape {self.shape} cannot be indexed with {key}.")
+        window, after = [], []
+        for n, part in zip(self.header.shape, parts, strict=False):
+            chosen = range(n)[part]
+            numbers = chosen if isinstance(chosen, range) else range(chosen, chosen + 1)
+            if numbers.step < 0:
+                raise IndexError("An image in a file cannot be sliced backwards.")
+            window.append(slice(numbers.start, numbers.stop, numbers.step))
+            after.append(slice(None) if isinstance(chosen, range) else 0)
+        raster = read_raster(self.path, window=tuple(window), series=self.series)
+        result: Array = raster.image(self._is_transparent)[(*after, *parts[len(after) :])]
+        return result
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self[...].astype(dtype or self.dtype, copy=False)

@@ -12,12 +12,16 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from sklearn_sspn._data import read_header
-from sklearn_sspn._utils import Array, StrPath
-from sklearn_sspn.io._raw import RawMask
-from sklearn_sspn.io._text import MAX_COORDINATE, class_name, pixel_counts, read_json
-
-BACKGROUND = "_background_"
+from sklearn_sspn._formats._drawing import (
+    MAX_COORDINATE,
+    UNDRAWN,
+    Drawing,
+    class_name,
+    pixel_counts,
+    read_json,
+)
+from sklearn_sspn._formats._header import Header
+from sklearn_sspn._utils import Array, StrPath, atomic_write
 
 _LINE_WIDTH = 10  # these two are the sizes in LabelMe's own exports
 _POINT_RADIUS = 5
@@ -34,7 +38,7 @@ _POINTS = {
 }
 
 
-def read_labelme(path: Path) -> RawMask:
+def draw_labelme(path: Path, image: Header | None) -> Drawing:
     """Draw the shapes. Each is an object, unless it shares its label and group with others."""
     document = read_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
@@ -49,15 +53,14 @@ def read_labelme(path: Path) -> RawMask:
             _draw(canvas, shape, objects.setdefault(key, len(objects) + 1))
         except (AttributeError, TypeError, ValueError, OSError) as error:
             raise ValueError(f"shape {number} is malformed: {error}") from error
-    names = {BACKGROUND: 0}
+    names = {UNDRAWN: 0}
     codes = np.array([0] + [names.setdefault(name, len(names)) for name, _ in objects], np.int32)
     ids = np.array(canvas)
     drawn = codes[ids]
-    by_code = dict(enumerate(names))
-    return RawMask(path, "labelme", drawn, "int32", names=by_code, objects=ids * (drawn > 0))
+    return Drawing(drawn, dict(enumerate(names)), ids * (drawn > 0))
 
 
-def image_path(image: StrPath, annotation: Path) -> str:
+def _image_path(image: StrPath, annotation: Path) -> str:
     """Return the way from a LabelMe file to its image, as the system will walk it."""
     # After a linked folder, ".." leads to the parent of the link's target.
     folder, name = os.path.split(image)
@@ -67,11 +70,13 @@ def image_path(image: StrPath, annotation: Path) -> str:
     return target.replace(os.path.sep, "/")
 
 
-def labelme_text(labels: Array, names: Mapping[int, str], image_path: str) -> str:
-    """Describe labels by one bitmap shape a class, which unlike a polygon is exact."""
+def write_labelme(
+    path: Path, labels: Array, names: Mapping[int, str], image: StrPath | None
+) -> None:
+    """Write a bitmap for each class, which is exact where a polygon would not be."""
     shapes: list[dict[str, Any]] = []
     for label in np.unique(labels).tolist():
-        if names[label] == BACKGROUND:
+        if names[label] == UNDRAWN:
             continue
         rows, columns = np.nonzero(labels == label)
         top, bottom, left, right = (int(f(a)) for a in (rows, columns) for f in (np.min, np.max))
@@ -92,12 +97,13 @@ def labelme_text(labels: Array, names: Mapping[int, str], image_path: str) -> st
         "version": "5.4.0",
         "flags": {},
         "shapes": shapes,
-        "imagePath": image_path,
+        "imagePath": path.stem + ".jpg" if image is None else _image_path(image, path),
         "imageData": None,
         "imageHeight": labels.shape[0],
         "imageWidth": labels.shape[1],
     }
-    return json.dumps(document, indent=2)
+    with atomic_write(path) as temporary:
+        temporary.write_text(json.dumps(document, indent=2), encoding="utf-8")
 
 
 def _shape(document: dict[str, Any], path: Path) -> tuple[int, ...]:
@@ -107,8 +113,10 @@ def _shape(document: dict[str, Any], path: Path) -> tuple[int, ...]:
             data = io.BytesIO(base64.b64decode(document["imageData"]))
             with Image.open(data, "r", ["PNG", "JPEG", "TIFF"]) as image:
                 return image.size[::-1]
-        told = PureWindowsPath(document.get("imagePath") or "")
-        for beside in path.parent / told.as_posix(), path.parent / told.name:
+        from sklearn_sspn._formats._reading import read_header  # which imports this module
+
+        listed = PureWindowsPath(document.get("imagePath") or "")
+        for beside in path.parent / listed.as_posix(), path.parent / listed.name:
             if beside.is_file():
                 return read_header(beside).shape[-2:]
     return pixel_counts(document, "imageHeight", "imageWidth")

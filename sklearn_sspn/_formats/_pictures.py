@@ -1,17 +1,17 @@
-"""Opening PNG, JPEG, BMP, GIF, WebP and PNM files."""
+"""PNG, JPEG, BMP, GIF, WebP and PNM files, through Pillow."""
 
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from sklearn_sspn._data._metadata import Header, Metadata
-from sklearn_sspn._data._stored import Slices, Stored
-from sklearn_sspn._utils import Array, StrPath
+from sklearn_sspn._formats._header import Header, Metadata, Raster, Slices, Stored
+from sklearn_sspn._utils import Array, StrPath, atomic_write
 
 # Pillow knows many more, some of which start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM")
@@ -19,7 +19,7 @@ _EXIF_CHUNKS = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
 
 
 @contextmanager
-def open_picture(path: StrPath, as_mask: bool) -> Iterator[Stored]:
+def open_picture(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stored]:
     """Open a picture. A mask gives its stored numbers, and its transparency is left to the set."""
     image: Any
     with Image.open(path, formats=_FORMATS) as image:
@@ -48,10 +48,9 @@ def open_picture(path: StrPath, as_mask: bool) -> Iterator[Stored]:
             colors = np.array(image.getpalette("RGB"), np.uint8).reshape(-1, 3)
             palette = np.pad(colors, ((0, 256 - len(colors)), (0, 0)))
         has_key = "transparency" in image.info and not (as_mask or is_deep)
+        header = Header(image.size[::-1], Metadata(), has_channels, has_channels)
         yield Stored(
-            Header(
-                image.size[::-1], Metadata(), has_channels, has_channels, _orientation(image, path)
-            ),
+            replace(header, orientation=_orientation(image, path), is_bilevel=image.mode == "1"),
             "YXS" if has_channels else "YX",
             read,
             read_valid if has_key and image.mode in ("P", "L", "RGB") else None,
@@ -59,6 +58,16 @@ def open_picture(path: StrPath, as_mask: bool) -> Iterator[Stored]:
             has_alpha=image.mode in ("LA", "RGBA"),
             lossy=image.format in ("JPEG", "MPO"),
         )
+
+
+def write_picture(pillow_format: str, path: Path, raster: Raster) -> None:
+    """Write a flat picture. Booleans are stored in one bit."""
+    image = Image.fromarray(raster.array)
+    if raster.palette is not None:
+        image.putpalette(raster.palette.tobytes())
+    with atomic_write(path) as temporary:
+        # Optimising a GIF renumbers its palette.
+        image.save(temporary, pillow_format, optimize=False)
 
 
 def _decode(image: Image.Image) -> Array:

@@ -1,0 +1,262 @@
+"""What every image format gives: a header, and a way to read any window of the pixels.
+
+An adapter returns a `Stored`. Reading it gives a `Raster`, which is also what an adapter writes.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklearn_sspn._utils import Array, Message, Option, Shape
+
+UNKNOWN = "?"  # an axis that the file does not name
+
+_METRES = {"Å": 1e-10, "pm": 1e-12, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
+_METRES |= {"km": 1e3, "in": 0.0254, "ft": 0.3048}
+_SPELLINGS = {
+    "Å": "angstrom å \\u00c5",
+    "pm": "picometer",
+    "nm": "nanometer",
+    "µm": "um micron micrometer \N{GREEK SMALL LETTER MU}m \\u00b5m \\u03bcm",
+    "mm": "millimeter",
+    "cm": "centimeter",
+    "m": "meter",
+    "km": "kilometer",
+    "in": "inch",
+    "ft": "foot feet",
+}
+_SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
+
+
+class PixelSize(NamedTuple):
+    """A pixel's length along each spatial axis, in a unit such as "µm" or "m"."""
+
+    spacing: tuple[float, ...]
+    unit: str
+
+    def differs(self, other: "PixelSize") -> bool:
+        """Tell whether some side is more than a tenth longer in one of the two."""
+        factor = _factor(other.unit, self.unit)
+        return factor is None or not all(
+            math.isclose(side, length * factor, rel_tol=0.1)
+            for side, length in zip(self.spacing, other.spacing, strict=True)
+        )
+
+    def __str__(self) -> str:
+        return f"{' x '.join(f'{length:.4g}' for length in self.spacing)} {self.unit}"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What goes from an image into its results.
+
+    Attributes
+    ----------
+    axes : str
+        A letter for each axis but that of the declared channels: T, Z, Y, X or `UNKNOWN`.
+    sizes, unit : dict and str
+        A pixel's length by the axis's letter, where it is known.
+    dialect : str
+        "imagej" or "ome", if the file is one.
+    extras : dict
+        The calibration, the time step and the origin, as that dialect spells them.
+    resolution : tuple
+        A TIFF's pixels per unit across and down, as fractions, and its unit's code.
+    geotags : tuple
+        A GeoTIFF's tags, as tifffile writes them.
+    nodata : float or None
+        The value that marks no data.
+    affine : tuple or None
+        A 4 x 4 matrix, by rows, that takes (column, row, slice, 1) to the position of that pixel's
+        centre, in `unit`. It is None unless the file places the image in some space.
+    """
+
+    axes: str = "YX"
+    sizes: Mapping[str, float] = field(default_factory=dict)
+    unit: str = ""
+    dialect: str = ""
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    resolution: tuple[Any, ...] = ()
+    geotags: tuple[tuple[Any, ...], ...] = ()
+    nodata: float | None = None
+    affine: tuple[tuple[float, ...], ...] | None = None
+
+    def pixel_size(self, n_spatial: int) -> PixelSize | None:
+        """Return the size of a pixel of a plane or of a volume, if all its sides are known."""
+        letters = "ZYX"[-n_spatial:]
+        if not set(letters) <= self.sizes.keys() or (n_spatial == 3 and "Z" not in self.axes):
+            return None
+        return PixelSize(tuple(self.sizes[letter] for letter in letters), self.unit)
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of an image without decoding it.
+
+    Attributes
+    ----------
+    shape : tuple
+        Upright, and without the channels that the file declares.
+    has_channels : bool
+        Whether it declares channels, which are read as a last axis.
+    is_rgb : bool
+        Whether it says that these are colours.
+    doubt : str
+        Why its axes may not be what it says.
+    hides_display : bool
+        Whether it has a display setting that is not applied.
+    files : tuple of str
+        All its files, if there are several.
+    channel_names : tuple of str
+        A name for each declared channel, or none at all.
+    series : tuple of str
+        The names of the file's images (positions, wells or scenes), if it holds several.
+    is_bilevel : bool
+        Whether it is a picture of one bit a pixel, which is read as 0 and 255.
+    """
+
+    shape: Shape
+    metadata: Metadata
+    has_channels: bool = False
+    is_rgb: bool = False
+    orientation: int = 1
+    doubt: str = ""
+    hides_display: bool = False
+    files: tuple[str, ...] = ()
+    channel_names: tuple[str, ...] = ()
+    series: tuple[str, ...] = ()
+    is_bilevel: bool = False
+
+    @property
+    def may_hide_channels(self) -> bool:
+        """Whether an axis that is not declared as channels may hold them all the same."""
+        return not self.has_channels and len(self.shape) > 2
+
+
+def calibration(lengths: Mapping[str, tuple[Any, Any]]) -> dict[str, Any]:
+    """Return `sizes` and `unit` from each axis's length and unit, as a file spells them."""
+    sizes, unit = {}, ""
+    for letter in "XYZ":
+        length, spelt = lengths.get(letter, (None, None))
+        word = str(spelt or "").strip()
+        plain = word.lower().replace("metre", "meter").removesuffix("s")
+        symbol = word if word in _METRES else _SYMBOLS.get(plain, word)
+        if length is not None and 0 < float(length) < math.inf and plain not in ("", "pixel", "px"):
+            unit = unit or symbol
+            if factor := _factor(symbol, unit):
+                sizes[letter] = float(f"{float(length) * factor:.12g}")
+    return {"sizes": sizes, "unit": unit} if {"X", "Y"} <= sizes.keys() else {}
+
+
+def channel_names(names: Sequence[Any], shape: Shape, axes: str) -> tuple[str, ...]:
+    """Return the names as text, if there is one for each channel of a stored shape."""
+    n_channels = math.prod(n for n, axis in zip(shape, axes, strict=True) if axis in "CS")
+    is_complete = len(names) == n_channels and all(name not in (None, "") for name in names)
+    return tuple(map(str, names)) if is_complete else ()
+
+
+def _factor(unit: str, into: str) -> float | None:
+    if unit in _METRES and into in _METRES:
+        return _METRES[unit] / _METRES[into]
+    return 1.0 if unit == into else None
+
+
+Slices = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An open image file.
+
+    Attributes
+    ----------
+    axes : str
+        The letters of the header's axes in their stored order, with C or S for channels.
+    read, read_valid : callable
+        From a slice for each stored axis to the pixels, and from one for each of the header's
+        axes to the file's symbol map of where there are data.
+    convert : callable
+        From the stored numbers, channels last, to what they mean.
+    has_alpha : bool
+        Whether the last channel is declared as alpha.
+    is_windowed : bool
+        Whether reading a window costs less than reading everything.
+    """
+
+    header: Header
+    axes: str
+    read: Callable[[Slices], Array]
+    read_valid: Callable[[Slices], Array] | None = None
+    convert: Callable[[Array], Array] | None = None
+    palette: Array | None = None
+    has_alpha: bool = False
+    lossy: bool = False
+    is_windowed: bool = False
+
+
+def without_channels(shape: Shape, axes: str) -> tuple[Shape, str]:
+    """Leave the channels out of a stored shape and its letters."""
+    kept = [i for i, axis in enumerate(axes) if axis not in "CS"]
+    return tuple(shape[i] for i in kept), "".join(axes[i] for i in kept)
+
+
+@dataclass(frozen=True)
+class Raster:
+    """What a file stores, turned upright, before any palette or alpha is applied."""
+
+    array: Array
+    header: Header
+    valid: Array | None = None  # where a tag or an internal mask leaves data
+    palette: Array | None = None  # (n, 3) uint8, if the array holds indices
+    has_alpha: bool = False
+    lossy: bool = False
+
+    def image(self, is_transparent: bool | None = None) -> Array:
+        """Return the colours, masked where there are no data. Alpha is judged here unless told."""
+        array, valid = self.array, self.valid
+        if is_transparent is None:
+            is_transparent = self.has_alpha and is_transparency(array[..., -1])
+        if is_transparent:
+            valid = array[..., -1] > 0 if valid is None else valid & (array[..., -1] > 0)
+        return masked(array if self.palette is None else self.palette[array], valid)
+
+
+def holds(image: Array, nodata: tuple[float, ...]) -> Array:
+    """Return where an image, channels last, holds the mark of no data.
+
+    A mark that is also a brightness, such as 0, must be in all channels: pure red is not black.
+    Any other, such as NaN or -9999, spoils a pixel even from one.
+    """
+    if len(nodata) not in (1, image.shape[-1]):
+        raise ValueError(
+            Message(
+                Option("nodata", "--nodata"),
+                f" has {len(nodata)} values, but the image has {image.shape[-1]} channel(s). Give "
+                "one value, or one for each channel.",
+            )
+        )
+    with np.errstate(over="ignore"):  # files give a float32's mark in a double's digits
+        mark = np.array(nodata, image.dtype if image.dtype.kind == "f" else float)
+    same = np.isnan(image) if np.isnan(mark).all() else image == mark
+    is_brightness = len(nodata) > 1 or 0 <= nodata[0] <= 65535
+    return np.asarray(same.all(axis=-1) if is_brightness else same.any(axis=-1))
+
+
+def is_transparency(alpha: Array) -> bool:
+    """Tell whether a channel that is declared as alpha is one: mostly opaque where it shows.
+
+    Programs declare any fourth channel so, be it near infrared or a stain.
+    """
+    opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
+    return bool(2 * np.count_nonzero(alpha == opaque) > np.count_nonzero(alpha))
+
+
+def masked(array: Array, valid: Array | None) -> Array:
+    """Hide the pixels that are not `valid`, with their channels. If all are, return `array`."""
+    if valid is None or valid.all():
+        return array
+    hidden = ~valid.reshape(valid.shape + (1,) * (array.ndim - valid.ndim))
+    return np.ma.masked_array(array, np.broadcast_to(hidden, array.shape).copy())

@@ -1,0 +1,172 @@
+"""The table of file formats. Every question about suffixes and formats is answered from it.
+
+To add a format, write its adapter in a module of this folder, and add a row to `FORMATS`. An
+adapter imports its library inside its functions, so that the table is cheap to import.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from sklearn_sspn._formats._arrays import (
+    is_zarr,
+    open_matrix,
+    open_npy,
+    open_zarr,
+    write_matrix,
+    write_npy,
+)
+from sklearn_sspn._formats._drawing import Drawing
+from sklearn_sspn._formats._header import Header, Raster, Stored
+from sklearn_sspn._formats._labelme import draw_labelme
+from sklearn_sspn._formats._pictures import open_picture, write_picture
+from sklearn_sspn._formats._tiff import open_tiff, write_plain_tiff
+from sklearn_sspn._utils import StrPath
+
+
+@dataclass(frozen=True)
+class Format:
+    """One row of the table.
+
+    Attributes
+    ----------
+    name : str
+        What messages call the format.
+    suffixes : tuple of str
+        In lower case. They may be double, as ".nii.gz" is.
+    open : callable or None
+        ``open(path, as_mask, series)`` is a context manager that gives a `Stored`. With `as_mask`
+        it gives the stored numbers, whatever the display settings. `series` is a position in
+        `Header.series`, or None.
+    write : callable or None
+        ``write(path, raster)`` writes a `Raster`, atomically.
+    dtypes, holds : tuple of str
+        The types that `write` stores, and which of "volumes", "palette", "rgb", "rgba" and
+        "metadata" it stores too.
+    draw : callable or None
+        For drawn labels, in place of `open`: ``draw(path, header)`` gives a `Drawing`. The header
+        is that of the image, if the image is known.
+    magic : tuple of bytes
+        How such files start. A format that has this is recognised by it, and not by its suffix.
+    is_folder : callable or None
+        For a format whose images are folders, it tells whether a path is one.
+    is_image : bool
+        False if such files only ever hold labels.
+    extra : str
+        The extra of this package that installs the adapter's library.
+    """
+
+    name: str
+    suffixes: tuple[str, ...]
+    open: Callable[[StrPath, bool, int | None], AbstractContextManager[Stored]] | None = None
+    write: Callable[[Path, Raster], None] | None = None
+    dtypes: tuple[str, ...] = ()
+    holds: tuple[str, ...] = ()
+    draw: Callable[[Path, Header | None], Drawing] | None = None
+    magic: tuple[bytes, ...] = ()
+    is_folder: Callable[[StrPath], bool] | None = None
+    is_image: bool = True
+    extra: str = ""
+
+
+def _picture(name: str, dtypes: tuple[str, ...], *holds: str) -> Format:
+    write = partial(write_picture, name)
+    return Format(name, (f".{name.lower()}",), open_picture, write, dtypes, ("palette", *holds))
+
+
+def _matrix(suffix: str, separator: str) -> Format:
+    write = partial(write_matrix, separator)
+    return Format("text", (suffix,), open_matrix, write, ("int64",), is_image=False)
+
+
+_NUMBERS = tuple(np.dtype(code).name for code in "bBhHiIqQefd")
+PNG = _picture("PNG", ("uint8", "uint16"), "rgb", "rgba")
+TIFF = Format(
+    "TIFF",
+    (".tif", ".tiff"),
+    open_tiff,
+    write_plain_tiff,
+    _NUMBERS,
+    ("volumes", "palette", "rgb", "rgba", "metadata"),
+    magic=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+)
+NPY = Format(
+    ".npy", (".npy",), open_npy, write_npy, ("bool", *_NUMBERS), ("volumes",), magic=(b"\x93NUM",)
+)
+LABELME = Format("LabelMe", (".json",), draw=draw_labelme, is_image=False)
+
+# Of two files in one folder that differ only in their suffix, the one further down is the mask.
+FORMATS = [
+    Format("JPEG", (".jpg", ".jpeg", ".jpe", ".jfif"), open_picture),
+    Format("WebP", (".webp",), open_picture),
+    _picture("BMP", ("uint8",), "rgb"),
+    Format("PNM", (".ppm", ".pnm"), open_picture),
+    TIFF,
+    Format("TIFF", (".btf", ".svs"), open_tiff, magic=TIFF.magic),
+    Format("zarr", (".zarr",), open_zarr, is_folder=is_zarr),
+    Format("PNM", (".pgm",), open_picture),
+    Format("PNM", (".pbm",), open_picture),
+    PNG,
+    _picture("GIF", ("uint8",)),
+    NPY,
+    LABELME,
+    _matrix(".txt", " "),
+    _matrix(".csv", ","),
+    _matrix(".tsv", "\t"),
+]
+
+
+def split_suffix(path: StrPath) -> tuple[str, str]:
+    """Return a file's name without its suffix, and that suffix in lower case.
+
+    >>> split_suffix("scans/Day.1.TIF")
+    ('Day.1', '.tif')
+    """
+    path = Path(path)
+    double = "".join(path.suffixes[-2:])
+    suffix = double if any(double.lower() in row.suffixes for row in FORMATS) else path.suffix
+    return path.name.removesuffix(suffix), suffix.lower()
+
+
+def format_named(path: StrPath) -> Format | None:
+    """Return the format that a path's suffix stands for."""
+    suffix = split_suffix(path)[1]
+    return next((row for row in FORMATS if suffix in row.suffixes), None)
+
+
+def folder_format(path: StrPath) -> Format | None:
+    """Return the format of a folder that is one image, and None for any other path."""
+    rows = FORMATS if os.path.isdir(path) else []
+    return next((row for row in rows if row.is_folder and row.is_folder(path)), None)
+
+
+def detect_format(path: StrPath, as_mask: bool) -> Format:
+    """Return the format to open a path in. Its contents count for more than its name."""
+    if row := folder_format(path):
+        return row
+    if Path(path).exists() and not Path(path).is_file():
+        raise ValueError("it is not a file")  # opening a pipe would wait for ever
+    with open(path, "rb") as file:
+        start = file.read(16)
+    if row := next((row for row in FORMATS if start.startswith(row.magic)), None):
+        return row
+    row = format_named(path)
+    if row and row.open and not (row.magic or row.is_folder) and (as_mask or row.is_image):
+        return row
+    return PNG  # its adapter opens any picture, and refuses the rest
+
+
+def image_suffixes() -> list[str]:
+    """List the suffixes of all the formats that hold images."""
+    return [suffix for row in FORMATS if row.is_image for suffix in row.suffixes]
+
+
+def writable_suffixes(feature: str = "") -> list[str]:
+    """List the suffixes that can be written, or only those that store some dtype or feature."""
+    rows = (row for row in FORMATS if row.write and feature in ("", *row.dtypes, *row.holds))
+    return [suffix for row in rows for suffix in row.suffixes]
