@@ -7,12 +7,12 @@ from sklearn_sspn._pixel_model import (
     Context,
     Exposure,
     Passthrough,
+    Perceptron,
     Position,
     UserClassifier,
 )
 from sklearn_sspn._prediction import ImageModel
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Perceptron
 from sklearn_sspn.grammar import Grammar
 
 

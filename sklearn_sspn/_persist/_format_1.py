@@ -10,10 +10,16 @@ import numpy as np
 from sklearn_sspn._persist import _builtin, _contrast, _features
 from sklearn_sspn._persist._estimators import read_segmenter
 from sklearn_sspn._persist._schema import Fields
-from sklearn_sspn._pixel_model import ClassModel, Context, Passthrough, Position, UserClassifier
+from sklearn_sspn._pixel_model import (
+    ClassModel,
+    Context,
+    Passthrough,
+    Perceptron,
+    Position,
+    UserClassifier,
+)
 from sklearn_sspn._prediction import ImageModel
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Perceptron
 
 _CONTEXT_BLOCK, _CONTEXT_SIGMAS = 6, (0.0, 1.5, 4.0, 10.0)
 _POSITION_CELLS = 15

@@ -1,14 +1,23 @@
-"""Pixel classifiers: exposure, augmentation, sampling, folds, training, and class costs."""
+"""Models that give each pixel a cost for each class, and how they are trained.
 
-from sklearn_sspn._pixel_model._classifiers import ClassifierTask, fit_classifier
-from sklearn_sspn._pixel_model._context import Context
-from sklearn_sspn._pixel_model._data import Example, TrainingSet
+Start with ``_protocol``, which says what the rest of the package may ask of them.
+"""
+
+from sklearn_sspn._pixel_model._classifiers import fit_classifier
+from sklearn_sspn._pixel_model._context import Context, Position
+from sklearn_sspn._pixel_model._data import (
+    N_FOLDS,
+    ClassifierTask,
+    Example,
+    TrainingSet,
+    by_image,
+    make_pieces,
+)
 from sklearn_sspn._pixel_model._exposure import Exposure, levels_of, sample_at, sample_places
-from sklearn_sspn._pixel_model._held_out import HeldOut
-from sklearn_sspn._pixel_model._model import GREATEST_COST, ClassModel, Passthrough, UserClassifier
-from sklearn_sspn._pixel_model._pieces import N_FOLDS, affordable, by_image, make_pieces
-from sklearn_sspn._pixel_model._position import Position
-from sklearn_sspn._pixel_model._probes import fit_probes
+from sklearn_sspn._pixel_model._model import ClassModel, Passthrough, UserClassifier
+from sklearn_sspn._pixel_model._perceptron import Perceptron
+from sklearn_sspn._pixel_model._probes import Probes, fit_probes
+from sklearn_sspn._pixel_model._protocol import GREATEST_COST, HeldOut, PixelModel
 from sklearn_sspn._pixel_model._user import check_classifier
 
 __all__ = [
@@ -21,10 +30,12 @@ __all__ = [
     "Exposure",
     "HeldOut",
     "Passthrough",
+    "Perceptron",
+    "PixelModel",
     "Position",
+    "Probes",
     "TrainingSet",
     "UserClassifier",
-    "affordable",
     "by_image",
     "check_classifier",
     "fit_classifier",

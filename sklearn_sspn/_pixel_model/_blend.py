@@ -10,11 +10,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from sklearn_sspn._pixel_model._data import N_FOLDS
 from sklearn_sspn._pixel_model._network import join_networks
-from sklearn_sspn._pixel_model._pieces import N_FOLDS
+from sklearn_sspn._pixel_model._perceptron import Perceptron
 from sklearn_sspn._pixel_model._trials import Recipe, Trial, training_rows
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Perceptron
 
 # The number of a fold, for the trials' own networks, or else other networks by their recipes.
 Networks = int | Mapping[Recipe, Perceptron]

@@ -2,21 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from sklearn_sspn._data import load_labels
 from sklearn_sspn._pixel_model._blend import Blend, Networks
-from sklearn_sspn._pixel_model._context import Context
-from sklearn_sspn._pixel_model._data import TrainingSet
+from sklearn_sspn._pixel_model._context import Context, Position
+from sklearn_sspn._pixel_model._data import N_FOLDS, ClassifierTask, TrainingSet, by_image
 from sklearn_sspn._pixel_model._exposure import Exposure
-from sklearn_sspn._pixel_model._held_out import HeldOut
 from sklearn_sspn._pixel_model._model import ClassModel, Passthrough
-from sklearn_sspn._pixel_model._pieces import N_FOLDS, by_image
-from sklearn_sspn._pixel_model._position import Position
+from sklearn_sspn._pixel_model._protocol import HeldOut, PixelLearner, PixelModel
 from sklearn_sspn._pixel_model._sampling import WHOLE_COPY_PIXELS, Sampler
-from sklearn_sspn._pixel_model._source import FeatureSource
 from sklearn_sspn._pixel_model._trials import Recipe, Trainer, Trial
 from sklearn_sspn._pixel_model._user import fit_user_classifier
 from sklearn_sspn._pixel_model._variation import Variation
@@ -49,35 +45,10 @@ _PIXELS, _FEWER_PIXELS = (400_000, 10_000), (150_000, 4000)
 _OTHER_FRAMING = 2.0
 
 
-@dataclass(frozen=True)
-class ClassifierTask:
-    """What is to be fitted.
-
-    Attributes
-    ----------
-    classifier : classifier, "passthrough" or None
-        None is the default network.
-    needs_folds : bool
-        Whether held-out costs are wanted. If not, a user's classifier is fitted only once.
-    exposure : Exposure or None
-        That of another classifier whose features this one is to share, in place of `normalize`.
-    """
-
-    classifier: Any
-    features: Extractor
-    augment: bool
-    normalize: str | None
-    class_weights: Array
-    axis_scales: Array
-    max_pixels: int | None
-    seed: int
-    memory: Any
-    needs_folds: bool
-    exposure: Exposure | None = None
-
-
-def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[ClassModel, HeldOut]:
-    """Return the model, and those that give held-out costs. The latter hold the exposure."""
+def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, HeldOut]:
+    """Fit whichever kind of model ``task.classifier`` asks for, as a `PixelLearner` does."""
+    if isinstance(task.classifier, PixelLearner):
+        return task.classifier.fit_pixel_model(task, data)
     variation = Variation.survey(data)
     choices = [task.normalize == "image"]
     if task.normalize == "auto" and task.features.quick is not None and data.has_unseen_images:
@@ -85,9 +56,8 @@ def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[ClassModel,
     exposures = [Exposure(variation.levels, choice) for choice in choices]
     exposures = exposures if task.exposure is None else [task.exposure]
     if isinstance(task.classifier, str):
-        source = FeatureSource(task.features, exposures[0], task.memory)
         model = ClassModel(Passthrough(task.class_weights))
-        held_out = HeldOut(source, [model] * N_FOLDS)
+        held_out = HeldOut(replace(task, exposure=exposures[0]), [model] * N_FOLDS)
         # This fails at once if the features are not probabilities.
         next(data.map(HeldOut.costs, held_out, None, data.labelled[:1]))
         return model, held_out
@@ -140,7 +110,7 @@ def _sampler(
     most, per_piece = _PIXELS if task.classifier is None and features.quick else _FEWER_PIXELS
     n_pixels = min(task.max_pixels or most, per_piece * len(data.pieces))
     return Sampler(
-        FeatureSource(features, exposure, task.memory),
+        replace(task, features=features, exposure=exposure),
         variation.jitter(exposure),
         n_pixels / n_views,
         task.seed,
@@ -153,7 +123,7 @@ def _sampler(
 
 def _full(task: ClassifierTask, data: TrainingSet, sampler: Sampler) -> Sampler:
     """Plan the later draws, which are from all the features."""
-    source = replace(sampler.source, extractor=task.features)
+    source = replace(sampler.source, features=task.features)
     return replace(sampler, source=source, n_views=_count_views(task, data, task.features))
 
 

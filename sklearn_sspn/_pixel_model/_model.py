@@ -1,22 +1,25 @@
-"""Fitted models that give each pixel a cost, minus the log of its probability, for each class."""
+"""Pixel models that classify each pixel by its row of features."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from sklearn_sspn._pixel_model._context import Context
-from sklearn_sspn._pixel_model._position import Position
-from sklearn_sspn._utils import Array, Shape, Window, require_memory
+from sklearn_sspn._pixel_model._context import Context, Position
+from sklearn_sspn._pixel_model._protocol import CoarsePass, PixelModel
+from sklearn_sspn._utils import Array, Shape, Window
 from sklearn_sspn.features._internal import Maps
-
-# No class is ruled out altogether, so that every grammar has a finite parse.
-GREATEST_COST = -math.log(1e-6)
 
 
 class Classifier(Protocol):
-    """Maps features to class costs."""
+    """Maps features to class costs: our network, a user's classifier, or none at all."""
+
+    @property
+    def estimator(self) -> Any:
+        """What users see as ``classifier_``."""
+
+    def embed(self, rows: Array) -> Array:
+        """Return rows of features in a form in which distances between them mean something."""
 
     def costs(
         self, maps: Maps, window: Window | None = None, strides: Shape | None = None
@@ -40,16 +43,20 @@ class UserClassifier:
         self, maps: Maps, window: Window | None = None, strides: Shape | None = None
     ) -> Array:
         """Return the cost of every class, also of those that the estimator never saw."""
-        return maps.apply(self.row_costs, window, strides)
+        return maps.apply(self._row_costs, window, strides)
 
-    def row_costs(self, rows: Array) -> Array:
-        """Return the costs for rows of features."""
+    def embed(self, rows: Array) -> Array:
+        """Return the standardised features."""
+        standardised: Array = (rows - self.mean) / self.scale
+        return standardised
+
+    def _row_costs(self, rows: Array) -> Array:
         probabilities = np.full((len(rows), len(self.odds)), self.estimator is None, np.float32)
         if self.estimator is not None:
-            found = self.estimator.predict_proba((rows - self.mean) / self.scale)
-            if not np.isfinite(found).all():
+            predicted = self.estimator.predict_proba(self.embed(rows))
+            if not np.isfinite(predicted).all():
                 raise ValueError("The classifier gave NaN as a probability. Use another one.")
-            probabilities[:, self.estimator.classes_] = found
+            probabilities[:, self.estimator.classes_] = predicted
         return _weighted_costs(probabilities, self.odds)
 
 
@@ -58,6 +65,11 @@ class Passthrough:
     """Takes the features as the probabilities, after checking that they are."""
 
     odds: Array
+    estimator = "passthrough"
+
+    def embed(self, rows: Array) -> Array:
+        """Return the probabilities as they are."""
+        return rows
 
     def costs(
         self, maps: Maps, window: Window | None = None, strides: Shape | None = None
@@ -78,7 +90,7 @@ class Passthrough:
 
 
 @dataclass(frozen=True)
-class ClassModel:
+class ClassModel(PixelModel):
     """A classifier, and what it sees beside the features.
 
     Attributes
@@ -105,31 +117,48 @@ class ClassModel:
         fits = (self.sides[0] <= shape[-2:]) & (shape[-2:] <= self.sides[1])
         return self if fits.all() else self.otherwise
 
-    def inputs(self, maps: Maps) -> Maps:
-        """Return what the classifier sees."""
-        if self.position is not None:
-            maps = maps.joined(self.position.layer(maps))
-        return maps if self.context is None else maps.joined(self.context.layer(maps))
+    def exact_costs(self, maps: Maps, window: Window | None) -> Array:
+        """Return the costs of the pixels in `window`."""
+        return self.classifier.costs(self.inputs(maps, window), window)
 
-    def costs(self, maps: Maps, n_classes: int, window: Window | None = None) -> Array:
-        """Return the finite costs of the pixels in `window`: (*spatial, n_classes)."""
-        costs = self._unbounded(maps, n_classes, window)
-        return np.minimum(costs, GREATEST_COST, out=costs)
+    def embed(self, maps: Maps, points: tuple[Array, ...]) -> Array:
+        """Describe pixels. One model does so for images of all shapes, so that they compare."""
+        return self.classifier.embed(self.inputs(maps).points(points))
 
-    def probabilities(self, maps: Maps, n_classes: int) -> Array:
-        """Return the probabilities of every pixel: (*spatial, n_classes)."""
-        costs = self._unbounded(maps, n_classes, None)
-        return np.exp(np.negative(costs, out=costs), out=costs)
+    def inputs(self, maps: Maps, window: Window | None = None) -> Maps:
+        """Return all that the classifier sees of the pixels in `window`."""
+        maps = self._with_position(maps)
+        return maps if self.context is None else maps.joined(self.context.layer(maps, window))
 
-    def _unbounded(self, maps: Maps, n_classes: int, window: Window | None) -> Array:
-        n_pixels = math.prod(maps.shape if window is None else (s.stop - s.start for s in window))
-        require_memory(
-            n_pixels * n_classes * 7,
-            f"Classifying {n_pixels:,} pixels into {n_classes} classes",
-            "Use a smaller image, or split it.",
-        )
-        model = self.for_shape(maps.shape if maps.frame is None else maps.frame.whole)
-        return model.classifier.costs(model.inputs(maps), window)
+    @property
+    def coarse_pass(self) -> CoarsePass | None:
+        """The first stage of the context, if there is one."""
+        if (context := self.context) is None:
+            return None
+
+        def compute(maps: Maps) -> Array:
+            window = None if maps.frame is None else maps.frame.inner
+            return context.first_stage(self._with_position(maps), window)
+
+        return CoarsePass(context.strides, context.reach, compute, context.bands)
+
+    @property
+    def estimator(self) -> Any:
+        """The network, the user's fitted classifier, or "passthrough"."""
+        return self.classifier.estimator
+
+    @property
+    def is_passthrough(self) -> bool:
+        """Whether the features are the probabilities."""
+        return isinstance(self.classifier, Passthrough)
+
+    @property
+    def uses_position(self) -> bool:
+        """Whether the classifier sees where each pixel lies."""
+        return self.position is not None
+
+    def _with_position(self, maps: Maps) -> Maps:
+        return maps if self.position is None else maps.joined(self.position.layer(maps))
 
 
 def _weighted_costs(probabilities: Array, odds: Array) -> Array:

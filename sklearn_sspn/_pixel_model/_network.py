@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_sspn._pixel_model._perceptron import Perceptron
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Perceptron
 
 # The highest rate, for so many steps; longer training goes more gently. It is reached so far in.
 _RATE, _RATE_STEPS, _WARM_UP = 2e-2, 1000, 0.15

@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_sspn._data import IGNORED
-from sklearn_sspn._pixel_model._context import Context
-from sklearn_sspn._pixel_model._data import Example, Kept, TrainingSet
-from sklearn_sspn._pixel_model._position import Position
-from sklearn_sspn._pixel_model._source import FeatureSource
+from sklearn_sspn._pixel_model._context import Context, Position
+from sklearn_sspn._pixel_model._data import ClassifierTask, Example, Kept, TrainingSet
 from sklearn_sspn._pixel_model._views import Jitter, View
 from sklearn_sspn._utils import Array, padded
 
@@ -83,7 +81,7 @@ class Sampler:
         What follows the features, if anything. There is one context per fold.
     """
 
-    source: FeatureSource
+    source: ClassifierTask
     jitter: Jitter
     per_view: float
     seed: int
@@ -151,7 +149,7 @@ def _draw(shared: tuple[Sampler, Array, Array], example: Example) -> tuple[list[
         own_valid = None if valid is None else view.of(valid)
         maps, kept[number] = sampler.source.maps(copy, own_valid, example.kept.get(number))
         if sampler.position is not None:
-            maps = maps.joined(sampler.position.of_view(view, truth.shape).layer(maps))
+            maps = maps.joined(view.position(sampler.position, truth.shape).layer(maps))
         if sampler.contexts is not None:
             # With the far features, it would remember the images rather than read the context.
             maps = maps.joined(sampler.contexts[example.pieces[0].fold].layer(maps)).without("far")

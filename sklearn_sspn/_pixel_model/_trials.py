@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._pixel_model._data import TrainingSet
+from sklearn_sspn._pixel_model._data import N_FOLDS, TrainingSet
 from sklearn_sspn._pixel_model._network import Training, train_network
-from sklearn_sspn._pixel_model._pieces import N_FOLDS
+from sklearn_sspn._pixel_model._perceptron import Perceptron
 from sklearn_sspn._pixel_model._sampling import Pixels, sampled_shares
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Perceptron
 
 # The fold that a network leaves out if it sees everything.
 NO_FOLD = -1
@@ -98,8 +97,7 @@ class Trainer:
             own = networks[i * N_FOLDS : (i + 1) * N_FOLDS]
             scores = np.empty((len(rows), len(self.shares)), np.float32)
             for fold, net in enumerate(own):
-                x = rows[folds == fold, : len(net.mean)].clip(net.low, net.high)
-                hidden = np.maximum(x @ net.hidden_weights + net.hidden_bias, 0)
+                hidden = net.hidden_units(rows[folds == fold, : len(net.mean)], True)
                 scores[folds == fold] = hidden @ net.output_weights + net.output_bias
             trials.append(Trial(recipe, pixels, own, scores))
         return trials

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from sklearn_sspn._pixel_model._data import TrainingSet
-from sklearn_sspn._pixel_model._held_out import HeldOut
+from sklearn_sspn._pixel_model._data import N_FOLDS, TrainingSet
 from sklearn_sspn._pixel_model._model import ClassModel, UserClassifier
-from sklearn_sspn._pixel_model._pieces import N_FOLDS
+from sklearn_sspn._pixel_model._protocol import HeldOut, PixelLearner
 from sklearn_sspn._pixel_model._sampling import Pixels, Sampler
 from sklearn_sspn._pixel_model._trials import NO_FOLD, training_rows
 from sklearn_sspn._utils import Array
@@ -58,6 +57,8 @@ def _fit(shared: tuple[Any, Pixels, Array], fold: int) -> tuple[UserClassifier, 
 def check_classifier(classifier: Any) -> None:
     """Refuse what gives no probabilities, before any slow work."""
     if classifier is None or (isinstance(classifier, str) and classifier == "passthrough"):
+        return
+    if isinstance(classifier, PixelLearner) and not isinstance(classifier, type):
         return
     fitted = classifier
     if hasattr(type(classifier), "predict_proba") and not hasattr(classifier, "predict_proba"):

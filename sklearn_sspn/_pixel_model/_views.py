@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_sspn._pixel_model._context import Position
 from sklearn_sspn._pixel_model._exposure import rescale
 from sklearn_sspn._utils import Array, Shape, Window
+from sklearn_sspn.features._internal import Maps
 
 # The greatest logarithms of the zoom, and of a further stretch of each axis.
 _ZOOM, _STRETCH = 0.3, 0.1
@@ -97,3 +99,12 @@ class View:
         """Return where pixels of the copy are in the image."""
         points = (*points[:-2], points[-1], points[-2]) if self.is_swapped else points
         return tuple(along[p] for along, p in zip(self.sources, points, strict=True))
+
+    def position(self, position: Position, shape: Shape) -> Position:
+        """Return the grid with which the copy's pixels keep their places in an image of `shape`."""
+        cells = zip(self.shape[-2:], position.grid.shape, strict=False)
+        centres = [((np.arange(n) + 0.5) * length / n).astype(np.intp) for length, n in cells]
+        points = [p.ravel() for p in np.meshgrid(*centres, indexing="ij")]
+        origins = self.origins((*[np.zeros_like(points[0])] * (len(shape) - 2), *points))
+        values = position.layer(Maps(shape, ())).points(origins)
+        return Position(values.reshape(position.grid.shape))

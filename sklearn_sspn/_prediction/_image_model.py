@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sklearn_sspn._data import ImageSpec
-from sklearn_sspn._pixel_model import ClassModel, Exposure, Passthrough
+from sklearn_sspn._pixel_model import Exposure, PixelModel
 from sklearn_sspn._prediction._contrast import ContrastModel
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Extractor, Maps
@@ -15,7 +15,7 @@ class ImageModel:
 
     spec: ImageSpec
     features: Extractor
-    classifier: ClassModel
+    classifier: PixelModel
     contrast: ContrastModel
     exposure: Exposure | None = None
 
@@ -45,5 +45,4 @@ class ImageModel:
     @property
     def _is_given(self) -> bool:
         # Probabilities are checked themselves, and contrast does not depend on the scale.
-        is_passthrough = isinstance(self.classifier.classifier, Passthrough)
-        return is_passthrough and isinstance(self.features.source, slice)
+        return self.classifier.is_passthrough and self.features.is_raw

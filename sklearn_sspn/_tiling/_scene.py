@@ -1,25 +1,26 @@
 """Give any window the class costs and the contrast that it has in the whole image.
 
-Two things would need margins larger than the windows: the far filters of a volume, and context.
-Each gets a pass of its own, which leaves a coarse grid on disk for the later ones.
+Two things would need margins larger than the windows: the far filters of a volume, and a pixel
+model with a coarse pass. Each gets a pass of its own, which leaves a grid on disk for later ones.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sklearn_sspn._data import NpyFile, naming
-from sklearn_sspn._pixel_model import ClassModel, Context
+from sklearn_sspn._pixel_model import PixelModel
 from sklearn_sspn._prediction import Predictor
 from sklearn_sspn._tiling._plan import Plan, within
 from sklearn_sspn._tiling._source import Part, Source
 from sklearn_sspn._tiling._survey import Survey
 from sklearn_sspn._utils import Array, Shape, Window, Workers, padded
-from sklearn_sspn.features._internal import Coarse, Frame, Maps, block_weights, cells_of
+from sklearn_sspn.features._internal import Frame, Maps, cells_of
 
 Result = TypeVar("Result")
 
@@ -34,62 +35,60 @@ class Patch:
     is_copy: bool = False
 
     def __getitem__(self, cells: Window) -> Array:
-        found: Array = self.values[within(cells, self.cells) if self.is_copy else cells]
-        return found
+        values: Array = self.values[within(cells, self.cells) if self.is_copy else cells]
+        return values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Patch, (self[self.cells], self.cells, self.shape, True)
 
 
 class Job(NamedTuple):
-    """A window, what is read for it, and the first classifier's results around it."""
+    """A window, and what is read for it."""
 
     window: Window
     part: Part
     frame: Frame
-    beliefs: Patch | None = None
-    bands: Array | None = None
+    coarse: Patch | None = None
 
 
 @dataclass(frozen=True)
 class Scene:
-    """A predictor for one image. All jobs share it."""
+    """A predictor for one image. All jobs share it, and the `totals` of any coarse pass."""
 
     predictor: Predictor
     name: str
     plan: Plan
     survey: Survey
+    totals: Array | None = None
 
     @property
-    def classifier(self) -> ClassModel:
-        """The class model for the whole image's shape."""
+    def classifier(self) -> PixelModel:
+        """The pixel model for the whole image's shape."""
         return self.predictor.image_model.classifier.for_shape(self.plan.shape)
 
     def read(self, job: Job) -> tuple[Array, Array | None]:
         """Return the pixels of a job's frame, and where they have data."""
         return job.part.read(self.predictor.image_model.spec, self.name)
 
-    def maps(self, image: Array, valid: Array | None, frame: Frame) -> Maps:
-        """Return all that the first classifier sees."""
-        model = self.predictor.image_model
-        maps = model.features.maps(model.exposed(image, self.survey.levels), valid, frame)
-        return replace(self.classifier, context=None).inputs(maps)
+    def maps(self, job: Job, image: Array, valid: Array | None) -> Maps:
+        """Return the features of what `read` gave, with the results of earlier passes."""
+        model, frame = self.predictor.image_model, job.frame
+        if job.coarse is not None:
+            frame = replace(frame, coarse=(job.coarse, self.totals))
+        return model.features.maps(model.exposed(image, self.survey.levels), valid, frame)
 
     def problem(self, job: Job, window: Window) -> tuple[Array, Array, Array | None]:
         """Return the costs, the boundary features and the valid pixels of part of a job's frame."""
         (image, valid), inner = self.read(job), within(window, job.frame.outer)
-        contrast, context = self.predictor.image_model.contrast, self.classifier.context
+        contrast = self.predictor.image_model.contrast
         with naming(self.name):
-            maps = self.maps(image, valid, job.frame)
-            if context is not None:
-                maps = maps.joined(_context_layer(context, job, self.plan.parsed(job.window)))
-            last = ClassModel(self.classifier.classifier)
-            costs = last.costs(maps, self.predictor.n_columns, inner)
+            maps = self.maps(job, image, valid)
+            costs = self.classifier.costs(maps, self.predictor.n_columns, inner)
             del maps
             margin = contrast.features.margin(len(inner))
             near = Frame.around(inner, image.shape[:-1], margin, self.plan.multiple)
-            own = None if valid is None else valid[near.outer]
-            channels = contrast.channels(image[near.outer], own)[near.inner].copy()
+            near_valid = None if valid is None else valid[near.outer]
+            channels = contrast.channels(image[near.outer], near_valid)[near.inner].copy()
         has_gaps = valid is not None and not valid[inner].all()
         return costs, channels, valid[inner].copy() if valid is not None and has_gaps else None
 
@@ -101,18 +100,24 @@ class Passes:
         self.scene, self._source, self._workers, self._folder = scene, source, workers, folder
         self._features, plan = scene.predictor.image_model.features, scene.plan
         self._summary: NpyFile | None = None
-        self._beliefs: NpyFile | None = None
-        self._bands: Array | None = None
+        self._coarse: NpyFile | None = None
         self._has_gaps = sum(scene.survey.counts) < math.prod(plan.shape)
 
         def n_read(summarised: bool) -> int:
             sides = np.add(plan.sides, np.multiply(2, self._margin(summarised)))
             return math.prod(np.minimum(sides, plan.shape).tolist())
 
+        n_axes = len(plan.shape)
         if self._features.quick is not None and n_read(False) > 2 * n_read(True):
-            self._summarise()
-        if scene.classifier.context is not None:
-            self._believe(scene.classifier.context)
+            margin = self._features.summary_margin(n_axes, self._has_gaps)
+            strides = self._features.multiple(n_axes)
+            summaries = self.map(_summarise, plan.windows, "Filtering", margin)
+            self._summary = self._store("summary", strides, summaries)
+        if (coarse := scene.classifier.coarse_pass) is not None:
+            results = self.map(_coarse_cells, plan.windows, "Context")
+            self._coarse = self._store("coarse", coarse.strides, results)
+            parts = [cells_of(window, coarse.strides) for window in plan.windows]
+            self.scene = replace(scene, totals=coarse.totals(self._coarse, parts))
 
     def map(
         self,
@@ -129,11 +134,12 @@ class Passes:
     def _margin(self, summarised: bool) -> Shape:
         # The overlap lies within the features' margin: it matters too little to need exact ones.
         n, edges = len(self.scene.plan.shape), self.scene.predictor.image_model.contrast.features
-        margins = np.maximum(self._features.margin(n, summarised, self._has_gaps), edges.margin(n))
+        features = self._features.margin(n, summarised, self._has_gaps)
+        margins = np.maximum(np.add(features, self.scene.classifier.margin(n)), edges.margin(n))
         return tuple(np.maximum(margins, self.scene.plan.overlap).tolist())
 
     def _job(self, window: Window, margin: Shape) -> Job:
-        plan, context = self.scene.plan, self.scene.classifier.context
+        plan, coarse = self.scene.plan, self.scene.classifier.coarse_pass
         frame = plan.frame(window, margin)
         if self._summary is not None:
             n = len(window)
@@ -141,73 +147,30 @@ class Passes:
             cells = cells_of(far, self._features.multiple(n))
             frame = replace(frame, summary=Patch(self._summary, cells, self._summary.shape))
         job = Job(window, self._source.part(frame.outer), frame)
-        if context is None or self._beliefs is None:
+        if coarse is None or self._coarse is None:
             return job
-        cells = _context_cells(context, plan.parsed(window), self._beliefs.shape)
-        blurred = padded(cells, context.reach, self._beliefs.shape[:-1])[0]
-        bands = None if self._bands is None else self._bands[(slice(None), *cells[:-1])]
-        return job._replace(beliefs=Patch(self._beliefs, blurred, self._beliefs.shape), bands=bands)
+        shape = self._coarse.shape
+        cells = padded(cells_of(plan.parsed(window), coarse.strides), coarse.reach, shape[:-1])[0]
+        return job._replace(coarse=Patch(self._coarse, cells, shape))
 
-    def _summarise(self) -> None:
-        plan, grid = self.scene.plan, None
-        strides = self._features.multiple(len(plan.shape))
-        margin = self._features.summary_margin(len(plan.shape), self._has_gaps)
-        for cells, values in self.map(_summarise, plan.windows, "Filtering", margin):
-            grid = grid or self._grid("summary", strides, values.shape[-1])
-            grid[cells] = values
-        self._summary = grid
-
-    def _believe(self, context: Context) -> None:
-        windows, n_classes = self.scene.plan.windows, self.scene.predictor.n_columns
-        grid = self._grid("beliefs", context.strides, n_classes + 1)
-        rows = np.zeros((*grid.shape[:-2], 1, n_classes + 1))
-        for window, values in zip(windows, self.map(_believe, windows, "Context"), strict=True):
-            cells = cells_of(window, context.strides)
-            grid[cells] = values
-            rows[cells[:-1]] += context.row_sums(values[..., :-1], values[..., -1])
-        self._beliefs, self._bands = grid, context.bands(rows) if context.whole else None
-
-    def _grid(self, name: str, strides: Shape, n_values: int) -> NpyFile:
-        cells = cells_of(Frame.of_all(self.scene.plan.shape).outer, strides)
-        shape = (*(span.stop for span in cells), n_values)
-        return NpyFile.create(self._folder / f"{name}.npy", shape, np.float32)
+    def _store(self, name: str, strides: Shape, results: Iterator[Array]) -> NpyFile:
+        """Write the cells that a pass gives for each window into one grid on disk."""
+        plan, first = self.scene.plan, next(results)
+        cells = cells_of(Frame.of_all(plan.shape).outer, strides)
+        shape = (*(span.stop for span in cells), first.shape[-1])
+        grid = NpyFile.create(self._folder / f"{name}.npy", shape, np.float32)
+        for window, values in zip(plan.windows, chain([first], results), strict=True):
+            grid[cells_of(window, strides)] = values
+        return grid
 
 
-def _summarise(scene: Scene, job: Job) -> tuple[Window, Array]:
+def _summarise(scene: Scene, job: Job) -> Array:
     (image, valid), model = scene.read(job), scene.predictor.image_model
-    return model.features.summarise(model.exposed(image, scene.survey.levels), valid, job.frame)
+    return model.features.summarise(model.exposed(image, scene.survey.levels), valid, job.frame)[1]
 
 
-def _believe(scene: Scene, job: Job) -> Array:
-    """Return the first classifier's probabilities in each block, and then the block's weight."""
-    (image, valid), frame, context = scene.read(job), job.frame, scene.classifier.context
-    assert context is not None
-    # Where a block is sampled depends on the length of the last, so this ends as the image does.
-    axes = zip(frame.inner, frame.whole, context.strides, strict=True)
-    window = tuple(slice(s.start, s.stop + (length - s.stop) % n) for s, length, n in axes)
+def _coarse_cells(scene: Scene, job: Job) -> Array:
+    (image, valid), coarse = scene.read(job), scene.classifier.coarse_pass
+    assert coarse is not None
     with naming(scene.name):
-        probabilities = context.probabilities(scene.maps(image, valid, frame), window)
-    has_data = (
-        np.ones_like(image[frame.inner][..., 0], bool) if valid is None else valid[frame.inner]
-    )
-    weights = block_weights(has_data, context.strides)
-    assert weights is not None
-    own = probabilities[tuple(map(slice, weights.shape))]
-    return np.concatenate([own, weights[..., None]], axis=-1)
-
-
-def _context_cells(context: Context, window: Window, shape: Shape) -> Window:
-    """Return the blocks whose summaries a window's pixels read, in a grid of that shape."""
-    offsets = 0 if context.offsets is None else int(np.abs(context.offsets[:, 1:]).max())
-    return padded(cells_of(window, context.strides), offsets + 1, shape[:-1])[0]
-
-
-def _context_layer(context: Context, job: Job, window: Window) -> Coarse:
-    assert job.beliefs is not None
-    around = job.beliefs.cells
-    cells = _context_cells(context, window, job.beliefs.shape)
-    values = job.beliefs[around]
-    weights = values[..., -1] if values[..., -1].min() < 1 else None
-    layer = context.summaries(values[..., :-1], weights, job.bands, within(cells, around))
-    corner = np.multiply([span.start for span in cells], context.strides)
-    return replace(layer, origin=np.subtract(job.frame.origin, corner).tolist())
+        return coarse.compute(scene.maps(job, image, valid))

@@ -1,7 +1,7 @@
 """Turn any form of ``features=`` into one fitted object that maps an image to its features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,8 +66,8 @@ class Extractor:
         features as in the whole.
         """
         if isinstance(self.source, MapsTransformer):
-            return self.source._maps(image, valid, frame)
-        return Maps(image.shape[:-1], (Dense(self.stack(image, valid)),), valid, frame)
+            return replace(self.source._maps(image, valid, frame), image=image)
+        return Maps(image.shape[:-1], (Dense(self.stack(image, valid)),), valid, frame, image)
 
     def margin(self, n_axes: int, summarised: bool = False, gaps: bool = True) -> Shape:
         """Return how many pixels away the features look: less with a summary, or without gaps."""
@@ -100,6 +100,11 @@ class Extractor:
     def is_built_in(self) -> bool:
         """Whether these are our own features, which describe how any image looks."""
         return isinstance(self.source, MapsTransformer)
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether these are channels of the image, as they are."""
+        return isinstance(self.source, slice)
 
     @property
     def is_slow(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn_sspn._utils import Shape, Window
+from sklearn_sspn._utils import Array, Shape, Window
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,15 @@ class Frame:
         Those among them whose features are wanted, counted from the start of `outer`.
     summary : array-like or None
         What `Extractor.summarise` gave for the whole image. Only a slice of it is read.
+    coarse : tuple or None
+        Likewise the grid that a pixel model's coarse pass gave, and its totals.
     """
 
     whole: Shape
     outer: Window
     inner: Window
     summary: Any = None
+    coarse: tuple[Any, Array | None] | None = None
 
     @classmethod
     def around(

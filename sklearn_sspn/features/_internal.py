@@ -5,8 +5,7 @@ from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._extractor import Extractor
 from sklearn_sspn.features._frame import Frame, shifted
 from sklearn_sspn.features._gaps import block_weights
-from sklearn_sspn.features._maps import Dense, Layer, Maps, cells_of
-from sklearn_sspn.features._perceptron import Perceptron
+from sklearn_sspn.features._maps import Dense, Layer, Maps, Part, cells_of
 from sklearn_sspn.features._settings import FilterSettings
 from sklearn_sspn.features._smoothing import blur, blur_radius, pool, pool_strides
 
@@ -20,7 +19,7 @@ __all__ = [
     "Layer",
     "Maps",
     "MapsTransformer",
-    "Perceptron",
+    "Part",
     "block_weights",
     "blur",
     "blur_radius",

@@ -132,12 +132,15 @@ class Maps:
         Which pixels have data, unless all do. The others' features are finite, and mean nothing.
     frame : Frame or None
         Where the image lies, if it is part of a larger one.
+    image : ndarray or None
+        The pixels that the features describe, for a model that reads those itself.
     """
 
     shape: Shape
     layers: tuple[Layer, ...]
     valid: Array | None = None
     frame: Frame | None = None
+    image: Array | None = None
 
     @property
     def n_features(self) -> int:
@@ -165,13 +168,6 @@ class Maps:
     def joined(self, *layers: Layer) -> "Maps":
         """Return these features followed by more."""
         return replace(self, layers=self.layers + layers)
-
-    def stretched(self, grid: Array) -> Coarse:
-        """Return a layer that stretches a grid of features over the whole image's last axes."""
-        frame = self.frame or Frame.of_all(self.shape)
-        values = grid.reshape((1,) * (len(self.shape) + 1 - grid.ndim) + grid.shape)
-        strides = np.divide(frame.whole, values.shape[:-1]).tolist()
-        return Coarse(values, strides, origin=frame.origin)
 
     def points(self, points: tuple[Array, ...]) -> Array:
         """Return the features at pixels: (n_points, n_features)."""

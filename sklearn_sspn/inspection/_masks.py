@@ -19,12 +19,12 @@ from sklearn_sspn._pixel_model import (
     ClassifierTask,
     Example,
     HeldOut,
+    Perceptron,
     TrainingSet,
     fit_probes,
     make_pieces,
 )
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Perceptron
 from sklearn_sspn.inspection._reweighting import SHARPNESS, Rows, Student, learn_weights
 from sklearn_sspn.inspection._subject import Subject, hidden_units, seed_of
 

@@ -19,10 +19,10 @@ from sklearn_sspn._data import (
     naming,
 )
 from sklearn_sspn._estimator import SSPNSegmenter
-from sklearn_sspn._pixel_model import UserClassifier
+from sklearn_sspn._pixel_model import Perceptron, UserClassifier
 from sklearn_sspn._prediction import ImageModel, Predictor
 from sklearn_sspn._utils import Array, Shape, unwrap
-from sklearn_sspn.features._internal import Maps, Perceptron
+from sklearn_sspn.features._internal import Maps
 
 Result = TypeVar("Result")
 

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._pixel_model import Perceptron
 from sklearn_sspn.features import _deep
-from sklearn_sspn.features._internal import Perceptron, pool
+from sklearn_sspn.features._internal import pool
 
 COLOURS = np.array([[70, 110, 190], [80, 170, 80], [190, 90, 70]])
 NAMES = {0: "sky", 1: "grass", 2: "barn"}

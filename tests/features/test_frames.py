@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from sklearn_sspn._pixel_model import Position
 from sklearn_sspn._utils import tiles
 from sklearn_sspn.features import FilterFeatures
 from sklearn_sspn.features._internal import Frame
@@ -30,7 +31,7 @@ def first_pass(extractor, image, valid, n_pixels):
 
 def check_windows(extractor, image, valid, summarised, atol=1e-3):
     def costs(maps, window=None):
-        maps = maps.joined(maps.stretched(POSITION))
+        maps = maps.joined(Position(POSITION).layer(maps))
         return random_network(maps.n_features).costs(maps, window)
 
     whole = image.shape[:-1]

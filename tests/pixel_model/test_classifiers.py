@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn._estimator import _fitting
-from sklearn_sspn._pixel_model._pieces import make_pieces
+from sklearn_sspn._pixel_model._data import make_pieces
 
 
 def alone(**parameters):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from sklearn_sspn._pixel_model._context import Context
+from sklearn_sspn._pixel_model import Perceptron
+from sklearn_sspn._pixel_model._context import Context, Position
 from sklearn_sspn._pixel_model._network import Training, join_networks, train_network
-from sklearn_sspn._pixel_model._position import Position
 from sklearn_sspn._pixel_model._views import View
-from sklearn_sspn.features._internal import Dense, Maps, Perceptron
+from sklearn_sspn.features._internal import Dense, Maps
 
 
 def scores(net, rows):
@@ -36,7 +36,7 @@ def test_pixels_keep_their_position_in_a_view():
     whole = position.layer(Maps(shape, ())).window((slice(0, 60), slice(0, 90)))
     for seed in range(8):
         view = View.draw((slice(0, 60), slice(0, 90)), True, True, np.random.default_rng(seed))
-        layer = position.of_view(view, shape).layer(Maps(view.shape, ()))
+        layer = view.position(position, shape).layer(Maps(view.shape, ()))
         found = layer.window(tuple(slice(0, n) for n in view.shape))
         np.testing.assert_allclose(found, view.of(whole), atol=0.06)
 

@@ -7,13 +7,16 @@ are each pixel's shares of those cells.
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from sklearn_sspn._utils import Array, Shape, Window, kernel, threaded
-from sklearn_sspn.features._coarse import Coarse
-from sklearn_sspn.features._maps import Maps, Part
-from sklearn_sspn.features._product import LANES, UNITS, multiply
+from sklearn_sspn.features._internal import Coarse, Maps, Part
 
 _SERIES = np.array([(-1 / 16) ** n / math.factorial(n) for n in range(6, -1, -1)], np.float32)
 
@@ -41,6 +44,23 @@ class Perceptron:
     hidden_bias: Array
     output_weights: Array
     output_bias: Array
+
+    @property
+    def estimator(self) -> "Perceptron":
+        """The network itself, which is what users see as ``classifier_``."""
+        return self
+
+    def hidden_units(self, rows: Array, are_standardised: bool = False) -> Array:
+        """Return the input of the last layer for rows of features, in plain NumPy."""
+        inputs = rows if are_standardised else (rows - self.mean) / self.scale
+        sums = inputs.clip(self.low, self.high) @ self.hidden_weights + self.hidden_bias
+        hidden: Array = np.maximum(sums, 0)
+        return hidden
+
+    def embed(self, rows: Array) -> Array:
+        """Return the hidden units, each scaled by how far it can move the classes apart."""
+        scaled: Array = self.hidden_units(rows) * self.output_weights.std(axis=1)
+        return scaled
 
     def costs(
         self, maps: Maps, window: Window | None = None, strides: Shape | None = None
@@ -284,3 +304,56 @@ def _softmax(scores: Array, run: int, out: Array, start: int) -> None:
     for k in range(n_classes):
         for j in range(run):
             out[np.uintp(start + j), k] = scores[k, j] + total[j]
+
+
+# The rows and columns of the result that are summed together: 8 of AVX2's 16 registers.
+UNITS, LANES = 4, 16
+
+_MATRIX = types.Array(types.float32, 2, "C")
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def multiply(
+    typing: Any, weights: Any, inputs: Any, x: Any, floor: Any, out: Any, out_x: Any
+) -> Any:
+    """Write ``maximum(weights.T @ inputs[:, x : x + LANES], floor)`` to `out`, from `out_x` on.
+
+    The columns of `weights` are a multiple of UNITS. Only kernels can call this.
+    """
+    arguments = _MATRIX, _MATRIX, types.intp, types.float32, _MATRIX, types.intp
+    return types.void(*arguments), _generate
+
+
+def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    weights, inputs, x, floor, out, out_x = arguments
+    weights, inputs, out = (
+        context.make_array(_MATRIX)(context, builder, matrix) for matrix in (weights, inputs, out)
+    )
+
+    def at(matrix: Any, row: Any, column: Any) -> Any:
+        return cgutils.get_item_pointer(context, builder, _MATRIX, matrix, [row, column])
+
+    def lanes_at(matrix: Any, row: Any, column: Any) -> Any:
+        return builder.bitcast(at(matrix, row, column), _VECTOR.as_pointer())
+
+    def spread(number: Any) -> Any:
+        first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+    n_inputs, n_units = cgutils.unpack_tuple(builder, weights.shape)
+    sums = [cgutils.alloca_once(builder, _VECTOR) for _ in range(UNITS)]
+    with cgutils.for_range_slice(builder, x.type(0), n_units, x.type(UNITS)) as (first, _):
+        units = [builder.add(first, x.type(i)) for i in range(UNITS)]
+        for total in sums:
+            builder.store(_VECTOR(None), total)
+        with cgutils.for_range(builder, n_inputs) as loop:
+            values = builder.load(lanes_at(inputs, loop.index, x), align=4)
+            for unit, total in zip(units, sums, strict=True):
+                weight = spread(builder.load(at(weights, loop.index, unit)))
+                term = builder.fmul(weight, values, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        for unit, total in zip(units, sums, strict=True):
+            value, least = builder.load(total), spread(floor)
+            value = builder.select(builder.fcmp_ordered(">", value, least), value, least)
+            builder.store(value, lanes_at(out, unit, out_x), align=4)
