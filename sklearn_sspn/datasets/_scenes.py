@@ -415,6 +415,10 @@ _COLOURS = (
     (0.56, 0.36, 0.66),
     (0.74, 0.62, 0.24),
 )
+_TEXTURE_CONTRAST = 0.08
+_LIGHTING = 0.07
+_LOOK_ALIKE_TINT = 0.025
+_BLOTCH_SIZE = 10.0
 
 
 class _Look(NamedTuple):
@@ -428,22 +432,23 @@ def _choose_looks(n_classes: int, look_alike: list[list[int]]) -> list[_Look]:
     """Give each class its own look, then make the members of each group resemble its first."""
     looks = [_Look(_colour(i), _TEXTURES[i % len(_TEXTURES)]) for i in range(n_classes)]
     for first, *others in look_alike:
+        colour, texture = looks[first]
         for rank, member in enumerate(others):
             tint = np.cos(2 * np.pi * (rank / len(others) + np.arange(3) / 3))
-            looks[member] = _Look(looks[first].colour + 0.025 * tint, looks[first].texture)
+            looks[member] = _Look(colour + _LOOK_ALIKE_TINT * tint, texture)
     return looks
 
 
 def _paint(mask: Array, looks: list[_Look], noise: float, rng: np.random.Generator) -> Array:
     """Make the 8-bit RGB image of a mask of positions in ``looks``."""
-    shade = 1 + 0.07 * _smooth_field(mask.shape, max(mask.shape) / 2, rng)
+    shade = 1 + _LIGHTING * _smooth_field(mask.shape, max(mask.shape) / 2, rng)
     for position in np.unique(mask):
         pixels = np.nonzero(mask == position)
-        shade[pixels] *= 1 + 0.08 * _crop(looks[position].texture, pixels, rng)
+        shade[pixels] *= 1 + _TEXTURE_CONTRAST * _crop(looks[position].texture, pixels, rng)
     colours = np.array([look.colour for look in looks], dtype=np.float32)
     # Filters average the grain away. The blotches leave mistakes for a grammar to correct.
     grain = rng.standard_normal((*mask.shape, 3), dtype=np.float32)
-    blotches = np.stack([_smooth_field(mask.shape, 10.0, rng) for _ in range(3)], axis=-1)
+    blotches = np.stack([_smooth_field(mask.shape, _BLOTCH_SIZE, rng) for _ in range(3)], axis=-1)
     image = colours[mask] * shade[..., None] + noise * (0.5 * grain + 0.75**0.5 * blotches)
     return np.asarray(np.rint(255 * np.clip(image, 0, 1)), np.uint8)
 

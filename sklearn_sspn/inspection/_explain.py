@@ -1,10 +1,18 @@
-"""Why a pixel got its class: training patches that teach the decision, and what it rests on."""
+"""Why a pixel got its class: training patches that teach the decision, and a saliency map.
 
+The patches are chosen by Bayesian teaching, as in Folke et al., *Explainable AI for Natural
+Adversarial Images* (2021). The learner is a Bayesian logistic regression with Laplace's
+approximation. Its prior is centred on zero, so all that it knows comes from the examples.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, log_expit
 
 from sklearn_sspn._data import (
     IGNORED,
@@ -13,20 +21,29 @@ from sklearn_sspn._data import (
     class_numbers,
     load_labels,
     load_masked,
+    naming,
 )
-from sklearn_sspn._prediction import ImageModel
+from sklearn_sspn._prediction import ImageModel, PreparedImage
 from sklearn_sspn._utils import Array, Shape, Window, listing, padded
 from sklearn_sspn.features._internal import Frame, Maps
-from sklearn_sspn.inspection._saliency import saliency
-from sklearn_sspn.inspection._subject import Sight, Subject, check_count, embed, mask_for, seed_of
-from sklearn_sspn.inspection._teaching import choose_examples
+from sklearn_sspn.inspection._model import InspectedModel, check_count, mask_for, seed_of
 
-# Candidates of each class from all training images, and pixels of each from the image itself.
+# How many pixels of each class are drawn from all training images, and from the image itself.
 _N_CANDIDATES, _N_PROBES = 400, 50
 _RADIUS = {2: 56, 3: 20}
 _PATCH_RADIUS = 16
 # A class that the classifier rules out has this cost.
 _GREATEST_COST = 50
+# The prior variance of the log odds, for an embedding of length 1.
+_VARIANCE = 16.0
+_NEWTON_STEPS = 8
+_N_SETS, _N_ROUNDS = 200, 2
+# The widths of the masks' blobs, as shares of the radius. The masks take turns.
+_GRAINS = (1 / 14, 1 / 7)
+# Masks are squashed this much, so that most pixels are either shown or hidden.
+_STEEPNESS = 6.0
+# A mask under which a third class wins still counts for this much.
+_LEAST_WEIGHT = 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -160,8 +177,8 @@ def explain(
     >>> all(y[patch.image][patch.point] == found.label for patch in found.examples)
     True
     """
-    subject, rng = Subject.of(estimator), np.random.default_rng(seed_of(random_state))
-    model, classes = subject.model, subject.segmenter.classes_.tolist()
+    model, rng = InspectedModel(estimator), np.random.default_rng(seed_of(random_state))
+    classes = model.predictor.classes.tolist()
     radius = _RADIUS[model.spec.n_spatial] if radius is None else radius
     check_count(n_examples, "n_examples")
     check_count(n_masks, "n_masks", 0)
@@ -171,55 +188,52 @@ def explain(
     X, y = as_collection(X, "X"), as_collection(y, "y")
     check_pairs(X, y, ("X", "y"))
 
-    sight = subject.look(image)
-    shown = subject.original([image], 0, sight.maps.shape)
-    point = _check_point(point, sight)
-    costs = model.classifier.costs(sight.maps, len(classes))
-    labels = subject.predictor.parse_costs(
-        costs, model.contrast.channels(sight.image, sight.valid), sight.valid
-    ).labels
-    decided = class_numbers(labels, classes)
+    prepared = model.prepare(image)
+    shown = model.original([image], 0, prepared.shape)
+    point = _check_point(point, prepared)
+    with naming("The image"):
+        decided = class_numbers(model.predictor.parse(prepared).labels, classes)
     first = int(decided[point])
-    own_costs = _costs_at(model, sight.maps, point)
-    pair = [first, _rival(own_costs, first, classes, against)]
+    costs = _costs_at(model.image_model, prepared.maps, point)
+    pair = [first, _runner_up(costs, first, classes, against)]
 
-    places, pools = _candidates(subject, X, y, [classes[k] for k in pair], rng)
-    query = embed(model, sight.maps, tuple(np.array(point)[:, None]))
-    others = [embed(model, sight.maps, _some(decided == k, _N_PROBES, rng)) for k in pair]
+    places, pools = _candidates(model, X, y, [classes[k] for k in pair], rng)
+    embed = partial(model.image_model.classifier.embed, prepared.maps)
+    query = embed(tuple(np.array(point)[:, None]))
+    others = [embed(_random_points(decided == k, _N_PROBES, rng)) for k in pair]
     chosen, agreement = choose_examples(pools, query, others, n_examples, rng)
-    reach = _radii(subject, _PATCH_RADIUS)
+    reach = _radii(model, _PATCH_RADIUS)
     examples, counterexamples = (
         [
-            _patch(subject.original(X, i, load_labels(y, i).shape), i, at, classes[k], reach)
-            for i, *at in own[rows].tolist()
+            _patch(model.original(X, i, load_labels(y, i).shape), i, at, classes[k], reach)
+            for i, *at in points[rows].tolist()
         ]
-        for k, own, rows in zip(pair, places, chosen, strict=True)
+        for k, points, rows in zip(pair, places, chosen, strict=True)
     )
 
-    radii = _radii(subject, radius)
-    window, found = _around(point, radii, decided.shape), np.zeros(decided.shape, np.float32)
+    radii = _radii(model, radius)
+    window, effects = _around(point, radii, decided.shape), np.zeros(decided.shape, np.float32)
     if n_masks:
-        masked_costs = _under_masks(subject, image, sight, point, window, pair)
-        found[window] = saliency(masked_costs, found[window].shape, np.array(radii), n_masks, rng)
-    if sight.valid is not None:
-        found[~sight.valid] = 0
-    own, other = np.exp(-own_costs[pair]).tolist()
+        costs_of = _under_masks(model, image, prepared, point, window, pair)
+        effects[window] = saliency(costs_of, effects[window].shape, np.array(radii), n_masks, rng)
+    if prepared.valid is not None:
+        effects[~prepared.valid] = 0
     return Explanation(
         label=classes[first],
         runner_up=classes[pair[1]],
-        probabilities=(own, other),
+        probabilities=tuple(np.exp(-costs[pair]).tolist()),
         query=_patch(shown, None, point, classes[first], reach),
         examples=examples,
         counterexamples=counterexamples,
         agreement=agreement,
-        saliency=found,
+        saliency=effects,
         window=window,
         image=shown,
     )
 
 
-def _check_point(point: Any, sight: Sight) -> tuple[int, ...]:
-    given, shape = np.asarray(point), sight.maps.shape
+def _check_point(point: Any, image: PreparedImage) -> tuple[int, ...]:
+    given, shape = np.asarray(point), image.shape
     is_index = given.shape == (len(shape),) and given.dtype.kind in "iu"
     if not (is_index and ((given >= 0) & (given < shape)).all()):
         axes = ", ".join(("slice", "row", "column")[-len(shape) :])
@@ -227,20 +241,20 @@ def _check_point(point: Any, sight: Sight) -> tuple[int, ...]:
             f"point must be whole numbers ({axes}) within the image's shape {shape}; got {point!r}."
         )
     index = tuple(given.tolist())
-    if sight.valid is not None and not sight.valid[index]:
+    if image.valid is not None and not image.valid[index]:
         raise ValueError(f"The image has no data at {index}, so no class. Choose another point.")
     return index
 
 
 def _costs_at(model: ImageModel, maps: Maps, point: Shape) -> Array:
     """Return a pixel's costs without the parser's ceiling, at which unlikely classes would tie."""
-    own = model.classifier.for_shape(maps.shape if maps.frame is None else maps.frame.whole)
-    costs = own.classifier.costs(own.inputs(maps), tuple(slice(i, i + 1) for i in point))
+    classifier = model.classifier.for_shape(maps.shape if maps.frame is None else maps.frame.whole)
+    costs = classifier.exact_costs(maps, tuple(slice(i, i + 1) for i in point))
     finite: Array = np.minimum(costs.ravel(), _GREATEST_COST, dtype=float)
     return finite
 
 
-def _rival(costs: Array, first: int, classes: list[Any], against: Any) -> int:
+def _runner_up(costs: Array, first: int, classes: list[Any], against: Any) -> int:
     others = [k for k in np.argsort(costs, kind="stable").tolist() if k != first]
     for k in others:
         if against is None or classes[k] == against:
@@ -251,8 +265,8 @@ def _rival(costs: Array, first: int, classes: list[Any], against: Any) -> int:
     )
 
 
-def _radii(subject: Subject, radius: int) -> Shape:
-    return tuple(np.ceil(radius * subject.axis_scales).astype(int).tolist())
+def _radii(model: InspectedModel, radius: int) -> Shape:
+    return tuple(np.ceil(radius * model.axis_scales).astype(int).tolist())
 
 
 def _around(point: Any, radii: Shape, shape: Shape) -> Window:
@@ -264,67 +278,177 @@ def _patch(image: Array, number: int | None, point: Any, label: Any, radii: Shap
     return Patch(number, tuple(point), label, window, image[window].copy())
 
 
-def _some(where: Array, n: int, rng: np.random.Generator) -> tuple[Array, ...]:
+def _random_points(where: Array, n: int, rng: np.random.Generator) -> tuple[Array, ...]:
     places = np.flatnonzero(where)
     return np.unravel_index(rng.choice(places, min(n, len(places)), replace=False), where.shape)
 
 
 def _candidates(
-    subject: Subject, X: Any, y: Any, pair: list[Any], rng: np.random.Generator
+    model: InspectedModel, X: Any, y: Any, pair: list[Any], rng: np.random.Generator
 ) -> tuple[list[Array], list[Array]]:
-    """Return for each class some training pixels, as (image, *point), and their descriptions."""
-    shared = subject.model, pair, -(-_N_CANDIDATES // len(y)), int(rng.integers(2**31))
-    found = list(subject.map(_sample, shared, subject.inputs(X), "Finding examples", y))
+    """Return for each class some training pixels, as (image, *point), and their embeddings."""
+    sample = partial(_sample, pair, -(-_N_CANDIDATES // len(y)), int(rng.integers(2**31)))
+    samples = model.map(sample, model.inputs(X), y, title="Finding examples")
     places, pools = [], []
-    for label, own in zip(pair, zip(*found, strict=True), strict=True):
-        numbered = [np.insert(points, 0, i, axis=1) for i, (points, _) in enumerate(own)]
+    for label, by_image in zip(pair, zip(*samples, strict=True), strict=True):
+        numbered = [np.insert(points, 0, i, axis=1) for i, (points, _) in enumerate(by_image)]
         places.append(np.vstack(numbered))
         if not len(places[-1]):
             raise ValueError(
                 f"The decision is between {pair[0]!r} and {pair[1]!r}, but no mask in y has "
                 f"{label!r}. Give the images and masks that the model was fitted to."
             )
-        pools.append(np.vstack([rows for points, rows in own if len(points)]))
+        pools.append(np.vstack([rows for points, rows in by_image if len(points)]))
     return places, pools
 
 
 def _sample(
-    shared: tuple[ImageModel, list[Any], int, int], sight: Sight, masks: Any
+    pair: list[Any], n: int, seed: int, image: PreparedImage, masks: Any
 ) -> list[tuple[Array, Array]]:
-    model, pair, n, seed = shared
-    mask, rng = mask_for(sight, masks), np.random.default_rng(seed)
-    truth = class_numbers(mask, pair)
-    if sight.valid is not None:
-        truth[~sight.valid] = IGNORED
-    found = (_some(truth == k, n, rng) for k in (0, 1))
-    return [(np.transpose(points), embed(model, sight.maps, points)) for points in found]
+    truth, rng = class_numbers(mask_for(image, masks), pair), np.random.default_rng(seed)
+    if image.valid is not None:
+        truth[~image.valid] = IGNORED
+    chosen = (_random_points(truth == k, n, rng) for k in (0, 1))
+    return [(np.transpose(at), image.model.classifier.embed(image.maps, at)) for at in chosen]
 
 
 def _under_masks(
-    subject: Subject, given: Any, sight: Sight, point: Shape, window: Window, pair: list[int]
+    model: InspectedModel,
+    given: Any,
+    prepared: PreparedImage,
+    point: Shape,
+    window: Window,
+    pair: list[int],
 ) -> Callable[[Array], Array]:
     """Return the costs of two classes at `point`, as a function of a mask over `window`.
 
     Hidden pixels get the image's mean. Features are computed only from the window and some margin.
     """
-    model, shape = subject.model, sight.maps.shape
+    image_model, shape, valid = prepared.model, prepared.shape, prepared.valid
     margin = [(span.stop - span.start) // 2 for span in window]
-    frame = Frame.around(window, shape, tuple(margin), model.features.multiple(len(shape)))
-    valid = None if sight.valid is None else np.ascontiguousarray(sight.valid[frame.outer])
+    frame = Frame.around(window, shape, tuple(margin), image_model.features.multiple(len(shape)))
+    frame_valid = None if valid is None else np.ascontiguousarray(valid[frame.outer])
     pixel = tuple(i - o for i, o in zip(point, frame.origin, strict=True))
     # A pipeline's steps and normalising are part of the decision, so they see the masks too.
-    source = subject.original([given], 0, shape) if subject.steps else sight.image
-    exposure = model.exposure if model.exposure and model.exposure.normalize else None
-    rows = source.reshape(-1, source.shape[-1]) if sight.valid is None else source[sight.valid]
+    source = model.original([given], 0, shape) if model.steps else prepared.pixels
+    exposure = image_model.exposure
+    rows = source.reshape(-1, source.shape[-1]) if valid is None else source[valid]
     blank = rows.mean(axis=0, dtype=float)
     changed = source.astype(np.result_type(source.dtype, np.float32), order="C")
-    raw = load_masked([given], 0) if subject.steps else source
+    raw = load_masked([given], 0) if model.steps else source
 
     def costs(mask: Array) -> Array:
         changed[window] = blank + mask[..., None] * (source[window] - blank)
-        image = subject.through_steps(changed, raw) if subject.steps else changed
-        levels = exposure.measure(image, sight.valid) if exposure else None
-        maps = model.features.maps(model.exposed(image[frame.outer].copy(), levels), valid, frame)
-        return _costs_at(model, maps, pixel)[pair]
+        image = model.transform(changed, raw) if model.steps else changed
+        levels = exposure.measure(image, valid) if exposure and exposure.normalize else None
+        exposed = image_model.exposed(image[frame.outer].copy(), levels)
+        maps = image_model.features.maps(exposed, frame_valid, frame)
+        return _costs_at(image_model, maps, pixel)[pair]
 
     return costs
+
+
+def learner_odds(examples: Array, signs: Array, probes: Array) -> Array:
+    """Return the log odds of the positive class that a learner would give, after each set.
+
+    The shapes are (n_sets, n_examples, n), (n_examples,) and (n_probes, n), and the result has
+    (n_sets, n_probes). There are fewer examples than dimensions, so this works on their products.
+    """
+    gram = _VARIANCE * examples @ examples.swapaxes(1, 2)
+    odds = np.zeros(gram.shape[:2])
+    for _ in range(_NEWTON_STEPS):
+        slopes = signs * expit(-signs * odds)
+        noise = 1 / (expit(odds) * expit(-odds))
+        inverse = np.linalg.inv(gram + noise[..., None] * np.eye(len(signs)))
+        duals = inverse @ (odds + noise * slopes)[..., None]
+        odds = (gram @ duals)[..., 0]
+    cross = _VARIANCE * (examples.reshape(-1, probes.shape[1]) @ probes.T)
+    cross = cross.reshape(*odds.shape, -1)
+    variance = _VARIANCE * (probes * probes).sum(axis=1) - (cross * (inverse @ cross)).sum(axis=1)
+    # The mean of a logistic function under a normal distribution, by the probit approximation.
+    mean_odds: Array = (duals * cross).sum(axis=1) / np.sqrt(1 + np.pi / 8 * variance)
+    return mean_odds
+
+
+def choose_examples(
+    pools: list[Array],
+    query: Array,
+    others: list[Array],
+    n_each: int,
+    rng: np.random.Generator,
+) -> tuple[list[Array], float]:
+    """Return the rows to show from each pool, and the learner's probability at the query then.
+
+    `pools` describe the candidates of the query's class and of the other. `others` are pixels that
+    the model gives to either, which count as much together as the query. Without them, a set could
+    teach the answer by a rule that the model does not follow.
+    """
+    centre = (pools[0].mean(axis=0) + pools[1].mean(axis=0)) / 2
+    candidates, probes = (_unit(np.vstack(rows) - centre) for rows in (pools, (query, *others)))
+    sizes = [len(rows) for rows in others]
+    wanted = np.repeat([1, 1, -1], [1, *sizes])
+    shares = np.repeat([1, *(0.5 / max(size, 1) for size in sizes)], [1, *sizes])
+    members = np.split(np.arange(len(candidates)), [len(pools[0])])
+    counts = [min(n_each, len(pool)) for pool in pools]
+    signs = np.repeat([1, -1], counts)
+
+    def best_of(sets: Array) -> Array:
+        merits = log_expit(wanted * learner_odds(candidates[sets], signs, probes)) @ shares
+        best: Array = sets[merits.argmax()]
+        return best
+
+    shuffled = (rng.permuted(np.tile(rows, (_N_SETS, 1)), axis=1) for rows in members)
+    chosen = best_of(np.hstack([sets[:, :n] for sets, n in zip(shuffled, counts, strict=True)]))
+    for place in list(range(len(signs))) * _N_ROUNDS:
+        free = np.setdiff1d(members[int(signs[place] < 0)], np.delete(chosen, place))
+        sets = np.tile(chosen, (len(free), 1))
+        sets[:, place] = free
+        chosen = best_of(sets)
+    odds = learner_odds(candidates[chosen][None], signs, probes[:1]).item()
+    return [chosen[signs > 0], chosen[signs < 0] - len(pools[0])], float(expit(odds))
+
+
+def _unit(rows: Array) -> Array:
+    unit: Array = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    return unit
+
+
+def _random_mask(shape: Shape, widths: Array, rng: np.random.Generator) -> Array:
+    """Return a Gaussian process whose length scales are about `widths`, squashed into 0 to 1."""
+    field = rng.standard_normal([math.ceil(n / w) + 2 for n, w in zip(shape, widths, strict=True)])
+    for axis, (length, width) in enumerate(zip(shape, widths, strict=True)):
+        knots = (np.arange(field.shape[axis]) - rng.random()) * width
+        bumps = np.exp(-(((np.arange(length)[:, None] - knots) / width) ** 2))
+        bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
+        field = np.moveaxis(np.tensordot(bumps, field, (1, axis)), 0, axis)
+    mask: Array = expit(_STEEPNESS * field).astype(np.float32)
+    return mask
+
+
+def saliency(
+    costs: Callable[[Array], Array],
+    shape: Shape,
+    radii: Array,
+    n_masks: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Return by how much showing each pixel raises the log odds of one class against another.
+
+    ``costs(mask)`` gives those of both. The map is the covariance of the masks with the log odds,
+    which unlike a probability still move where the classifier is sure. Masks count by the joint
+    probability of the two classes, since their odds say little where a third one wins.
+    """
+    shown, product = np.zeros(shape), np.zeros(shape)
+    total = odds = variance = 0.0
+    for i in range(math.ceil(n_masks / 2)):
+        drawn = _random_mask(shape, np.maximum(radii * _GRAINS[i % len(_GRAINS)], 1), rng)
+        # Each mask is also used inverted, so that every pixel is shown equally often.
+        for mask in drawn, 1 - drawn:
+            first, second = costs(mask)
+            weight = math.exp(-first) + math.exp(-second) + _LEAST_WEIGHT
+            shown += weight * mask
+            product += weight * (second - first) * mask
+            total, odds = total + weight, odds + weight * (second - first)
+            variance += weight * float(np.mean((mask - 0.5) ** 2))
+    effects: Array = (product - odds / total * shown) / variance
+    return effects.astype(np.float32)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,22 +13,15 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_sspn._data import IGNORED, as_collection, check_pairs, class_numbers, count_labels
-from sklearn_sspn._prediction import Predictor
+from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array, Shape, Window
-from sklearn_sspn.inspection._subject import (
-    Sight,
-    Subject,
-    check_count,
-    embed,
-    mask_for,
-    seed_of,
-)
-from sklearn_sspn.inspection._uncertainty import N_PARSES, measure_uncertainty
+from sklearn_sspn.inspection._model import InspectedModel, check_count, mask_for, seed_of
+from sklearn_sspn.inspection._uncertainty import measure_uncertainty
 
-# Pixels that are sampled for each window's worth of an image, and the limits per image.
+# How many pixels are sampled for each window's area, and the least and the most per image.
 _PER_WINDOW, _N_POINTS = 40, (200, 10_000)
-_N_KINDS, _N_CLUSTERED = 48, 6000
-# A model that has seen little is also wrong where it is sure.
+_N_CLUSTERS, _N_CLUSTERED = 48, 6000
+# Every pixel has this much doubt, since a model with few labels is also wrong where it is sure.
 _LEAST_DOUBT = 0.02
 # Each window that an image already has multiplies the worth of its next by this.
 _SAME_IMAGE = 0.5
@@ -52,14 +46,14 @@ class Region:
     uncertainty: float
 
 
-class _Survey(NamedTuple):
+class _Candidates(NamedTuple):
     """An image's candidate windows, and which of some sampled pixels each holds."""
 
     starts: Array
     sides: Array
     means: Array
     holds: csr_array
-    descriptions: Array
+    embeddings: Array
     doubt_per_point: float
 
 
@@ -111,16 +105,18 @@ def suggest_regions(
     >>> X[4:][best.image][best.window].shape
     (8, 8, 3)
     """
-    subject, seed = Subject.of(estimator), seed_of(random_state)
+    model, seed = InspectedModel(estimator), seed_of(random_state)
     check_count(n, "n")
-    sides, inputs = _check_size(size, subject.model.spec.n_spatial), subject.inputs(X)
-    masks = [] if y is None else [as_collection(y, "y")]
-    for own in masks:
-        check_pairs(inputs, own, ("X", "y"))
-    shared = subject.predictor, subject.segmenter.ignore_label, sides, seed
-    found = subject.map(_survey, shared, inputs, "Finding doubts", *masks)
-    surveys = {i: survey for i, survey in enumerate(found) if survey is not None}
-    return _choose(surveys, n, seed) if surveys else []
+    sides, inputs = _check_size(size, model.spec.n_spatial), model.inputs(X)
+    # With an item per image, `map` refuses a file of several frames, which no Region could name.
+    masks = [None] * len(inputs) if y is None else as_collection(y, "y")
+    check_pairs(inputs, masks, ("X", "y"))
+    propose = partial(
+        _propose, model.predictor, model.segmenter.ignore_label, sides, seed, y is not None
+    )
+    results = model.map(propose, inputs, masks, title="Finding doubts")
+    candidates = {i: result for i, result in enumerate(results) if result is not None}
+    return _choose(candidates, n, seed) if candidates else []
 
 
 def _check_size(size: Any, n_spatial: int) -> Shape:
@@ -132,22 +128,28 @@ def _check_size(size: Any, n_spatial: int) -> Shape:
     return sides
 
 
-def _survey(
-    shared: tuple[Predictor, Any, Shape, int], sight: Sight, masks: Any = None
-) -> _Survey | None:
+def _propose(
+    predictor: Predictor,
+    ignore_label: Any,
+    size: Shape,
+    seed: int,
+    has_mask: bool,
+    image: PreparedImage,
+    masks: Any,
+) -> _Candidates | None:
     """Sample pixels in proportion to their doubt, and put a window around some of them."""
-    predictor, ignore_label, wanted, seed = shared
-    shape, rng = sight.maps.shape, np.random.default_rng(seed)
-    is_open = np.ones(shape, bool) if sight.valid is None else sight.valid.copy()
-    if masks is not None:
-        mask = mask_for(sight, masks)
-        is_open &= class_numbers(mask, list(count_labels(mask, ignore_label, "y"))) == IGNORED
-    if not is_open.any():
+    shape, rng = image.shape, np.random.default_rng(seed)
+    is_unlabelled = np.ones(shape, bool) if image.valid is None else image.valid.copy()
+    if has_mask:
+        mask = mask_for(image, masks)
+        is_unlabelled &= class_numbers(mask, list(count_labels(mask, ignore_label, "y"))) == IGNORED
+    if not is_unlabelled.any():
         return None
-    doubt = np.where(is_open, measure_uncertainty(sight, predictor, N_PARSES, seed), 0)
-    sides = np.minimum(wanted, shape)
-    n_points = int(np.clip(_PER_WINDOW * is_open.sum() / sides.prod(), *_N_POINTS))
-    cumulated = np.cumsum(doubt + _LEAST_DOUBT * is_open, dtype=float)
+    image.keeps_features = True
+    doubt = np.where(is_unlabelled, measure_uncertainty(predictor, seed, image), 0)
+    sides = np.minimum(size, shape)
+    n_points = int(np.clip(_PER_WINDOW * is_unlabelled.sum() / sides.prod(), *_N_POINTS))
+    cumulated = np.cumsum(doubt + _LEAST_DOUBT * is_unlabelled, dtype=float)
     steps = (np.arange(n_points) + 1 - rng.random(n_points)) / n_points * cumulated[-1]
     points = np.unravel_index(np.searchsorted(cumulated, steps), shape)
     places = np.transpose(points)
@@ -159,22 +161,22 @@ def _survey(
     ends = np.cumsum([0, *map(len, held)])
     holds = csr_array((np.ones(ends[-1]), np.concatenate(held), ends), (len(starts), n_points))
     means = np.array([doubt[_window(start, sides)].mean() for start in starts])
-    descriptions = embed(predictor.image_model, sight.maps, points)
-    return _Survey(starts, sides, means, holds, descriptions, cumulated[-1] / n_points)
+    embeddings = image.model.classifier.embed(image.maps, points)
+    return _Candidates(starts, sides, means, holds, embeddings, cumulated[-1] / n_points)
 
 
-def _choose(surveys: dict[int, _Survey], n: int, seed: int) -> list[Region]:
-    """Add windows greedily. The worth of a kind of pixel is the root of how much is covered."""
-    worth = _doubt_by_kind(list(surveys.values()), seed)
-    images = np.repeat(list(surveys), [len(own.starts) for own in surveys.values()])
-    starts = np.vstack([own.starts for own in surveys.values()])
-    means = np.concatenate([own.means for own in surveys.values()])
+def _choose(candidates: dict[int, _Candidates], n: int, seed: int) -> list[Region]:
+    """Add windows greedily. A cluster is worth the square root of its doubt that is covered."""
+    worth = _doubt_by_cluster(list(candidates.values()), seed)
+    images = np.repeat(list(candidates), [len(c.starts) for c in candidates.values()])
+    starts = np.vstack([c.starts for c in candidates.values()])
+    means = np.concatenate([c.means for c in candidates.values()])
     importance, covered = np.sqrt(worth.sum(axis=0)), np.zeros(worth.shape[1])
     factors, regions = np.ones(len(worth)), list[Region]()
     while len(regions) < n and factors.any():
         gains = (np.sqrt(covered + worth) - np.sqrt(covered)) @ importance
         best = int(np.argmax(np.where(factors > 0, gains * factors, -1)))
-        image, sides = int(images[best]), surveys[images[best]].sides
+        image, sides = int(images[best]), candidates[images[best]].sides
         regions.append(Region(image, _window(starts[best], sides), float(means[best])))
         covered += worth[best]
         overlaps = (np.abs(starts - starts[best]) < sides).all(axis=1)
@@ -182,17 +184,16 @@ def _choose(surveys: dict[int, _Survey], n: int, seed: int) -> list[Region]:
     return regions
 
 
-def _doubt_by_kind(surveys: list[_Survey], seed: int) -> Array:
+def _doubt_by_cluster(candidates: list[_Candidates], seed: int) -> Array:
     """Cluster the sampled pixels, and return each window's doubt in each cluster."""
-    n_points = sum(len(own.descriptions) for own in surveys)
+    n_points = sum(len(c.embeddings) for c in candidates)
     step = math.ceil(n_points / _N_CLUSTERED)
-    clusters = KMeans(_N_KINDS, n_init=1, max_iter=20, random_state=seed)
-    # A plain image has fewer kinds of pixels than that.
+    clusters = KMeans(_N_CLUSTERS, n_init=1, max_iter=20, random_state=seed)
+    # A plain image has fewer distinct pixels than there are clusters.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        clusters.fit(np.vstack([own.descriptions[::step] for own in surveys]))
-    kinds = (np.eye(_N_KINDS)[clusters.predict(own.descriptions)] for own in surveys)
-    pairs = zip(surveys, kinds, strict=True)
-    return np.vstack([own.doubt_per_point * (own.holds @ kind) for own, kind in pairs])
+        clusters.fit(np.vstack([c.embeddings[::step] for c in candidates]))
+    counts = (c.holds @ np.eye(_N_CLUSTERS)[clusters.predict(c.embeddings)] for c in candidates)
+    return np.vstack([c.doubt_per_point * n for c, n in zip(candidates, counts, strict=True)])
 
 
 def _window(start: Array, sides: Array) -> Window:

@@ -1,32 +1,34 @@
 """How likely each pixel of a parse is to be wrong."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import axis_scales, class_numbers, gather, masked, naming
-from sklearn_sspn._prediction import ImageModel, Output, Predictor
+from sklearn_sspn._data import axis_scales, class_numbers, gather, masked
+from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._internal import blur
 from sklearn_sspn.inference._internal import Problem, Rivals
-from sklearn_sspn.inspection._subject import Sight, Subject, check_count, look, seed_of
+from sklearn_sspn.inspection._model import InspectedModel, check_count, seed_of
 
-N_PARSES = 6
-# The classifier's errors come in patches of all sizes, so the noise is made of waves. These are
-# its spread in nats, and the waves' lengths over 2 pi, in pixels.
-_NOISE, _LENGTHS = 1.0, np.repeat([12.0, 48.0, 192.0], 6)
+_N_PARSES = 6
+# The classifier's errors come in patches of all sizes, so the noise is a sum of waves. These are
+# their wavelengths over 2 pi, in pixels. The sum has a standard deviation of one nat.
+_LENGTHS = np.repeat([12.0, 48.0, 192.0], 6)
 # A pixel is doubtful if its class has less than this probability.
 _DOUBTFUL = 0.8
 # A class that no parse chose still has this share of the votes, and votes reach this many pixels.
 _LEAST_VOTE, _BLUR = 0.1, 1.5
-# The classifier also sees the image at this size, and that opinion counts for this much.
+# The classifier also sees the image at this scale, and those probabilities get this weight.
 _ZOOM, _ZOOMED_WEIGHT = 0.78, 0.7
 
 
 def uncertainty(
-    estimator: Any, X: Any, *, n_parses: int = N_PARSES, random_state: Any = 0
+    estimator: Any, X: Any, *, n_parses: int = _N_PARSES, random_state: Any = 0
 ) -> Array:
     """Map how doubtful each pixel's class in the parse is.
 
@@ -63,77 +65,55 @@ def uncertainty(
     >>> uncertainty(segmenter, X[3:]).shape
     (1, 24, 32)
     """
-    subject = Subject.of(estimator)
+    model = InspectedModel(estimator)
     check_count(n_parses, "n_parses")
-    inputs, doubter = (
-        subject.inputs(X),
-        UncertaintyPredictor.of(subject.predictor, n_parses, random_state),
-    )
-    found = doubter.map(doubter.measure, inputs, subject.segmenter._workers())
-    return gather(found, inputs.images if subject.steps else inputs)
+    inputs = model.inputs(X)
+    measure = uncertainty_function(model.predictor, n_parses, random_state)
+    maps = model.map(measure, inputs, title="Predicting")
+    return gather(maps, inputs.images if model.steps else inputs)
 
 
-@dataclass(frozen=True)
-class UncertaintyPredictor(Predictor):
-    """A predictor whose every output is the map of uncertainty, so that it takes stacks too."""
-
-    n_parses: int
-    seed: int
-
-    @classmethod
-    def of(
-        cls, predictor: Predictor, n_parses: int = N_PARSES, random_state: Any = 0
-    ) -> "UncertaintyPredictor":
-        """Doubt a predictor's parses."""
-        return cls(**vars(predictor), n_parses=n_parses, seed=seed_of(random_state))
-
-    def measure(self, image: Any) -> Array:
-        """Map one prepared image."""
-        sight = Sight(image.pixels, image.valid, image.maps)
-        return measure_uncertainty(sight, self, self.n_parses, self.seed)
-
-    def run(self, images: Any, name: str, output: Output) -> tuple[Array, str | None]:
-        """Map the only image of a collection. Also return any warning about it."""
-        sight, warning = look(self.image_model, images, name)
-        with naming(name):
-            return measure_uncertainty(sight, self, self.n_parses, self.seed), warning
+def uncertainty_function(
+    predictor: Predictor, n_parses: int = _N_PARSES, random_state: Any = 0
+) -> Callable[[PreparedImage], Array]:
+    """Return a function that maps one image's uncertainty, for ``Predictor.map`` or ``apply``."""
+    return partial(measure_uncertainty, predictor, seed_of(random_state), n_parses=n_parses)
 
 
-def measure_uncertainty(sight: Sight, predictor: Predictor, n_parses: int, seed: int) -> Array:
+def measure_uncertainty(
+    predictor: Predictor, seed: int, image: PreparedImage, n_parses: int = _N_PARSES
+) -> Array:
     """Return the map of one image."""
-    (image, valid, maps), model = sight, predictor.image_model
-    n_pixels, n_classes = math.prod(maps.shape), len(predictor.classes)
+    valid, n_pixels, n_classes = image.valid, math.prod(image.shape), len(predictor.classes)
     if valid is not None and not valid.any():
-        return masked(np.full(maps.shape, np.nan, np.float32), valid)
+        return masked(np.full(image.shape, np.nan, np.float32), valid)
     require_memory(
         n_pixels * (20 * n_classes + 60),
         f"The uncertainty of {n_pixels:,} pixels and {n_classes} classes",
         "Use a smaller image, or split it.",
     )
-    costs, channels = model.classifier.costs(maps, n_classes), model.contrast.channels(image, valid)
-    parse = predictor.parse_costs(costs, channels, valid)
+    costs, parse = predictor.costs(image), predictor.parse(image)
     probabilities = np.exp(-costs)
     chosen = class_numbers(parse.labels, predictor.classes.tolist())[..., None]
-    # In one cell with sure pixels, doubtful ones could never change their class.
+    # Doubtful pixels get cells of their own, or sure pixels would hold them in their class.
     is_doubtful = np.take_along_axis(probabilities, chosen, -1) < _DOUBTFUL
-    problem = Problem(costs, model.contrast.measure(channels, valid), valid)
-    rivals = Rivals(problem, parse, is_doubtful)
-    scales = axis_scales(model.contrast.spacing, len(maps.shape))
+    rivals = Rivals(Problem(costs, image.contrast, valid), parse, is_doubtful)
+    scales = axis_scales(image.model.contrast.spacing, len(image.shape))
     votes = _votes(rivals, n_classes, n_parses, scales, np.random.default_rng(seed))
     weights = None if valid is None else valid.astype(np.float32)
     support = blur(votes.take(rivals.cells, axis=0), _BLUR * scales, weights=weights)
 
-    if model.features.is_built_in:
-        probabilities += _ZOOMED_WEIGHT * _zoomed_out(model, sight, n_classes)
+    if image.model.features.is_built_in:
+        probabilities += _ZOOMED_WEIGHT * _zoomed_out(predictor, image)
     support *= probabilities
-    own = np.take_along_axis(support, chosen, -1)[..., 0]
+    for_chosen = np.take_along_axis(support, chosen, -1)[..., 0]
     # Summing the others keeps the order among very sure pixels, which 1 - x would round away.
     np.put_along_axis(support, chosen, 0, -1)
     others = support @ np.ones(n_classes, np.float32)
-    found: Array = others / np.maximum(own + others, 1e-30)
+    doubt: Array = others / np.maximum(for_chosen + others, 1e-30)
     if valid is not None:
-        found[~valid] = np.nan
-    return masked(found, valid)
+        doubt[~valid] = np.nan
+    return masked(doubt, valid)
 
 
 def _votes(
@@ -147,27 +127,26 @@ def _votes(
         if i % 2 == 0:
             waves = rng.normal(size=(len(scales), len(_LENGTHS))) / _LENGTHS
             angles = (rivals.places / scales) @ waves + rng.uniform(0, 2 * np.pi, len(_LENGTHS))
-            heights = rng.normal(0, _NOISE * np.sqrt(2 / len(_LENGTHS)), (len(_LENGTHS), n_classes))
+            heights = rng.normal(0, np.sqrt(2 / len(_LENGTHS)), (len(_LENGTHS), n_classes))
             noise = np.cos(angles) @ heights
         votes[np.arange(len(votes)), rivals.under(-noise if i % 2 else noise)] += 1 / n_parses
     return votes
 
 
-def _zoomed_out(model: ImageModel, sight: Sight, n_classes: int) -> Array:
-    """Return the probabilities from a smaller copy. Those that rest on one scale alone change."""
-    image, valid, maps = sight
-    image = model.exposed(image, model.exposure.measure(image, valid) if model.exposure else None)
-    axes = range(len(maps.shape))[-2:]
+def _zoomed_out(predictor: Predictor, image: PreparedImage) -> Array:
+    """Return the probabilities of a smaller copy, which differ where they rest on one scale."""
+    pixels, valid, axes = image.pixels, image.valid, range(len(image.shape))[-2:]
     for axis in axes:
-        chosen = _nearest(maps.shape[axis], math.ceil(_ZOOM * maps.shape[axis]))
-        image, valid = image.take(chosen, axis), None if valid is None else valid.take(chosen, axis)
-    classifier = model.classifier.for_shape(maps.shape)
-    found = classifier.probabilities(model.features.maps(image, valid), n_classes)
-    if valid is not None:
-        found[~valid] = 0
+        kept = _nearest(image.shape[axis], math.ceil(_ZOOM * image.shape[axis]))
+        pixels, valid = pixels.take(kept, axis), None if valid is None else valid.take(kept, axis)
+    # The copy gets the classifier and the exposure of the whole image.
+    model = replace(image.model, classifier=image.model.classifier.for_shape(image.shape))
+    smaller = replace(image, model=model, pixels=pixels, valid=valid)
+    smaller.levels = image.levels
+    result: Array = np.ma.filled(replace(predictor, image_model=model).probabilities(smaller), 0)
     for axis in axes:
-        found = found.take(_nearest(found.shape[axis], maps.shape[axis]), axis)
-    return found
+        result = result.take(_nearest(result.shape[axis], image.shape[axis]), axis)
+    return result
 
 
 def _nearest(length: int, n: int) -> Array:

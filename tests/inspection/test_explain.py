@@ -6,8 +6,7 @@ from sklearn.pipeline import make_pipeline
 
 from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.inspection import explain
-from sklearn_sspn.inspection._saliency import saliency
-from sklearn_sspn.inspection._teaching import _VARIANCE, choose_examples, learner_odds
+from sklearn_sspn.inspection._explain import _VARIANCE, choose_examples, learner_odds, saliency
 from tests.inspection.conftest import quick, squares
 
 

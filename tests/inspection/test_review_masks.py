@@ -3,14 +3,14 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_sspn.inspection import review_masks
-from sklearn_sspn.inspection._reweighting import _PENALTY, Rows, Student
+from sklearn_sspn.inspection._masks import _PENALTY, PixelSample, Student
 from tests.inspection.conftest import quick, squares
 
 
 def rows(rng, n=200):
     targets = rng.integers(3, size=n)
     inputs = np.c_[rng.normal(size=(n, 3)) + 1.5 * np.eye(3)[targets], np.ones(n)]
-    return Rows(inputs, targets, rng.integers(4, size=n), rng.uniform(1, 5, n))
+    return PixelSample(inputs, targets, rng.integers(4, size=n), rng.uniform(1, 5, n))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import tifffile
 
 from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn.inspection import suggest_regions, uncertainty
@@ -94,3 +95,13 @@ def test_bad_arguments():
     ]:
         with pytest.raises((ValueError, TypeError), match=text):
             call()
+
+
+def test_a_file_of_several_frames_gets_maps_but_no_regions(tmp_path):
+    X, y = squares(3)
+    X, path = X[..., 0], tmp_path / "film.tif"
+    tifffile.imwrite(path, X, imagej=True, metadata={"axes": "TYX"})
+    model = quick().fit(X, y)
+    np.testing.assert_array_equal(uncertainty(model, [path])[0], uncertainty(model, X))
+    with pytest.raises(ValueError, match="3 frames"):
+        suggest_regions(model, [path])
