@@ -23,6 +23,7 @@ LAYERS = [
     {"_persist", "__init__"},
     {"metrics", "measure", "inspection", "io"},
     {"datasets", "plot"},
+    {"_batch"},
     {"_cli", "__main__"},
 ]
 each_source = pytest.mark.parametrize("path", SOURCES, ids=lambda p: str(p.relative_to(ROOT)))

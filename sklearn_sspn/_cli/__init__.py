@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         options = make_parser().parse_args(argv)
 
-        from sklearn_sspn._cli._run import run
+        from sklearn_sspn._cli._console import run
 
         return run(options)
     except BaseException as error:

@@ -1,19 +1,44 @@
-"""Messages, one line each. Results go to standard output, and all else to standard error."""
+"""What surrounds every command: its messages, its exit status and its cluster.
 
+Each message is one line. Results go to standard output, and all else to standard error.
+"""
+
+import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
-from numba.core import event
+from joblib import parallel_config
 from tqdm import tqdm
 
-from sklearn_sspn._utils import Message, printable
-from sklearn_sspn.grammar import GrammarError
+from sklearn_sspn._batch import Compiling, FileRunner, error_text, note_compiling
+from sklearn_sspn._cli import _is_interrupt
+from sklearn_sspn._utils import Message, Workers, printable
 
-_COMPILING = "Compiling for this machine, which makes the first run slow. Later ones start quickly."
+_WORKER_WAIT_SECONDS = 3600  # a batch system may queue the workers for long
+
+
+def run(options: Namespace) -> int:
+    """Run the function that has the command's name, in the module of that name."""
+    try:
+        command = getattr(import_module(f"sklearn_sspn._cli._{options.command}"), options.command)
+        with _one_line_warnings(), note_compiling(), _cluster(options.scheduler):
+            status: int = command(options)
+            sys.stdout.flush()
+            return status
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as problem:
+        if options.traceback or _is_interrupt(problem):
+            raise
+        error(error_text(problem))
+        return 1
 
 
 def note(text: str) -> None:
@@ -26,54 +51,39 @@ def error(text: str) -> None:
     note(f"sspn: error: {text}")
 
 
+def runner(options: Namespace) -> FileRunner:
+    """Return a runner of jobs on files that reports to the console."""
+    workers = Workers(options.jobs, int(options.progress))
+    return FileRunner(workers, note, None if options.traceback else error)
+
+
 @contextmanager
-def one_line_warnings() -> Iterator[None]:
+def _one_line_warnings() -> Iterator[None]:
     """Show each distinct warning once, without its place in the source."""
     shown = set()
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if (text := Message(message).in_command) not in shown:
             shown.add(text)
-            note(text if isinstance(message, _Compiling) else f"sspn: warning: {text}")
+            note(text if isinstance(message, Compiling) else f"sspn: warning: {text}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show
-        warnings.simplefilter("always", _Compiling)
+        warnings.simplefilter("always", Compiling)
         yield
-
-
-class _Compiling(UserWarning):
-    """Not a fault, but as a warning it reaches the console from workers too, and is shown once."""
-
-
-class _CompileListener(event.Listener):
-    def on_start(self, _: Any) -> None:
-        warnings.warn(_COMPILING, _Compiling, stacklevel=1)
-
-    def on_end(self, _: Any) -> None:
-        pass
 
 
 @contextmanager
-def note_compiling() -> Iterator[None]:
-    """Say so if Numba compiles. Loading from its cache does not count."""
-    with event.install_listener("numba:compile", _CompileListener()):
+def _cluster(address: str | None) -> Iterator[None]:
+    if address is None:
         yield
-
-
-def portable(warning: Warning | str) -> Warning:
-    """Return a warning that can be sent from a worker, whichever library gave it."""
-    return warning if isinstance(warning, _Compiling) else UserWarning(Message(warning))
-
-
-def explain(error: Exception) -> str:
-    """Word an exception for someone who sees no traceback."""
-    if isinstance(error, GrammarError):
-        return str(GrammarError(error.message, error.line, error.column, None, error.filename))
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror}."
-    if isinstance(error, BrokenExecutor):
-        return "A worker was killed, perhaps for lack of memory. Run again with fewer --jobs."
-    if isinstance(error, ValueError | OSError | ImportError | MemoryError) and str(error):
-        return Message(error).in_command
-    return f"{type(error).__name__}: {error} (--traceback shows where)"
+        return
+    try:
+        from distributed import Client
+    except ImportError as problem:
+        raise ImportError("--scheduler needs Dask: pip install 'dask[distributed]'.") from problem
+    with Client(address) as client, parallel_config(backend="dask"):
+        if not client.nthreads():
+            note(f"Waiting for the first worker of {address}.")
+            client.wait_for_workers(1, _WORKER_WAIT_SECONDS)
+        yield

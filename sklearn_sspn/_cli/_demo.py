@@ -25,7 +25,7 @@ _BODY, _WALL, _CAVITY = range(3)
 _COLORS = {_BODY: "whitesmoke", _WALL: "firebrick", _CAVITY: "gold"}
 
 
-class Comparison(NamedTuple):
+class DemoResult(NamedTuple):
     """Test scenes, each method's labels for them, and the model that learned its grammar."""
 
     images: Array
@@ -39,13 +39,12 @@ def demo(options: Namespace) -> int:
     path = options.output
     _check_output(path, options.overwrite)
     console.note(f"Fitting to {_N_TRAIN} noisy synthetic hearts, with the default settings.")
-    with console.note_compiling():
-        found = compare(options.seed, n_jobs=options.jobs, verbose=int(options.progress))
-    print(f"The learned grammar:\n\n{found.segmenter.grammar_}\n")
-    print(f"Scores on {_N_TEST} new scenes, all with the same classifier:\n\n{_tabulate(found)}\n")
+    result = compare(options.seed, n_jobs=options.jobs, verbose=int(options.progress))
+    print(f"The learned grammar:\n\n{result.segmenter.grammar_}\n")
+    print(f"Scores on {_N_TEST} new scenes, all with the same classifier:\n\n{_tabulate(result)}\n")
 
     kind = path.suffix[1:].lower()
-    figure = draw(found, _N_SHOWN)
+    figure = draw(result, _N_SHOWN)
     with atomic_write(path) as temporary:
         metadata = {"Software": _SIGNATURE} if kind == "png" else None
         figure.savefig(temporary, format=kind, dpi=100, metadata=metadata)
@@ -53,7 +52,7 @@ def demo(options: Namespace) -> int:
     return 0
 
 
-def compare(seed: int, **options: Any) -> Comparison:
+def compare(seed: int, **options: Any) -> DemoResult:
     """Label new scenes with the default classifier: alone, smoothed, and by a learned grammar."""
     X, y, names = make_scenes(
         _N_TRAIN + _N_TEST,
@@ -75,10 +74,10 @@ def compare(seed: int, **options: Any) -> Comparison:
         "flat smoothing": flat.predict(X),
         "learned grammar": learned.predict(X),
     }
-    return Comparison(X, y, labels, learned)
+    return DemoResult(X, y, labels, learned)
 
 
-def draw(found: Comparison, n_scenes: int) -> Any:
+def draw(result: DemoResult, n_scenes: int) -> Any:
     """Return a figure of the scenes in which the grammar gains most over flat smoothing."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
@@ -88,35 +87,40 @@ def draw(found: Comparison, n_scenes: int) -> Any:
     # Without pyplot, no window opens, whatever backend the user has set.
     figure = Figure(figsize=(11, 2 * n_scenes + 0.3), layout="constrained")
     FigureCanvasAgg(figure)
-    columns = found.labels | {"truth": found.truth}
+    columns = result.labels | {"truth": result.truth}
     rows = figure.subplots(n_scenes, 1 + len(columns), squeeze=False)
-    _, flat, learned = ((own != found.truth).sum(axis=(1, 2)) for own in found.labels.values())
+    _, flat, learned = (
+        (labels != result.truth).sum(axis=(1, 2)) for labels in result.labels.values()
+    )
     style: dict[str, Any] = {
-        "class_names": found.segmenter.class_names,
+        "class_names": result.segmenter.class_names,
         "colors": _COLORS,
         "alpha": 0.85,
     }
     for (first, *others), i in zip(rows, ((learned + 1) / (flat + 1)).argsort(), strict=False):
-        first.imshow(found.images[i])
+        first.imshow(result.images[i])
         first.set_axis_off()
         for ax, masks in zip(others, columns.values(), strict=True):
             SegmentationDisplay.from_predictions(
-                found.images[i], masks[i], ax=ax, outlines=False, legend=ax is rows[0, -1], **style
+                result.images[i], masks[i], ax=ax, outlines=False, legend=ax is rows[0, -1], **style
             )
     for ax, title in zip(rows[0], ["image", *columns], strict=True):
         ax.set_title(title.capitalize())
     return figure
 
 
-def _tabulate(found: Comparison) -> str:
-    truth, columns = found.truth, found.labels.values()
+def _tabulate(result: DemoResult) -> str:
+    truth, columns = result.truth, result.labels.values()
     return table(
         [
-            ["", *found.labels],
-            ["pixel accuracy", *(f"{pixel_accuracy(truth, own):.1%}" for own in columns)],
-            ["mean IoU", *(f"{mean_iou(truth, own):.1%}" for own in columns)],
-            ["region count error", *(f"{region_count_error(truth, own):.2f}" for own in columns)],
-            ["cavities that leak", *(str(sum(map(_leaks, own))) for own in columns)],
+            ["", *result.labels],
+            ["pixel accuracy", *(f"{pixel_accuracy(truth, labels):.1%}" for labels in columns)],
+            ["mean IoU", *(f"{mean_iou(truth, labels):.1%}" for labels in columns)],
+            [
+                "region count error",
+                *(f"{region_count_error(truth, labels):.2f}" for labels in columns),
+            ],
+            ["cavities that leak", *(str(sum(map(_leaks, labels))) for labels in columns)],
         ]
     )
 

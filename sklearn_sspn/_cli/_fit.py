@@ -1,20 +1,27 @@
-"""``sspn fit``."""
+"""``sspn fit``, which shows what it found in the folder before the slow work starts."""
 
 import os
 import warnings
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from sklearn_sspn import Grammar, SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._inputs import check_output, find_groups, load_labelled
-from sklearn_sspn._cli._model import parsing_parameters
-from sklearn_sspn._cli._overview import class_title, show_classes, show_images, show_objects
-from sklearn_sspn._data import Labels
+from sklearn_sspn._cli._inputs import check_output, find_groups, given, load_labelled
+from sklearn_sspn._data import IGNORED, Labels, LazyImage, read_header
+from sklearn_sspn._objects import ObjectMasks
+from sklearn_sspn._utils import listing, table
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, save_model
 from sklearn_sspn.io._internal import from_text, is_model_file, to_text
 
+_MOST_ROWS = 30
+# A class with fewer pixels than both of these may be a slip of the brush.
+_FEW_PIXELS, _SMALL_SHARE = 2000, 0.001
 _NO_SCORES = (
     "There are no held-out scores: too little is labelled to hold any out, or the images are too "
     "large for --no-fit-weights to parse them."
@@ -37,21 +44,20 @@ def fit(options: Namespace) -> int:
         n_jobs=options.jobs,
         random_state=options.seed,
         verbose=int(options.progress),
-        **parsing_parameters(options),
+        **given(boundary_factor=options.boundary_factor, method=options.method),
+        **given(objective=options.objective, max_pixels=options.max_pixels),
     )
-    given = {"objective": options.objective, "max_pixels": options.max_pixels}
-    segmenter.set_params(**{name: value for name, value in given.items() if value is not None})
     data = load_labelled(options, instances=options.instances)
     masks = data.labels if options.instances else data.masks
     form = data.get("label_format") or data.mask_format
     labels = None if masks is None else Labels(masks, -1)
-    found = [0, 1] if labels is None else labels.found.tolist()
-    names = form.class_names | _class_names(options.class_names, found, form)
-    show_images(data.images)
+    present = [0, 1] if labels is None else labels.found.tolist()
+    names = form.class_names | _class_names(options.class_names, present, form)
+    _show_images(data.images)
     if labels is not None:
-        show_classes(labels, names, form.colors)
+        _show_classes(labels, names, form.colors)
     if options.instances:
-        show_objects(data.masks)
+        _show_objects(data.masks)
     more = {"labels": masks} if options.instances else {}
     groups = find_groups(data.images.paths, options.group_by_folder)
     segmenter.set_params(class_names=names or None).fit(
@@ -62,7 +68,7 @@ def fit(options: Namespace) -> int:
     # A fit is long enough for a file to appear.
     check_output(options.output, options.overwrite, "model", is_model_file)
     save_model(segmenter.set_params(n_jobs=None, verbose=0), options.output, mask_format=form)
-    classes = (class_title(label, names, form.colors) for label in segmenter.classes_.tolist())
+    classes = (_class_title(label, names, form.colors) for label in segmenter.classes_.tolist())
     console.note(f"Classes: {', '.join(classes)}.")
     if isinstance(segmenter, SSPNSegmenter):
         for line in str(segmenter.validation_ or _NO_SCORES).splitlines():
@@ -81,8 +87,7 @@ def _grammar(text: str) -> Grammar | str:
 
 
 def _features(options: Namespace) -> Any:
-    given = {"model": options.backbone, "device": options.device}
-    parameters = {name: value for name, value in given.items() if value is not None}
+    parameters = given(model=options.backbone, device=options.device)
     if options.features == "deep":
         return DeepFeatures(**parameters)
     if parameters:
@@ -128,4 +133,72 @@ def _find_label(key: str, form: MaskFormat) -> int | None:
         color = to_text(from_text(key))
     except ValueError:
         return None
-    return next((label for label, own in form.colors.items() if own == color), None)
+    return next((label for label, known in form.colors.items() if known == color), None)
+
+
+def _show_images(images: Any) -> None:
+    """Say how many images there are, and what their files say of them."""
+    headers = [read_header(path) for path in dict.fromkeys(images.paths)]
+    shapes = sorted({header.shape for header in headers}, key=np.prod)
+    sizes = " to ".join(dict.fromkeys("x".join(map(str, shapes[i])) for i in (0, -1)))
+    first = LazyImage(images.paths[0])
+    axes = first.header.metadata.axes
+    facts = [f"{sizes} pixels" + (f" ({axes})" if len(axes) > 2 and axes.isalpha() else "")]
+    facts += [f"{first.shape[-1]} channels"] if first.ndim > len(axes) else []
+    facts.append(str(first.dtype))
+    declared = (h.metadata.pixel_size(3) or h.metadata.pixel_size(2) for h in headers)
+    if pixel_sizes := Counter(filter(None, declared)):
+        facts.append(f"pixel size {listing(pixel_sizes, ' or ', 2)}")
+    if marks := {f"{h.metadata.nodata:g}" for h in headers if h.metadata.nodata is not None}:
+        facts.append(f"no data at {listing(sorted(marks), ' or ', 2)}")
+    files = f" in {len(headers)} file(s)" if len(headers) < len(images) else ""
+    console.note(f"Found {len(images)} image(s){files}: {', '.join(facts)}.")
+
+
+def _show_classes(labels: Labels, names: Mapping[int, str], colors: Mapping[int, str]) -> None:
+    """List each class with its pixels, and warn of those that look like mistakes."""
+    present = labels.found.tolist()
+    counts = labels.counts(labels.found, np.ones(len(labels.sizes)))
+    totals, n_pixels = counts.sum(axis=0), sum(labels.sizes)
+    titles = [_class_title(label, names, colors) for label in present]
+    rows = [
+        [title, f"{total:,}", f"{total / n_pixels:.2%}", str(n_masks)]
+        for title, total, n_masks in zip(titles, totals, (counts > 0).sum(axis=0), strict=True)
+    ]
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS:] = [[f"and {len(rows) - _MOST_ROWS} more", "", "", ""]]
+    if left := n_pixels - totals.sum():
+        rows.append(["unlabelled", f"{left:,}", f"{left / n_pixels:.2%}", ""])
+    for line in table([["class", "pixels", "share", "masks"], *rows]).splitlines():
+        console.note(f"  {line}")
+    least = min(_FEW_PIXELS, _SMALL_SHARE * totals.sum())
+    if rare := [f"{t} ({n:,} pixels)" for t, n in zip(titles, totals, strict=True) if n < least]:
+        warnings.warn(
+            f"Hardly any pixels have the class {listing(rare)}. If that is a slip of the brush, "
+            "leave it out with --ignore.",
+            stacklevel=1,
+        )
+    if len(present) == 1:
+        warnings.warn(
+            f"The masks hold only the class {titles[0]}, which every pixel will get. Label the "
+            "background too, and check that it is not ignored or declared as no data.",
+            stacklevel=1,
+        )
+
+
+def _show_objects(masks: Any) -> None:
+    """Say how many objects the masks hold, and how large those are."""
+    objects = ObjectMasks.survey(masks, IGNORED)
+    maps = (objects[i] for i in range(len(objects)))
+    sizes = np.concatenate([np.bincount(ids[ids > 0])[1:] for ids in maps])
+    if len(sizes):
+        how = ", as the connected regions of binary masks" if objects.is_binary else ""
+        console.note(
+            f"  {len(sizes):,} object(s) of {sizes.min():,} to {sizes.max():,} pixels, "
+            f"median {np.median(sizes):,.0f}{how}."
+        )
+
+
+def _class_title(label: int, names: Mapping[int, str], colors: Mapping[int, str]) -> str:
+    """Give a class's label with any name and colour."""
+    return " ".join(filter(None, [str(label), names.get(label), colors.get(label)]))

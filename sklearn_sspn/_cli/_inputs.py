@@ -1,15 +1,28 @@
-"""Which files the commands read, and what the results of ``sspn predict`` are called."""
+"""From the options that several commands share to the model, the labelled folder and the output."""
 
 import os
+import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from sklearn.utils import Bunch
 
-from sklearn_sspn.io import MaskFormat, load_images
-from sklearn_sspn.io._internal import fold_name, load_set
+from sklearn_sspn._batch import FileModel, SavedModel
+from sklearn_sspn.io import MaskFormat
+from sklearn_sspn.io._internal import load_set
+
+
+def given(**parameters: Any) -> dict[str, Any]:
+    """Return the parameters whose options were given, so that the others keep their values."""
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def saved_model(options: Namespace) -> SavedModel:
+    """Return the model that the options name, with those of them that act at prediction."""
+    parameters = given(boundary_factor=options.boundary_factor, method=options.method)
+    return SavedModel(options.model, options.trust, parameters, options.nodata)
 
 
 def load_labelled(
@@ -26,6 +39,18 @@ def load_labelled(
     )
 
 
+def load_for(model: FileModel, options: Namespace, frames: bool) -> Bunch:
+    """Load the labelled folder, with its classes numbered as the model's were."""
+    data = load_labelled(options, model.mask_format, frames=frames)
+    if model.mask_format is None and data.mask_format.form in ("colors", "labelme"):
+        warnings.warn(
+            "The model was saved without a mask format, so these masks' classes are numbered "
+            "afresh, and perhaps not as in training. Pass mask_format to save_model.",
+            stacklevel=1,
+        )
+    return data
+
+
 def find_groups(paths: Sequence[Any], by_folder: bool) -> list[str] | None:
     """Name the images that must be held out together: a folder's, or else a file's frames."""
     groups = [str(Path(path).parent if by_folder else path) for path in paths]
@@ -35,29 +60,6 @@ def find_groups(paths: Sequence[Any], by_folder: bool) -> list[str] | None:
             "each scene or patient its own, or leave the option out."
         )
     return groups if by_folder or len(set(groups)) < len(groups) else None
-
-
-def find_images(given: list[Path], output: Path, mask_suffix: str | None) -> dict[str, str]:
-    """Return each image's path by its stem: its path within the inputs, without the extension."""
-    sources = [Path(os.path.abspath(source)) for source in given]
-    if output.exists() and any(source.is_dir() and source.samefile(output) for source in sources):
-        raise ValueError(
-            f"{output} is a folder of inputs, where results would pass for true masks. "
-            f"Choose another --output, such as {output / 'predictions'}."
-        )
-    files = load_images(sources, mask_suffix=mask_suffix)
-    images: dict[str, str] = {}
-    taken: dict[str, str] = {}
-    for path, name in zip(files.paths, files.names, strict=True):
-        stem = Path(name).with_suffix("").as_posix()
-        # Folded, since many file systems do not tell a.png from A.png.
-        if (other := taken.setdefault(fold_name(stem), str(path))) != str(path):
-            raise ValueError(
-                f"{other} and {path} would have the same result files. Rename one, or predict "
-                "them into separate folders."
-            )
-        images[stem] = other
-    return images
 
 
 def check_output(path: Path, overwrite: bool, kind: str, is_kind: Callable[[Path], bool]) -> None:
@@ -70,12 +72,3 @@ def check_output(path: Path, overwrite: bool, kind: str, is_kind: Callable[[Path
     folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ValueError(f"Cannot write in {folder}. Choose another --output.")
-
-
-def check_apart(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
-    """Refuse results that would land on an input or on each other, by whatever links."""
-    taken = {os.path.realpath(path): f"the input {path}" for path in inputs}
-    for path in outputs:
-        if (real := os.path.realpath(path)) in taken:
-            raise ValueError(f"{path} would replace {taken[real]}. Choose another --output.")
-        taken[real] = "another result"

@@ -1,26 +1,30 @@
-"""``sspn review``."""
+"""``sspn review``, and the HTML page that it writes."""
 
+import base64
+import io
 import math
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.utils import Bunch
 
+from sklearn_sspn._batch import FileModel, error_text, score_classes
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._inputs import check_output, find_groups
-from sklearn_sspn._cli._model import Model, load_estimator
-from sklearn_sspn._cli._page import Page, is_page, new_figure
-from sklearn_sspn._cli._score import compare, load_for, report
+from sklearn_sspn._cli._inputs import check_output, find_groups, load_for, saved_model
+from sklearn_sspn._cli._score import report, summarise
 from sklearn_sspn._data import Labels
-from sklearn_sspn._utils import Array, table
+from sklearn_sspn._utils import Array, atomic_write, printable, table, unwrap
 from sklearn_sspn.inspection import Region, explain, review_masks, suggest_regions
 from sklearn_sspn.inspection._internal import FEWEST_MASKS
 from sklearn_sspn.io import load_images
-from sklearn_sspn.io._internal import final_segmenter, split_frames
+from sklearn_sspn.io._internal import split_frames
 from sklearn_sspn.plot import (
     ExplanationDisplay,
     GrammarDisplay,
@@ -32,38 +36,48 @@ from sklearn_sspn.plot import (
 
 # By default a window has this share of the side of an image, within these limits in pixels.
 _WINDOW_SHARE, _WINDOW_SIDES = 0.22, (8, 256)
-_WIDTH = 9
+_WIDTH, _DPI = 9, 110
+_START = '<!DOCTYPE html>\n<html lang="en" data-generator="sspn review">'
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: white;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
+h3 { margin: 1.5rem 0 0; font-size: 1rem }
+pre { background: #f4f5f7; padding: .75rem; overflow-x: auto; font-size: .85rem }
+img { display: block; max-width: 100% }
+summary { cursor: pointer }
+"""
 
 
 def review(options: Namespace) -> int:
     """Write a page on how good a model is, which masks are suspect, and what to label next."""
-    check_output(options.output, options.overwrite, "review", is_page)
-    estimator = load_estimator(options)
-    model = Model.of(estimator)
+    check_output(options.output, options.overwrite, "review", _is_page)
+    estimator = saved_model(options).load()
+    model = FileModel.of(estimator)
     if model.has_objects:
         raise ValueError(
             f"{options.model} finds objects, and a review is of classes. Use sspn score on it, or "
             "review a model that was fitted without --instances."
         )
-    verbose, ignored = int(options.progress), model.ignored
-    final_segmenter(estimator).set_params(
-        n_jobs=options.jobs, verbose=verbose, ignore_label=ignored
+    unwrap(estimator)[1].set_params(
+        n_jobs=options.jobs, verbose=int(options.progress), ignore_label=model.ignored
     )
     data = load_for(model, options, frames=True)
     groups = find_groups(data.images.paths, options.group_by_folder)
     new = options.unlabelled or data.unpaired_images
     new = split_frames(load_images(new), model.frame_shape) if new else None
 
-    page, n_failed = Page(f"Review of {options.model.name}"), 0
+    page, n_failed = _Page(f"Review of {options.model.name}"), 0
     page.add(
         "p", f"With the {len(data.images)} labelled image(s) of {options.images.resolve().name}."
     )
-    own = _Review(page, estimator, model, data, groups, new, options)
+    parts = _Review(page, estimator, model, data, groups, new, options)
     sections: dict[str, Callable[[], None]] = {
-        "Scores": own.scores,
-        "Suspect masks": own.masks,
-        "What to label next": own.regions,
-        "Grammar": own.grammar,
+        "Scores": parts.scores,
+        "Suspect masks": parts.masks,
+        "What to label next": parts.regions,
+        "Grammar": parts.grammar,
     }
     for title, fill in sections.items():
         page.add("h2", title)
@@ -73,9 +87,9 @@ def review(options: Namespace) -> int:
             if options.traceback:
                 raise
             n_failed += 1
-            page.add("p", f"This part is unfinished. {console.explain(error)}")
-            console.error(f"{title}: {console.explain(error)}")
-    check_output(options.output, options.overwrite, "review", is_page)
+            page.add("p", f"This part is unfinished. {error_text(error)}")
+            console.error(f"{title}: {error_text(error)}")
+    check_output(options.output, options.overwrite, "review", _is_page)
     page.write(options.output)
     console.note(f"Open {options.output} in a browser.")
     return int(n_failed > 0)
@@ -85,9 +99,9 @@ def review(options: Namespace) -> int:
 class _Review:
     """The sections of the page. `new` holds any images without masks."""
 
-    page: Page
+    page: _Page
     estimator: Any
-    model: Model
+    model: FileModel
     data: Bunch
     groups: list[str] | None
     new: Any
@@ -106,15 +120,16 @@ class _Review:
     def scores(self) -> None:
         """Show the scores from the fit, and those on the folder."""
         page, images = self.page, self.data.images
-        validation = final_segmenter(self.estimator).validation_
+        validation = unwrap(self.estimator)[1].validation_
         if validation is None:
             page.add("p", "The model has no held-out scores from its fit.")
         else:
             page.add("pre", str(validation))
-            figure = new_figure(_WIDTH, 2.6 + 0.25 * min(len(validation.classes), 20))
+            figure = _new_figure(_WIDTH, 2.6 + 0.25 * min(len(validation.classes), 20))
             ValidationDisplay.from_estimator(self.estimator, figure=figure)
             page.add_picture(figure, "Held-out IoU and confusions of each class")
-        scores = compare(self.model, images, self.data.masks, images.names, self.options)
+        runner = console.runner(self.options)
+        scores = summarise(score_classes(self.model, images, self.data.masks, images.names, runner))
         title = (
             f"On this folder, the mean IoU is {scores['grammar']['mean_iou']:.1%}. That is too "
             "high if the model was fitted to these images."
@@ -130,14 +145,14 @@ class _Review:
             page.add("p", f"Masks are judged by one another, which takes {FEWEST_MASKS} of them.")
             return
         seed = self.options.seed
-        found = review_masks(self.estimator, X, y, groups=self.groups, random_state=seed)
+        judged = review_masks(self.estimator, X, y, groups=self.groups, random_state=seed)
         page.add(
             "p",
             "A weight well below 1 says that the other images are predicted better without this "
             "mask. Some mask comes first even if all are right, so judge by the pictures.",
         )
         display = MaskReviewDisplay(
-            found,
+            judged,
             X,
             y,
             class_names=self.names,
@@ -145,13 +160,14 @@ class _Review:
             channel_axis=self.model.spec.channel_axis,
             spacing=self.spacing,
         )
-        for i in found.order[: self.options.top].tolist():
-            page.add("h3", f"{y.names[i]}: weight {found.weights[i]:.2f}")
-            display.plot(figure := new_figure(_WIDTH + 1, 2.8), images=[i])
+        for i in judged.order[: self.options.top].tolist():
+            page.add("h3", f"{y.names[i]}: weight {judged.weights[i]:.2f}")
+            display.plot(figure := _new_figure(_WIDTH + 1, 2.8), images=[i])
             display.axes_[0, 0].set_ylabel("")
             page.add_picture(figure, f"The mask {y.names[i]}, and its held-out prediction")
         rows = [
-            [y.names[i], f"{found.weights[i]:.2f}", f"{found.losses[i]:.2f}"] for i in found.order
+            [y.names[i], f"{judged.weights[i]:.2f}", f"{judged.losses[i]:.2f}"]
+            for i in judged.order
         ]
         page.add_folded("All masks", table([["mask", "weight", "held-out loss"], *rows]))
 
@@ -159,7 +175,7 @@ class _Review:
         """Show the doubtful windows, image by image, and explain a pixel of the first."""
         page, X, y = self.page, self.new or self.data.images, None
         labels = Labels(self.data.masks, self.model.ignored)
-        n_labelled = labels.counts(labels.found, np.ones(len(labels.sizes))).sum()
+        n_labelled = labels.counts(labels.regions, np.ones(len(labels.sizes))).sum()
         if self.new:
             source = f"the {len(X)} image(s) without masks"
         elif n_labelled < sum(labels.sizes) / 2:
@@ -169,25 +185,25 @@ class _Review:
         page.add("p", f"These windows are doubtful and unlike one another. They are from {source}.")
         side = _WINDOW_SHARE * math.sqrt(math.prod(self.data.masks[0].shape[-2:]))
         size, seed = self.options.size or int(np.clip(side, *_WINDOW_SIDES)), self.options.seed
-        found = suggest_regions(
+        regions = suggest_regions(
             self.estimator, X, self.options.top, size=size, y=y, random_state=seed
         )
         # Windows in one slice of one image share a picture.
         views: dict[tuple[int, ...], dict[int, Region]] = {}
-        for rank, region in enumerate(found, 1):
+        for rank, region in enumerate(regions, 1):
             key = region.image, *(span.start for span in region.window[:-2])
             views.setdefault(key, {})[rank] = region
         for key, ranked in views.items():
             doubts = self._view(X, key, ranked)
             # The masks' numbers are not the labels of a model whose labels are text or negative.
             if 1 in ranked and len(self.names) > 1 and not self.model.is_renumbered:
-                self._explain(X[found[0].image], found[0], doubts)
+                self._explain(X[regions[0].image], regions[0], doubts)
 
     def _view(self, X: Any, key: tuple[int, ...], ranked: dict[int, Region]) -> Array:
         """Draw an image's parse and its uncertainty, and return the latter."""
-        (i, *depth), figure = key, new_figure(_WIDTH, 3.2)
+        (i, *depth), figure = key, _new_figure(_WIDTH, 3.2)
         self.page.add("h3", X.names[i])
-        self.page.add("p", " ".join(f"{rank}: {_place(own)}." for rank, own in ranked.items()))
+        self.page.add("p", " ".join(f"{rank}: {_place(box)}." for rank, box in ranked.items()))
         (left, right), index = figure.subplots(1, 2), depth[0] if depth else None
         SegmentationDisplay.from_estimator(
             self.estimator, X[i], ax=left, alpha=0.3, slice_index=index, spacing=self.spacing
@@ -208,31 +224,29 @@ class _Review:
         point = tuple(np.add(corner, np.unravel_index(within.argmax(), within.shape)).tolist())
         X, y, seed = self.data.images, self.data.masks, self.options.seed
         try:
-            found = explain(self.estimator, image, point, X, y, random_state=seed)
+            reasons = explain(self.estimator, image, point, X, y, random_state=seed)
         except ValueError as error:
             # The folder need not show both classes.
-            self.page.add(
-                "p", f"The most doubtful pixel is not explained. {console.explain(error)}"
-            )
+            self.page.add("p", f"The most doubtful pixel is not explained. {error_text(error)}")
             return
-        shown = sorted({patch.image or 0 for patch in found.examples + found.counterexamples})
+        shown = sorted({patch.image or 0 for patch in reasons.examples + reasons.counterexamples})
         legend = "; ".join(f"image {i} is {X.names[i]}" for i in shown)
         self.page.add(
             "p",
             "Why the most doubtful pixel of window 1 got its class: what the decision rests on, "
             f"and the patches that teach it best ({legend}).",
         )
-        figure = new_figure(_WIDTH + 1, 3.4)
-        ExplanationDisplay(found, class_names=self.names, spacing=self.spacing).plot(figure)
+        figure = _new_figure(_WIDTH + 1, 3.4)
+        ExplanationDisplay(reasons, class_names=self.names, spacing=self.spacing).plot(figure)
         self.page.add_picture(figure, "A saliency map, and patches of the labelled images")
 
     def grammar(self) -> None:
         """Show the grammar as a diagram and as text."""
         grammar = self.model.predictor.grammar
-        figure = new_figure(_WIDTH, min(1.5 + 0.3 * len(grammar.terminals), 12))
+        figure = _new_figure(_WIDTH, min(1.5 + 0.3 * len(grammar.terminals), 12))
         GrammarDisplay.from_estimator(self.estimator, ax=figure.subplots())
         self.page.add_picture(figure, "The grammar, with a box for each symbol")
-        self.page.add("pre", str(final_segmenter(self.estimator).grammar_))
+        self.page.add("pre", str(unwrap(self.estimator)[1].grammar_))
 
 
 def _place(region: Region) -> str:
@@ -241,3 +255,54 @@ def _place(region: Region) -> str:
     for name, span in ("rows", rows), ("columns", columns):
         parts.append(f"{name} {span.start} to {span.stop - 1}")
     return ", ".join(parts)
+
+
+def _is_page(path: Path) -> bool:
+    """Tell whether a file is a page that was written here."""
+    with open(path, "rb") as file:
+        return file.read(len(_START)) == _START.encode()
+
+
+def _new_figure(width: float, height: float) -> Figure:
+    """Return a figure of this size in inches, which needs no screen."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    return FigureCanvasAgg(Figure((width, height), _DPI, layout="constrained")).figure
+
+
+class _Page:
+    """A page that needs no other file. It is built as a tree, so that all text stays text."""
+
+    def __init__(self, title: str) -> None:
+        self._head, self._body = Element("head"), Element("body")
+        for attributes in (
+            {"charset": "utf-8"},
+            {"name": "viewport", "content": "width=device-width"},
+            {"http-equiv": "Content-Security-Policy", "content": _POLICY},
+        ):
+            SubElement(self._head, "meta", attributes)
+        SubElement(self._head, "title").text = printable(title)
+        SubElement(self._head, "style").text = _STYLE
+        self.add("h1", title)
+
+    def add(self, tag: str, text: str) -> None:
+        """Add an element with some text."""
+        SubElement(self._body, tag).text = "\n".join(map(printable, text.split("\n")))
+
+    def add_folded(self, title: str, text: str) -> None:
+        """Add a table that shows when its title is clicked."""
+        details = SubElement(self._body, "details")
+        SubElement(details, "summary").text = title
+        SubElement(details, "pre").text = text
+
+    def add_picture(self, figure: Figure, description: str) -> None:
+        """Add a figure as a PNG."""
+        figure.savefig(stream := io.BytesIO(), format="png", dpi=_DPI, bbox_inches="tight")
+        source = f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
+        SubElement(self._body, "img", src=source, alt=printable(description))
+
+    def write(self, path: Path) -> None:
+        """Write the page, whole or not at all."""
+        parts = (tostring(part, "unicode", method="html") for part in (self._head, self._body))
+        with atomic_write(path) as temporary:
+            temporary.write_bytes("\n".join([_START, *parts, "</html>\n"]).encode())

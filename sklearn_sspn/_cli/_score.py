@@ -1,30 +1,32 @@
-"""``sspn score``."""
+"""``sspn score``. The tables are laid out from the same dict that ``--json`` prints."""
 
 import json
-import warnings
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from sklearn_sspn._batch import FileModel, FolderScores, score_classes, score_objects
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._inputs import load_labelled
-from sklearn_sspn._cli._model import Model, each_file
-from sklearn_sspn._cli._score_objects import score_objects
-from sklearn_sspn._data import confusion_scores, count_labels, header_of, masked
-from sklearn_sspn._estimator import Scores, percent, pooled_scores
+from sklearn_sspn._cli._inputs import load_for, load_labelled, saved_model
+from sklearn_sspn._data import confusion_scores
+from sklearn_sspn._estimator import Scores, percent
+from sklearn_sspn._objects import ObjectScores
 from sklearn_sspn._utils import table
 
-# Pixels by true and predicted label.
-_Counts = Counter[tuple[int, int]]
 _COLUMNS = {"classifier": "classifier alone", "grammar": "with the grammar"}
 _METRICS = {
     "pixel_accuracy": ("pixel accuracy", confusion_scores.accuracy),
     "mean_class_accuracy": ("mean class accuracy", confusion_scores.mean_recall),
     "mean_iou": ("mean IoU", confusion_scores.mean_iou),
+}
+_OBJECT_METRICS: dict[str, tuple[str, Callable[[ObjectScores], float]]] = {
+    "object_f1": ("object F1 at IoU 0.5", ObjectScores.f1),
+    "object_f1_75": ("object F1 at IoU 0.75", lambda scores: scores.f1(0.75)),
+    "panoptic_quality": ("panoptic quality", ObjectScores.panoptic_quality),
+    "object_count_error": ("mean count error", ObjectScores.count_error),
 }
 _N_WORST = 5
 # A wider confusion matrix is only in the JSON.
@@ -32,69 +34,79 @@ _MOST_CLASSES = 16
 
 
 def score(options: Namespace) -> int:
-    """Print a model's scores on a folder, with and without its grammar."""
-    model = Model.load(options)
-    if options.instances or model.has_objects:
-        return score_objects(model, options)
+    """Print a model's scores on a folder."""
+    model = FileModel.of(saved_model(options).load())
+    show = _show_objects if options.instances or model.has_objects else _show_classes
+    n_scored, n_images = show(model, options)
+    if n_scored < n_images:
+        console.error(f"The scores leave out {n_images - n_scored} of the {n_images} images.")
+    return int(n_scored < n_images)
+
+
+def _show_objects(model: FileModel, options: Namespace) -> tuple[int, int]:
+    """Print how well the objects match. Return how many images were scored, and of how many."""
+    finder, runner = model.object_finder(options.background), console.runner(options)
+    data = load_labelled(options, model.mask_format, instances=True, frames=False)
+    paths = [str(path) for path in data.images.paths]
+    n_scored, scores = score_objects(model, finder, data.images, data.masks, paths, runner)
+    shares = {key: metric(scores) for key, (_, metric) in _OBJECT_METRICS.items()}
+    n_true, n_predicted = scores.numbers().sum(axis=1).tolist()
+    if options.json:
+        summary = {"n_images": n_scored, **shares, "n_true": n_true, "n_predicted": n_predicted}
+        print(json.dumps(summary, indent=2))
+    else:
+        rows = [[title, f"{shares[key]:.1%}"] for key, (title, _) in _OBJECT_METRICS.items()]
+        rows += [["true objects", f"{n_true:,}"], ["predicted objects", f"{n_predicted:,}"]]
+        print(table([[f"{n_scored} image(s)", ""], *rows]))
+    return n_scored, len(paths)
+
+
+def _show_classes(model: FileModel, options: Namespace) -> tuple[int, int]:
+    """Print the scores with and without the grammar, and return as `_show_objects` does."""
     if options.background:
         raise ValueError("--background needs --instances.")
     data = load_for(model, options, frames=False)
     paths = [str(path) for path in data.images.paths]
-    scores = compare(model, data.images, data.masks, paths, options)
-    names = data.mask_format.class_names | model.names
+    scores = score_classes(model, data.images, data.masks, paths, console.runner(options))
+    summary, names = summarise(scores), data.mask_format.class_names | model.names
     if options.json:
-        print(json.dumps(scores | {"class_names": names}, indent=2))
+        print(json.dumps(summary | {"class_names": names}, indent=2))
     else:
-        print(report(scores, names, data.mask_format.colors))
-    if n_failed := len(paths) - scores["n_images"]:
-        console.error(f"The scores leave out {n_failed} of the {len(paths)} images.")
-    return int(n_failed > 0)
+        print(report(summary, names, data.mask_format.colors))
+    return scores.n_images, len(paths)
 
 
-def load_for(model: Model, options: Namespace, frames: bool) -> Any:
-    """Load the labelled folder, with its classes numbered as the model's were."""
-    data = load_labelled(options, model.mask_format, frames=frames)
-    if model.mask_format is None and data.mask_format.form in ("colors", "labelme"):
-        warnings.warn(
-            "The model was saved without a mask format, so these masks' classes are numbered "
-            "afresh, and perhaps not as in training. Pass mask_format to save_model.",
-            stacklevel=1,
-        )
-    return data
+def summarise(scores: FolderScores) -> dict[str, Any]:
+    """Return the scores as JSON can hold them, with the worst images first."""
+    parsed, _ = scores.grammar
+    rows = zip(scores.names, parsed.image_accuracy.tolist(), parsed.image_iou.tolist(), strict=True)
+    images = [dict(zip(("name", "pixel_accuracy", "mean_iou"), row, strict=True)) for row in rows]
+    return {
+        "n_images": scores.n_images,
+        "classifier": _column(*scores.classifier),
+        "grammar": _column(*scores.grammar),
+        "images": sorted(images, key=itemgetter("mean_iou")),
+    }
 
 
-def compare(
-    model: Model, images: Any, masks: Any, names: Sequence[str], options: Namespace
-) -> dict[str, Any]:
-    """Score the classifier alone and the parses, in one pass over the images."""
-    totals: list[_Counts] = [Counter(), Counter()]
-    jobs = ((name, images[i : i + 1], masks[i : i + 1]) for i, name in enumerate(names))
-    n_images, own_scores = 0, []
-    results = each_file(_count, model, jobs, len(names), "Scoring", options)
-    for name, counts in zip(names, results, strict=True):
-        if counts is not None:
-            n_images += 1
-            if counts[-1]:
-                found = _scores(counts[-1])[1]
-                own_scores.append(
-                    {"name": name, "pixel_accuracy": found.accuracy, "mean_iou": found.mean_iou}
-                )
-            totals = [total + own for total, own in zip(totals, counts, strict=True)]
-    if not totals[0]:
-        raise ValueError("There is nothing to score: no usable image has a labelled pixel.")
-    columns = dict(zip(_COLUMNS, map(_summarise, totals), strict=True))
-    own_scores.sort(key=itemgetter("mean_iou"))
-    return {"n_images": n_images, **columns, "images": own_scores}
+def _column(scores: Scores, labels: list[int]) -> dict[str, Any]:
+    confusion = scores.confusion
+    column: dict[str, Any] = {key: float(score(confusion)) for key, (_, score) in _METRICS.items()}
+    is_true, is_predicted = confusion.any(axis=1), confusion.any(axis=0)
+    for key, is_defined in ("iou", is_true), ("precision", is_predicted), ("recall", is_true):
+        shares = getattr(scores, key)
+        column[key] = {labels[i]: float(shares[i]) for i in np.flatnonzero(is_defined)}
+    return column | {"labels": labels, "confusion": confusion.tolist()}
 
 
 def report(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
-    """Lay out all of the result of :func:`compare`."""
-    tables = tabulate(scores, names, colors), _confusions(scores, names), _worst(scores)
+    """Lay out the result of :func:`summarise` as tables."""
+    tables = _overall(scores, names, colors), _confusions(scores, names), _worst(scores)
     return "\n\n".join(tables)
 
 
-def tabulate(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
-    """Lay out the result of :func:`compare`, in per cent."""
+def _overall(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
+    """Show the overall scores and each class's, in per cent."""
     columns = [scores[column] for column in _COLUMNS]
     rows = [[f"{scores['n_images']} image(s)", *_COLUMNS.values(), "precision", "recall"]]
     for key, (title, _) in _METRICS.items():
@@ -124,46 +136,7 @@ def _confusions(scores: dict[str, Any], names: dict[int, str]) -> str:
 def _worst(scores: dict[str, Any]) -> str:
     """List the images whose parses have the lowest mean IoU."""
     rows = [
-        [f"  {own['name']}", percent(own["mean_iou"]), percent(own["pixel_accuracy"])]
-        for own in scores["images"][:_N_WORST]
+        [f"  {image['name']}", percent(image["mean_iou"]), percent(image["pixel_accuracy"])]
+        for image in scores["images"][:_N_WORST]
     ]
     return table([["worst images", "mean IoU", "pixel accuracy"], *rows])
-
-
-def _count(model: Model, name: str, images: Any, masks: Any) -> list[_Counts]:
-    mask, ignored = masks[0], model.ignored
-    image, header = images[0], header_of(images, 0)
-    outer = () if header is None else model.frame_shape(header)
-    pairs = [model.run(image[place], name, "comparison", header) for place in np.ndindex(outer)]
-    predictions = [
-        np.stack([model.numbers(labels) for labels in own]).reshape(outer + own[0].shape)
-        for own in zip(*pairs, strict=True)
-    ]
-    if mask.shape == predictions[-1].shape:
-        mask = masked(mask, predictions[-1] >= 0)  # where the image has no data
-    if not count_labels(mask, ignored, name):
-        return [Counter(), Counter()]
-    result = []
-    for labels in predictions:
-        matrix, known = confusion_scores.pooled_confusion([mask], [labels], ignored, None)
-        cells = np.argwhere(matrix)
-        result.append(Counter({(known[i], known[j]): int(matrix[i, j]) for i, j in cells}))
-    return result
-
-
-def _scores(counts: _Counts) -> tuple[list[int], Scores]:
-    labels = sorted({label for pair in counts for label in pair})
-    matrix = np.array([[counts[true, guess] for guess in labels] for true in labels])
-    return labels, pooled_scores([matrix])
-
-
-def _summarise(counts: _Counts) -> dict[str, Any]:
-    labels, found = _scores(counts)
-    summary: dict[str, Any] = {
-        key: float(metric(found.confusion)) for key, (_, metric) in _METRICS.items()
-    }
-    is_true, is_predicted = found.confusion.any(axis=1), found.confusion.any(axis=0)
-    for key, is_defined in ("iou", is_true), ("precision", is_predicted), ("recall", is_true):
-        shares = getattr(found, key)
-        summary[key] = {labels[i]: float(shares[i]) for i in np.flatnonzero(is_defined)}
-    return {**summary, "labels": labels, "confusion": found.confusion.tolist()}

@@ -1,6 +1,6 @@
 """Stacks and time series: files that hold several images of the kind that a model takes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,14 @@ class Frames:
     """
 
     shape: Shape = ()
+
+    @classmethod
+    def of(cls, image: Array, header: Header | None, shape: Callable[[Header], Shape]) -> "Frames":
+        """Return the frames of an image that has been read. `shape` tells those of a whole file."""
+        # A collection may have taken one frame out of its file already.
+        if header is None or image.shape[: len(header.shape)] != header.shape:
+            return cls()
+        return cls(shape(header))
 
     @property
     def places(self) -> list[tuple[int, ...]]:

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from sklearn_sspn._cli import _large, _outputs
+from sklearn_sspn._batch import _folder, _prediction, _writers
 from sklearn_sspn._tiling import _plan
 from sklearn_sspn.io import save_model
 from tests.tiling.painting import parser, patches, probabilities
@@ -19,10 +19,10 @@ IMAGE = probabilities(patches((90, 300), 3), 3, certainty=4)
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_large, "_LARGE", 10_000)
-    monkeypatch.setattr(_large, "_OVERLAY_SIDE", 100)
-    monkeypatch.setattr(_large, "_READ", 5000)
-    monkeypatch.setattr(_outputs, "_LARGEST_OWN", 20_000)
+    monkeypatch.setattr(_folder, "_MOST_WHOLE_PIXELS", 10_000)
+    monkeypatch.setattr(_prediction, "_PREVIEW_SIDE", 100)
+    monkeypatch.setattr(_prediction, "_PIXELS_PER_READ", 5000)
+    monkeypatch.setattr(_writers, "_MOST_UNTILED_PIXELS", 20_000)
     monkeypatch.setattr(_plan, "_WINDOW_BYTES", 1e6)
 
 
@@ -83,7 +83,7 @@ def test_what_windows_cannot_give(sspn, monkeypatch, grammar, flag, remedy):
     np.save("a.npy", IMAGE)
     assert "is done whole" in sspn(f"predict model.sspn a.npy {flag}").err
     shutil.rmtree("predictions")
-    monkeypatch.setattr(_large, "available_memory", lambda: 0)
+    monkeypatch.setattr(_folder, "available_memory", lambda: 0)
     assert remedy in sspn(f"predict model.sspn a.npy {flag}", 1).err
     assert not list(Path("predictions").glob("masks/*"))
     sspn("predict model.sspn a.npy --relax")

@@ -12,8 +12,9 @@ from sklearn.naive_bayes import GaussianNB
 
 from benchmarks import shapes
 from sklearn_sspn import SSPNInstanceSegmenter
-from sklearn_sspn._cli import _large_objects, _tables
+from sklearn_sspn._batch import _tables
 from sklearn_sspn.io import load_model, save_model
+from sklearn_sspn.measure import _finding
 from sklearn_sspn.metrics import object_f1
 
 OPTIONS = {"shape": (40, 48), "spacing": (1, 1), "radius": 6, "count": 8}
@@ -160,7 +161,7 @@ def test_any_model_gives_its_connected_regions(farm, sspn, refused):
 
 
 def assert_windows_change_nothing(sspn, monkeypatch, arguments, names):
-    monkeypatch.setattr(_large_objects, "_READ", 150)
+    monkeypatch.setattr(_finding, "_PIXELS_PER_READ", 150)
     sspn(f"predict model.sspn {arguments} -o whole")
     sspn(f"predict model.sspn {arguments} -o windows --window 16")
     for name in names:

@@ -1,7 +1,4 @@
-"""Measure objects and classes, in physical units where the size of a pixel is known.
-
-Tables are dicts of columns, which ``pandas.DataFrame`` takes as they are.
-"""
+"""The columns of the tables of objects and of classes."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,8 +22,6 @@ from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar._internal import name_or_label
 from sklearn_sspn.inference import Node, Parse
 from sklearn_sspn.inference._internal import terminals_of
-
-__all__ = ["class_areas", "object_table"]
 
 _SHAPE = ("area", "centroid", "equivalent_diameter_area", "axis_major_length", "axis_minor_length")
 
@@ -87,8 +82,8 @@ def object_table(
     parts = {}
     if labels is not None:
         mask = load_labels([labels], 0)
-        found = count_labels(mask, IGNORED, "labels")
-        parts = _parts(numbers, mask, {k: (class_names or {}).get(k, k) for k in found})
+        present = count_labels(mask, IGNORED, "labels")
+        parts = _parts(numbers, mask, {k: (class_names or {}).get(k, k) for k in present})
         table["class"] = np.array(_largest(parts, len(ids)))
     elif parse is not None:
         parts = _parts(numbers, parse.labels, _names(parse, class_names, within_objects=True))
@@ -143,11 +138,18 @@ def class_areas(
     mask = load_labels([labels], 0)
     counts = dict.fromkeys([] if classes is None else np.asarray(classes).tolist(), 0)
     counts |= count_labels(mask, ignore_label, "labels")
+    return area_table(counts, class_names or {}, _spacing(spacing, mask.ndim, labels))
+
+
+def area_table(
+    counts: Mapping[Any, int], names: Mapping[Any, str], spacing: Sequence[float]
+) -> dict[str, Array]:
+    """Make the table of :func:`class_areas` from each label's number of pixels."""
     pixels = np.array(list(counts.values()), np.int64)
     return {
-        "class": np.array([(class_names or {}).get(label, label) for label in counts]),
+        "class": np.array([names.get(label, label) for label in counts]),
         "pixels": pixels,
-        "area": pixels * math.prod(_spacing(spacing, mask.ndim, labels)),
+        "area": pixels * math.prod(spacing),
         "fraction": pixels / max(pixels.sum(), 1),
     }
 
@@ -174,8 +176,8 @@ def _shapes(numbers: Array, spacing: tuple[float, ...]) -> dict[str, Array]:
         # scikit-image measures outlines on square pixels only.
         table["perimeter"] = np.full(len(table["area"]), np.nan)
         if is_square:
-            found = regionprops_table(numbers, properties=["perimeter"])
-            table["perimeter"] = found["perimeter"] * spacing[0]
+            outlines = regionprops_table(numbers, properties=["perimeter"])
+            table["perimeter"] = outlines["perimeter"] * spacing[0]
     return {name: column.astype(float) for name, column in table.items()}
 
 
@@ -190,10 +192,10 @@ def _intensities(numbers: Array, image: Array, channel_axis: int) -> dict[str, A
     table, length = {}, numbers.max() + 1
     for k, channel in enumerate(channels):
         counted = (numbers > 0) & ~np.ma.getmaskarray(channel)
-        own = numbers[counted]
-        sums = np.bincount(own, np.asarray(channel)[counted].astype(float), length)
+        owners = numbers[counted]
+        sums = np.bincount(owners, np.asarray(channel)[counted].astype(float), length)
         with np.errstate(invalid="ignore"):
-            means = sums[1:] / np.bincount(own, minlength=length)[1:]
+            means = sums[1:] / np.bincount(owners, minlength=length)[1:]
         table[f"intensity_mean-{k}" if len(channels) > 1 else "intensity_mean"] = means
     return table
 

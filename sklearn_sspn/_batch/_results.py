@@ -1,4 +1,4 @@
-"""The folder that ``sspn predict`` writes, and its records of where each result came from.
+"""A folder of results, and its records of where each result came from.
 
 Results are written under hidden names. Their digests go into the image's record, beside those of
 the files that they replace, and only then do they take their places. So after a failure or a kill
@@ -50,7 +50,7 @@ def image_digest(path: StrPath) -> str:
 
 
 @dataclass(frozen=True)
-class Record:
+class ResultRecord:
     """Where one image's results came from.
 
     Attributes
@@ -76,7 +76,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Results:
+class ResultsFolder:
     """A folder of results, as one `run` sees it."""
 
     folder: Path
@@ -100,10 +100,10 @@ class Results:
                     )
         (self.folder / RECORDS).mkdir(parents=True, exist_ok=True)
         prefix = f"{_short_hash(self.run)}-"
-        own = self.folder / RECORDS / f"{prefix}{secrets.token_hex(8)}.running"
+        marker = self.folder / RECORDS / f"{prefix}{secrets.token_hex(8)}.running"
         with ExitStack() as stack:
             with self.lock():
-                for path in own.parent.glob("*.running"):
+                for path in marker.parent.glob("*.running"):
                     if not _is_held(path):
                         path.unlink(missing_ok=True)
                     elif not path.name.startswith(prefix):
@@ -111,11 +111,11 @@ class Results:
                             f"Another sspn is writing to {self.folder}, with another model or "
                             "other options. Choose another --output, or wait until it ends."
                         )
-                stack.callback(own.unlink, missing_ok=True)
-                stack.enter_context(FileLock(own))
+                stack.callback(marker.unlink, missing_ok=True)
+                stack.enter_context(FileLock(marker))
             yield
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[ResultRecord]:
         """Yield the sound records of all images."""
         root = self.folder / RECORDS
         for path in root.rglob("*.json"):
@@ -128,11 +128,11 @@ class Results:
             if record.run != self.run and self.existing(record):
                 yield record.stem
 
-    def read(self, stem: str) -> Record | None:
+    def read(self, stem: str) -> ResultRecord | None:
         """Return an image's record, if it has a sound one."""
         path = self._record_path(stem)
         try:
-            record = Record(**{"stem": stem} | json.loads(path.read_bytes()))
+            record = ResultRecord(**{"stem": stem} | json.loads(path.read_bytes()))
             # These files may be deleted, so a record speaks only for its own image's results.
             is_sound = self._record_path(record.stem) == path and all(
                 name in (file_name(kind, record.stem, os.path.splitext(name)[1]) for kind in KINDS)
@@ -142,17 +142,17 @@ class Results:
         except (FileNotFoundError, ValueError, TypeError, AttributeError):
             return None
 
-    def existing(self, record: Record | None) -> list[str]:
+    def existing(self, record: ResultRecord | None) -> list[str]:
         """Return those of a record's files that are still there."""
         names = {} if record is None else {**record.files, **record.replaced}
         return [name for name in names if (self.folder / name).exists()]
 
-    def check(self, old: Record | None, new: Record) -> bool:
+    def is_finished(self, old: ResultRecord | None, new: ResultRecord) -> bool:
         """Tell whether `new`'s files are finished. Raise if they are not ours to write."""
-        found = self._replaceable(old, new)
-        return old is not None and _current(old, new, found).keys() >= new.files.keys()
+        present = self._replaceable(old, new)
+        return old is not None and _current(old, new, present).keys() >= new.files.keys()
 
-    def write(self, new: Record, writers: list[Callable[[Path], None]]) -> None:
+    def write(self, new: ResultRecord, writers: list[Callable[[Path], None]]) -> None:
         """Write `new`'s files, each with its writer, and remove those that are out of date."""
         with ExitStack() as stack:
             files = {}
@@ -162,26 +162,26 @@ class Results:
                 files[name] = digest(hidden)
             with self.lock():
                 old = self.read(new.stem)  # the prediction has left time for an edit
-                found = self._replaceable(old, new)
-                kept = _current(old, new, found) if old else {}
+                present = self._replaceable(old, new)
+                kept = _current(old, new, present) if old else {}
                 new = replace(new, files=kept | files)
-                self._store(replace(new, replaced=found))
-            for name in found.keys() - new.files.keys():
+                self._store(replace(new, replaced=present))
+            for name in present.keys() - new.files.keys():
                 (self.folder / name).unlink(missing_ok=True)
-        if found:
+        if present:
             self._store(new)
 
-    def _replaceable(self, old: Record | None, new: Record) -> dict[str, str]:
+    def _replaceable(self, old: ResultRecord | None, new: ResultRecord) -> dict[str, str]:
         """Return the digests of an image's results as they are now, if they may be replaced."""
         ours = self.existing(old)
         for name in [*new.files, *ours]:
             path = self.folder / name
             if path.is_symlink() or (path.exists() and name not in ours):
                 raise ValueError(f"{path} is in the way, and sspn did not write it. Move it.")
-        found = {name: digest(self.folder / name) for name in ours}
-        if old is None or not found or self.overwrite:
-            return found
-        for name, value in found.items():
+        present = {name: digest(self.folder / name) for name in ours}
+        if old is None or not present or self.overwrite:
+            return present
+        for name, value in present.items():
             if value not in (old.files.get(name), old.replaced.get(name)):
                 raise ValueError(
                     f"{self.folder / name} has changed since sspn wrote it. Move it, or pass "
@@ -192,13 +192,13 @@ class Results:
                 f"its results would replace those of {old.source}. Choose another --output, or "
                 "pass --overwrite."
             )
-        return found
+        return present
 
     def lock(self) -> FileLock:
         """Return the lock under which commands that share the folder take turns."""
         return FileLock(self.folder / RECORDS / "lock")
 
-    def _store(self, record: Record) -> None:
+    def _store(self, record: ResultRecord) -> None:
         with atomic_write(self._record_path(record.stem)) as temporary:
             temporary.write_text(json.dumps(asdict(record)), encoding="ascii")
 
@@ -206,10 +206,10 @@ class Results:
         return self.folder / file_name(RECORDS, stem, ".json")
 
 
-def _current(old: Record, new: Record, found: dict[str, str]) -> dict[str, str]:
-    """Return those of the `found` results that `new`'s run would give again."""
+def _current(old: ResultRecord, new: ResultRecord, present: dict[str, str]) -> dict[str, str]:
+    """Return those of the `present` results that `new`'s run would give again."""
     is_same = (old.run, old.image) == (new.run, new.image)
-    return {n: value for n, value in found.items() if is_same and value == old.files.get(n)}
+    return {n: value for n, value in present.items() if is_same and value == old.files.get(n)}
 
 
 def _is_held(path: Path) -> bool:

@@ -10,19 +10,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sklearn_sspn._cli._results import Results, digest, file_name
+from sklearn_sspn._batch._results import ResultsFolder, digest, file_name
 from sklearn_sspn._utils import atomic_write
 from sklearn_sspn.io._internal import RECORDS
 
 TABLES = {"objects": "objects.csv", "areas": "areas.csv"}
 
 
-def has_tables(results: Results) -> bool:
+def has_tables(results: ResultsFolder) -> bool:
     """Tell whether an earlier run wrote tables in the folder."""
     return _ledger(results).exists()
 
 
-def check_tables(results: Results) -> None:
+def check_tables(results: ResultsFolder) -> None:
     """Refuse to replace a table that sspn did not write, or that has been edited."""
     known = _ledger(results).read_text("ascii").split() if has_tables(results) else []
     for path in (results.folder / name for name in TABLES.values()):
@@ -34,7 +34,7 @@ def check_tables(results: Results) -> None:
             )
 
 
-def write_tables(results: Results) -> int:
+def write_tables(results: ResultsFolder) -> int:
     """Gather the measurements of this run's images, and return how many objects there are."""
     with results.lock():
         check_tables(results)
@@ -48,7 +48,7 @@ def write_tables(results: Results) -> int:
     return counts["objects"]
 
 
-def _write(results: Results, kind: str, files: list[tuple[str, Path]]) -> int:
+def _write(results: ResultsFolder, kind: str, files: list[tuple[str, Path]]) -> int:
     # Images differ in their columns if only some are stacks.
     names = dict.fromkeys(key for _, table in _tables(kind, files) for key in table)
     columns = ["image", *sorted(names, key=lambda name: name != "frame")]
@@ -63,7 +63,7 @@ def _write(results: Results, kind: str, files: list[tuple[str, Path]]) -> int:
                     row = {"image": image, **dict(zip(table, values, strict=True))}
                     writer.writerow({key: _cell(value) for key, value in row.items()})
                     n_rows += 1
-        # The old tables stay on record beside the new, in case this run is killed before it is in.
+        # The old digests stay on record, in case this run is killed before it replaces the table.
         present = [results.folder / name for name in TABLES.values()]
         with atomic_write(_ledger(results)) as ledger:
             digests = [digest(path) for path in (*present, hidden) if path.exists()]
@@ -85,5 +85,5 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
-def _ledger(results: Results) -> Path:
+def _ledger(results: ResultsFolder) -> Path:
     return results.folder / RECORDS / "tables.sha256"

@@ -1,0 +1,25 @@
+"""Apply a model to many files: predict them into a folder of results, or score them.
+
+Nothing here prints. Notes and the errors of single files go to the callbacks of a `FileRunner`.
+"""
+
+from sklearn_sspn._batch._folder import Outcome, predict_folder
+from sklearn_sspn._batch._model import FileModel, SavedModel
+from sklearn_sspn._batch._prediction import PredictOptions
+from sklearn_sspn._batch._runner import Compiling, FileRunner, error_text, note_compiling
+from sklearn_sspn._batch._scoring import FolderScores, score_classes, score_objects
+
+__all__ = [
+    "Compiling",
+    "FileModel",
+    "FileRunner",
+    "FolderScores",
+    "Outcome",
+    "PredictOptions",
+    "SavedModel",
+    "error_text",
+    "note_compiling",
+    "predict_folder",
+    "score_classes",
+    "score_objects",
+]

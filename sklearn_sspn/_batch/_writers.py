@@ -1,0 +1,154 @@
+"""The kinds of result that an image can get: one row of `WRITERS` for each folder of results."""
+
+import json
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from skimage.segmentation import find_boundaries
+
+from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions
+from sklearn_sspn._data import masked
+from sklearn_sspn._utils import Array
+from sklearn_sspn.io import MaskFormat
+from sklearn_sspn.io._internal import TIFFS, write_labels, write_result, write_tiff
+
+# Larger maps are tiled TIFFs, since the other formats are written and opened whole.
+_MOST_UNTILED_PIXELS = 2**26
+_OBJECT_TINT = 0.2
+_OUTLINE_COLOR = (255, 230, 0)
+
+
+class ResultWriter(NamedTuple):
+    """How to write one kind of result.
+
+    Attributes
+    ----------
+    option : str or None
+        The field of `PredictOptions` that asks for it. If None, it is always written.
+    suffix : str or callable
+        The file's extension, or a function that tells it without reading any pixels.
+    in_windows : bool
+        Whether it needs only what a `WindowedPrediction` gives.
+    """
+
+    write: Callable[[FilePrediction, Path], None]
+    option: str | None
+    suffix: str | Callable[[FilePrediction], str]
+    in_windows: bool
+
+    def suffix_for(self, prediction: FilePrediction) -> str:
+        """Return the extension of one image's result."""
+        return self.suffix if isinstance(self.suffix, str) else self.suffix(prediction)
+
+
+def wanted_writers(options: PredictOptions) -> dict[str, ResultWriter]:
+    """Return the rows of `WRITERS` that the options ask for."""
+    return {
+        kind: writer
+        for kind, writer in WRITERS.items()
+        if writer.option is None or getattr(options, writer.option)
+    }
+
+
+def _is_tiled(prediction: FilePrediction) -> bool:
+    return prediction.options.format == "tiff" or prediction.n_pixels > _MOST_UNTILED_PIXELS
+
+
+def _mask_format(prediction: FilePrediction) -> MaskFormat | None:
+    """Return the training masks' format, or None if the mask must be a tiled TIFF instead."""
+    is_flat = prediction.model.spec.n_spatial == 2 and not prediction.frames.shape
+    plain = {"form": "values", "suffix": ".png" if is_flat else ".tif"}
+    form = prediction.model.mask_format or MaskFormat.from_dict(plain)
+    can_hold = is_flat or form.suffix in (*TIFFS, ".npy")
+    return form if can_hold and not _is_tiled(prediction) else None
+
+
+def _mask_suffix(prediction: FilePrediction) -> str:
+    form = _mask_format(prediction)
+    return ".tif" if form is None else form.suffix
+
+
+def _write_mask(prediction: FilePrediction, target: Path) -> None:
+    model, metadata = prediction.model, prediction.header.metadata
+    form, classes = _mask_format(prediction), list(model.names)
+    if form is None:
+        write_labels(target, prediction.labels, classes, metadata, model.colors)
+        return
+    if form.suffix not in TIFFS and (metadata.geotags or metadata.sizes):
+        lost = "GeoTIFF coordinates" if metadata.geotags else "a pixel size"
+        warnings.warn(
+            f"The images have {lost}, which {form.suffix} masks cannot keep. Pass --format tiff.",
+            stacklevel=1,
+        )
+    write_result(target, prediction.labels[...], classes, form, prediction.path, metadata.nodata)
+
+
+def _write_overlay(prediction: FilePrediction, target: Path) -> None:
+    """Draw the labels over the image, or over the middle one of its frames and slices."""
+    from sklearn_sspn.plot import overlay
+
+    image, labels = prediction.preview_image(), prediction.preview(prediction.labels)
+    classes = list(prediction.model.names)
+    colors = {label: color for label, color in prediction.model.colors.items() if label in classes}
+    paint = partial(overlay, masked(image, labels >= 0), classes=classes, colors=colors or None)
+    if prediction.options.objects:
+        ids = prediction.preview(prediction.ids)
+        picture = paint(np.where(ids > 0, labels, -1), alpha=_OBJECT_TINT)
+        picture[find_boundaries(ids, mode="inner")] = _OUTLINE_COLOR
+    else:
+        picture = paint(labels)
+    picture[labels < 0] = 0
+    Image.fromarray(picture).save(target, "PNG", compress_level=1)
+
+
+def _write_parses(prediction: FilePrediction, target: Path) -> None:
+    text = ",\n".join(parse.to_json() for parse in prediction.parses)
+    target.write_text(f"[{text}]" if prediction.frames.shape else text, encoding="utf-8")
+
+
+def _write_objects(prediction: FilePrediction, target: Path) -> None:
+    write_tiff(target, prediction.ids, prediction.header.metadata, tiled=_is_tiled(prediction))
+
+
+def _write_measurements(prediction: FilePrediction, target: Path) -> None:
+    """Write each frame's rows of the folder's tables."""
+    frames = []
+    for i, (tables, unit) in enumerate(prediction.tables()):
+        frame = {}
+        for kind, table in tables.items():
+            n_rows = len(table["area"])
+            first = {"frame": [i] * n_rows} if prediction.frames.shape else {}
+            columns = {key: column.tolist() for key, column in table.items()}
+            frame[kind] = {**first, **columns, "unit": [unit] * n_rows}
+        frames.append(frame)
+    target.write_text(json.dumps(frames), encoding="ascii")
+
+
+def _write_probabilities(prediction: FilePrediction, target: Path) -> None:
+    _write_floats(prediction, target, prediction.probabilities, "bands")
+
+
+def _write_uncertainty(prediction: FilePrediction, target: Path) -> None:
+    _write_floats(prediction, target, prediction.uncertainty, "")
+
+
+def _write_floats(prediction: FilePrediction, target: Path, values: Array, channels: str) -> None:
+    metadata, is_tiled = prediction.header.metadata, prediction.options.format == "tiff"
+    write_tiff(target, values, metadata, channels=channels, nodata=np.nan, tiled=is_tiled)
+
+
+# Each key is also in io's KINDS, which tells folders of results from folders of inputs.
+WRITERS = {
+    "masks": ResultWriter(_write_mask, None, _mask_suffix, in_windows=True),
+    "overlays": ResultWriter(_write_overlay, "overlays", ".png", in_windows=True),
+    "parses": ResultWriter(_write_parses, "parses", ".json", in_windows=False),
+    "objects": ResultWriter(_write_objects, "objects", ".tif", in_windows=True),
+    "measurements": ResultWriter(_write_measurements, "objects", ".json", in_windows=True),
+    "probabilities": ResultWriter(_write_probabilities, "probabilities", ".tif", in_windows=False),
+    "uncertainty": ResultWriter(_write_uncertainty, "uncertainty", ".tif", in_windows=False),
+}

@@ -1,0 +1,169 @@
+"""Find and measure the objects that any model predicts, in a whole image or window by window."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from skimage.measure import label
+
+from sklearn_sspn._data import IGNORED, class_numbers, count_labels, masked
+from sklearn_sspn._objects import object_symbols
+from sklearn_sspn._prediction import ObjectPredictor, Predictor
+from sklearn_sspn._tiling import Linker, Objects, Source
+from sklearn_sspn._utils import Array, Window, available_memory, listing, padded, tiles
+from sklearn_sspn.grammar._internal import resolve_terminals
+from sklearn_sspn.inference import Parse
+from sklearn_sspn.measure._tables import area_table, class_areas, object_table
+
+# An image's two tables, under the keys "objects" and "areas".
+Tables = dict[str, dict[str, Array]]
+
+_PIXELS_PER_READ = 2**22
+_BYTES_PER_MEASURED_PIXEL = 80
+
+
+@dataclass(frozen=True)
+class ObjectFinder:
+    """Which classes of a model make objects.
+
+    Attributes
+    ----------
+    names : dict
+        The name of each class, by its number in files, in the order of ``classes_``.
+    repeated : list of int
+        The positions of the classes within the grammar's instances. Each instance is an object.
+    connected : list of int
+        The positions of the other classes, except the background. Each of their connected regions
+        is an object.
+    """
+
+    names: Mapping[int, str]
+    repeated: list[int]
+    connected: list[int]
+
+    @classmethod
+    def of(
+        cls, predictor: Predictor, names: Mapping[int, str], background: Sequence[str] = ()
+    ) -> "ObjectFinder":
+        """Sort a model's classes. Without the names or numbers of the `background`, guess it."""
+        titles, numbers = list(names.values()), list(map(str, names))
+        if unknown := [key for key in background if key not in titles + numbers]:
+            raise ValueError(
+                f"--background has {unknown[0]!r}, which is no class of the model. Use a name or a "
+                f"number among {listing(dict.fromkeys(titles + numbers))}."
+            )
+        grammar, symbols = predictor.grammar, object_symbols(predictor.grammar)
+        columns = resolve_terminals(grammar, predictor.classes.tolist(), predictor.class_names)
+        repeated = {k for terminal, k in columns.items() if terminal in symbols}
+        rest = [k for k in range(len(titles)) if k not in repeated]
+        if background:
+            left_out = [(titles if key in titles else numbers).index(key) for key in background]
+        elif isinstance(predictor, ObjectPredictor):
+            left_out = rest
+        else:
+            ranks = [(titles[k].lower() != "background", numbers[k] != "0", k) for k in rest]
+            left_out = [min(ranks)[-1]] if ranks else []
+        return cls(names, sorted(repeated - {*left_out}), [k for k in rest if k not in left_out])
+
+    def find(self, parse: Parse) -> Array:
+        """Return a parse's objects, numbered from 1, and masked where it has no data."""
+        ids = parse.instances * np.isin(np.asarray(parse.labels), parse.classes[self.repeated])
+        return masked(self._add_regions(ids, parse.labels, parse.classes), parse.valid)
+
+    def find_in_windows(self, labels: Any, folder: Path) -> Objects:
+        """Find the objects in a map of the classes' numbers, of which only windows are read.
+
+        Instances are taken to be connected regions, so they must have no parts and must not touch.
+        """
+        linker, numbers = Linker(folder, labels.shape), np.array(list(self.names))
+        for window in tiles(labels.shape, _PIXELS_PER_READ):
+            outer = padded(window, 1, labels.shape)[0]
+            part = labels[outer]
+            instances = _regions(part, numbers[self.repeated], connectivity=1)
+            linker.add(window, outer, self._add_regions(instances, part, numbers))
+        return linker.objects()
+
+    def measure(self, parse: Parse, ids: Array, image: Array | None, spacing: Any) -> Tables:
+        """Measure the objects that `find` gave, and the classes. The channels come last."""
+        names = dict(zip(parse.classes.tolist(), self.names.values(), strict=True))
+        if self.repeated and not self.connected and np.array_equal(ids, parse.instances):
+            objects = object_table(parse, image, class_names=names, spacing=spacing)
+        else:
+            objects = self._object_table(ids, image, parse.labels, names, spacing)
+        areas = class_areas(parse, class_names=names, spacing=spacing, ignore_label=None)
+        return {"objects": objects, "areas": areas}
+
+    def measure_in_windows(
+        self, objects: Objects, labels: Any, source: Source, spacing: Any
+    ) -> Tables:
+        """Give the same tables as `measure`, reading a group of nearby objects at a time."""
+        steps, parts = spacing or (1,) * len(source.shape), []
+        for numbers, box in _groups(objects):
+            _check_memory(box)
+            ids, classes, image = objects.read(box), labels[box], source.part(box).load()
+            ids = np.ma.masked_array(ids * np.isin(ids, numbers), classes < 0)
+            if source.channel_axis is not None:
+                image = np.moveaxis(image, source.channel_axis, -1)
+            table = self._object_table(ids, image, classes, self.names, spacing)
+            for axis, span in enumerate(box):
+                table[f"centroid-{axis}"] += span.start * steps[axis]
+            if len(numbers) == 1:  # a map with one id is taken for a binary mask, and renumbered
+                table["label"][:] = numbers
+            parts.append(table)
+        order = np.argsort(np.concatenate([part["label"] for part in parts]))
+        columns = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
+        counts = Counter(dict.fromkeys(self.names, 0))
+        for window in tiles(labels.shape, _PIXELS_PER_READ):
+            counts.update(count_labels(labels[window], IGNORED, "labels"))
+        return {"objects": columns, "areas": area_table(counts, self.names, steps)}
+
+    def _add_regions(self, ids: Array, labels: Array, classes: Array) -> Array:
+        """Number the regions of the `connected` classes after the instances in `ids`."""
+        if not self.connected:
+            return ids
+        regions = _regions(labels, classes[self.connected])
+        return np.where(regions > 0, regions + ids.max(), ids)
+
+    def _object_table(
+        self, ids: Array, image: Array | None, labels: Array, names: Mapping[Any, str], spacing: Any
+    ) -> dict[str, Array]:
+        """Measure a map of objects, with the same columns whichever classes occur in it."""
+        table = object_table(ids, image, labels=labels, class_names=names, spacing=spacing)
+        keys = [f"area-{name}" for name in names.values()]
+        part_areas = {key: table.pop(key) for key in table.keys() & keys}
+        if len(self.repeated) > 1:  # otherwise no object has parts
+            for k in sorted(self.repeated + self.connected):
+                table[keys[k]] = part_areas.get(keys[k], 0 * table["area"])
+        return table
+
+
+def _regions(labels: Array, classes: Array, connectivity: int | None = None) -> Array:
+    """Number the connected regions of each of some classes."""
+    regions: Array = label(class_numbers(labels, classes.tolist()) + 1, connectivity=connectivity)
+    return regions
+
+
+def _groups(objects: Objects) -> Iterator[tuple[Array, Window]]:
+    """Yield the ids of objects that lie near each other, and a box with a margin around them."""
+    shape, starts, stops = objects.pieces.shape, objects.starts, objects.stops
+    if not len(starts):  # an empty group still gives the table its columns
+        yield np.empty(0, int), (slice(0, 1),) * len(shape)
+    for window in tiles(shape, _PIXELS_PER_READ):
+        first, last = np.array([(span.start, span.stop) for span in window]).T
+        members = np.flatnonzero(((first <= starts) & (starts < last)).all(axis=1))
+        if len(members):
+            box = tuple(map(slice, starts[members].min(axis=0), stops[members].max(axis=0)))
+            yield members + 1, padded(box, 1, shape)[0]
+
+
+def _check_memory(box: Window) -> None:
+    needed = _BYTES_PER_MEASURED_PIXEL * math.prod(span.stop - span.start for span in box)
+    if needed > available_memory():
+        raise ValueError(
+            f"it has an object so large that measuring it takes {needed / 1e9:.0f} GB of "
+            "memory. Add its class to --background."
+        )
