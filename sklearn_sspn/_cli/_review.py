@@ -95,6 +95,44 @@ def review(options: Namespace) -> int:
     return int(n_failed > 0)
 
 
+class _Page:
+    """A page that needs no other file. It is built as a tree, so that all text stays text."""
+
+    def __init__(self, title: str) -> None:
+        self._head, self._body = Element("head"), Element("body")
+        for attributes in (
+            {"charset": "utf-8"},
+            {"name": "viewport", "content": "width=device-width"},
+            {"http-equiv": "Content-Security-Policy", "content": _POLICY},
+        ):
+            SubElement(self._head, "meta", attributes)
+        SubElement(self._head, "title").text = printable(title)
+        SubElement(self._head, "style").text = _STYLE
+        self.add("h1", title)
+
+    def add(self, tag: str, text: str) -> None:
+        """Add an element with some text."""
+        SubElement(self._body, tag).text = "\n".join(map(printable, text.split("\n")))
+
+    def add_folded(self, title: str, text: str) -> None:
+        """Add a table that shows when its title is clicked."""
+        details = SubElement(self._body, "details")
+        SubElement(details, "summary").text = title
+        SubElement(details, "pre").text = text
+
+    def add_picture(self, figure: Figure, description: str) -> None:
+        """Add a figure as a PNG."""
+        figure.savefig(stream := io.BytesIO(), format="png", dpi=_DPI, bbox_inches="tight")
+        source = f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
+        SubElement(self._body, "img", src=source, alt=printable(description))
+
+    def write(self, path: Path) -> None:
+        """Write the page, whole or not at all."""
+        parts = (tostring(part, "unicode", method="html") for part in (self._head, self._body))
+        with atomic_write(path) as temporary:
+            temporary.write_bytes("\n".join([_START, *parts, "</html>\n"]).encode())
+
+
 @dataclass(frozen=True)
 class _Review:
     """The sections of the page. `new` holds any images without masks."""
@@ -268,41 +306,3 @@ def _new_figure(width: float, height: float) -> Figure:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     return FigureCanvasAgg(Figure((width, height), _DPI, layout="constrained")).figure
-
-
-class _Page:
-    """A page that needs no other file. It is built as a tree, so that all text stays text."""
-
-    def __init__(self, title: str) -> None:
-        self._head, self._body = Element("head"), Element("body")
-        for attributes in (
-            {"charset": "utf-8"},
-            {"name": "viewport", "content": "width=device-width"},
-            {"http-equiv": "Content-Security-Policy", "content": _POLICY},
-        ):
-            SubElement(self._head, "meta", attributes)
-        SubElement(self._head, "title").text = printable(title)
-        SubElement(self._head, "style").text = _STYLE
-        self.add("h1", title)
-
-    def add(self, tag: str, text: str) -> None:
-        """Add an element with some text."""
-        SubElement(self._body, tag).text = "\n".join(map(printable, text.split("\n")))
-
-    def add_folded(self, title: str, text: str) -> None:
-        """Add a table that shows when its title is clicked."""
-        details = SubElement(self._body, "details")
-        SubElement(details, "summary").text = title
-        SubElement(details, "pre").text = text
-
-    def add_picture(self, figure: Figure, description: str) -> None:
-        """Add a figure as a PNG."""
-        figure.savefig(stream := io.BytesIO(), format="png", dpi=_DPI, bbox_inches="tight")
-        source = f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
-        SubElement(self._body, "img", src=source, alt=printable(description))
-
-    def write(self, path: Path) -> None:
-        """Write the page, whole or not at all."""
-        parts = (tostring(part, "unicode", method="html") for part in (self._head, self._body))
-        with atomic_write(path) as temporary:
-            temporary.write_bytes("\n".join([_START, *parts, "</html>\n"]).encode())

@@ -122,7 +122,7 @@ class ObjectFinder:
         return {"objects": columns, "areas": area_table(counts, self.names, steps)}
 
     def _add_regions(self, ids: Array, labels: Array, classes: Array) -> Array:
-        """Number the regions of the `connected` classes after the instances in `ids`."""
+        """Add the regions of the `connected` classes, numbered after the instances in `ids`."""
         if not self.connected:
             return ids
         regions = _regions(labels, classes[self.connected])
@@ -142,7 +142,7 @@ class ObjectFinder:
 
 
 def _regions(labels: Array, classes: Array, connectivity: int | None = None) -> Array:
-    """Number the connected regions of each of some classes."""
+    """Return the connected regions of each of some classes, numbered from 1."""
     regions: Array = label(class_numbers(labels, classes.tolist()) + 1, connectivity=connectivity)
     return regions
 
