@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._data import Frames, Header, ImageSpec, Loaded, check_nodata, frame_shape
-from sklearn_sspn._prediction import ObjectPredictor, Output, Predictor
+from sklearn_sspn._prediction import ObjectPredictor, Predictor, PreparedImage
 from sklearn_sspn._utils import Array, Shape, unwrap
 from sklearn_sspn.io import MaskFormat, load_model
 from sklearn_sspn.measure._internal import ObjectFinder
@@ -121,13 +121,19 @@ class FileModel:
         has_channels = len(header.shape) > len(self.frame_shape(header)) + self.spec.n_spatial
         return math.prod(header.shape) // (self.spec.n_channels if has_channels else 1)
 
-    def run(self, image: Array, header: Header | None, name: str, output: Output) -> Iterator[Any]:
-        """Yield the result for each frame of an image, which messages call `name`."""
+    def map_frames(
+        self,
+        function: Callable[[PreparedImage], Any],
+        image: Array,
+        header: Header | None,
+        name: str,
+    ) -> Iterator[Any]:
+        """Yield the function's result for each frame of an image, which messages call `name`."""
         for frame in self.frames(image, header).split(image):
             images = Loaded([frame], header)
             for step in self.steps:
                 images = step.transform(images)
-            result, warning = self.predictor.run(images, name, output)
+            result, warning = self.predictor.apply(function, images, name)
             if warning:
                 warnings.warn(warning, stacklevel=1)
             yield result

@@ -14,6 +14,7 @@ import numpy as np
 
 from sklearn_sspn._batch._model import FileModel
 from sklearn_sspn._data import Frames, Header, NpyFile, read_raster
+from sklearn_sspn._prediction import PreparedImage
 from sklearn_sspn._tiling import Plan, RuleError, Source, segment
 from sklearn_sspn._utils import Array, Window, Workers, tiles
 from sklearn_sspn.inference import Parse
@@ -76,7 +77,7 @@ class FilePrediction:
     @cached_property
     def parses(self) -> list[Parse]:
         """Each frame's parse."""
-        return list(self.model.run(self._pixels, self.header, self.path, "parse"))
+        return list(self._map_frames(self.model.predictor.parse))
 
     @cached_property
     def labels(self) -> Array:
@@ -86,13 +87,12 @@ class FilePrediction:
     @property
     def probabilities(self) -> Array:
         """The classifier's probabilities, with NaN where there are no data."""
-        return self._probabilities(self.model)
+        return self._float_maps(self.model.predictor.probabilities)
 
     @cached_property
     def uncertainty(self) -> Array:
         """How doubtful each pixel's class is, with NaN where there are no data."""
-        predictor = UncertaintyPredictor.of(self.model.predictor)
-        return self._probabilities(replace(self.model, predictor=predictor))
+        return self._float_maps(UncertaintyPredictor.of(self.model.predictor).measure)
 
     @property
     def ids(self) -> Array:
@@ -132,8 +132,11 @@ class FilePrediction:
     def _middle_slice(self, frame: Array) -> Array:
         return frame[len(frame) // 2] if self.model.spec.n_spatial == 3 else frame
 
-    def _probabilities(self, model: FileModel) -> Array:
-        maps = model.run(self._pixels, self.header, self.path, "probabilities")
+    def _map_frames(self, function: Callable[[PreparedImage], Any]) -> Iterator[Any]:
+        return self.model.map_frames(function, self._pixels, self.header, self.path)
+
+    def _float_maps(self, function: Callable[[PreparedImage], Array]) -> Array:
+        maps = self._map_frames(function)
         return self.frames.stack(
             [np.ma.filled(values, np.nan).astype(np.float32, copy=False) for values in maps]
         )

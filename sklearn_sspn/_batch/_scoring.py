@@ -1,6 +1,7 @@
 """Score a model on labelled files, by its classes or by its objects. Failed files are left out."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn_sspn._batch._runner import FileRunner
 from sklearn_sspn._data import IGNORED, confusion_scores, count_labels, header_of, masked
 from sklearn_sspn._estimator import Scores, pooled_scores
 from sklearn_sspn._objects import Comparison, ObjectMasks, ObjectScores, number_objects
+from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array
 from sklearn_sspn.measure._internal import ObjectFinder
 
@@ -80,7 +82,8 @@ def _compare_files(
 def _compare_classes(model: FileModel, name: str, images: Any, masks: Any) -> list[_Confusion]:
     """Return one image's confusions without and with the grammar, or none if it has no labels."""
     mask, image, header = masks[0], images[0], header_of(images, 0)
-    frames, pairs = model.frames(image, header), model.run(image, header, name, "comparison")
+    frames = model.frames(image, header)
+    pairs = model.map_frames(partial(_both_labels, model.predictor), image, header, name)
     alone, parsed = (model.numbers(frames.stack(labels)) for labels in zip(*pairs, strict=True))
     if mask.shape == parsed.shape:
         mask = masked(mask, parsed >= 0)  # where the image has no data
@@ -90,6 +93,12 @@ def _compare_classes(model: FileModel, name: str, images: Any, masks: Any) -> li
         confusion_scores.pooled_confusion([mask], [labels], model.ignored, None)
         for labels in (alone, parsed)
     ]
+
+
+def _both_labels(predictor: Predictor, image: PreparedImage) -> tuple[Array, Array]:
+    # The parse comes first, since it refuses an image that is too large before any work.
+    parsed = predictor.parse(image).labels
+    return predictor.classifier_labels(image), parsed
 
 
 def _pool(confusions: Sequence[_Confusion]) -> tuple[Scores, list[int]]:
@@ -112,7 +121,8 @@ def _compare_objects(
     model, finder, is_binary = shared
     image, mask, header = images[0], masks[0], header_of(images, 0)
     frames, comparisons = model.frames(image, header), []
-    for place, parse in zip(frames.places, model.run(image, header, name, "parse"), strict=True):
+    parses = model.map_frames(model.predictor.parse, image, header, name)
+    for place, parse in zip(frames.places, parses, strict=True):
         ids = finder.find(parse)
         if mask.shape != frames.shape + ids.shape:
             raise ValueError(
