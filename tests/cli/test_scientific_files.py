@@ -112,6 +112,18 @@ def test_stacks_are_predicted_and_scored_frame_by_frame(train, sspn):
     assert "5 channel(s)" in sspn("predict m.sspn bands.npy", status=1).err
 
 
+def test_a_review_scores_each_frame_of_a_time_series(train, sspn):
+    train()
+    stack = np.stack([IMAGE, np.roll(IMAGE, 3, 1)])
+    Path("s").mkdir()
+    for name, pixels in ("a", stack), ("a_mask", stack // 90):
+        tifffile.imwrite(f"s/{name}.tif", pixels, imagej=True, metadata={"axes": "TYX"})
+    sspn("review m.sspn s --top 1")
+    page = Path("review.html").read_text("utf-8")
+    assert "the mean IoU is 100.0%" in page
+    assert "2 image(s)" in page
+
+
 def test_the_pixel_size_is_remembered_and_compared(train, sspn):
     def sized(size, unit):
         return {
