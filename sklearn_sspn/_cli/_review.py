@@ -213,7 +213,7 @@ class _Review:
         """Show the doubtful windows, image by image, and explain a pixel of the first."""
         page, X, y = self.page, self.new or self.data.images, None
         labels = Labels(self.data.masks, self.model.ignored)
-        n_labelled = labels.counts(labels.regions, np.ones(len(labels.sizes))).sum()
+        n_labelled = labels.counts(labels.found, np.ones(len(labels.sizes))).sum()
         if self.new:
             source = f"the {len(X)} image(s) without masks"
         elif n_labelled < sum(labels.sizes) / 2:
