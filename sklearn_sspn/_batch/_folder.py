@@ -24,7 +24,8 @@ from sklearn_sspn._batch._results import (
 from sklearn_sspn._batch._runner import FileRunner
 from sklearn_sspn._batch._tables import check_tables, has_tables, write_tables
 from sklearn_sspn._batch._writers import wanted_writers
-from sklearn_sspn._data import Header, Metadata, check_spacing, read_header
+from sklearn_sspn._data import check_spacing
+from sklearn_sspn._formats import Header, Metadata, read_header
 from sklearn_sspn._tiling import RuleError
 from sklearn_sspn._utils import Message, available_memory, listing, unwrap
 from sklearn_sspn.io import load_images

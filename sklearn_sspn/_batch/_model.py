@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import Frames, Header, ImageSpec, Loaded, check_nodata, frame_shape
+from sklearn_sspn._data import Frames, ImageSpec, Loaded, check_nodata, frame_shape
+from sklearn_sspn._formats import Header
 from sklearn_sspn._prediction import ObjectPredictor, Predictor, PreparedImage
 from sklearn_sspn._utils import Array, Shape, unwrap
 from sklearn_sspn.io import MaskFormat, load_model

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._batch._model import FileModel
-from sklearn_sspn._data import Frames, Header, NpyFile, read_raster
+from sklearn_sspn._data import Frames
+from sklearn_sspn._formats import Header, NpyFile, read_raster
 from sklearn_sspn._prediction import PreparedImage
 from sklearn_sspn._tiling import Plan, RuleError, Source, segment
 from sklearn_sspn._utils import Array, Window, Workers, tiles

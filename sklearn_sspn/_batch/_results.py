@@ -16,7 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sklearn_sspn._data import image_files
+from sklearn_sspn._formats import image_files
 from sklearn_sspn._utils import StrPath, atomic_write
 from sklearn_sspn.io._internal import KINDS, RECORDS
 

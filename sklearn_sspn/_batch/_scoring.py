@@ -8,8 +8,9 @@ import numpy as np
 
 from sklearn_sspn._batch._model import FileModel
 from sklearn_sspn._batch._runner import FileRunner
-from sklearn_sspn._data import IGNORED, confusion_scores, count_labels, header_of, masked
+from sklearn_sspn._data import IGNORED, confusion_scores, count_labels, header_of
 from sklearn_sspn._estimator import Scores, pooled_scores
+from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import Comparison, ObjectMasks, ObjectScores, number_objects
 from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array

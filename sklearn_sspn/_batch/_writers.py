@@ -12,10 +12,10 @@ from PIL import Image
 from skimage.segmentation import find_boundaries
 
 from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions
-from sklearn_sspn._data import masked
+from sklearn_sspn._formats import TIFF, masked, write_tiff
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io import MaskFormat
-from sklearn_sspn.io._internal import TIFFS, write_labels, write_result, write_tiff
+from sklearn_sspn.io._internal import write_labels, write_result
 
 # Larger maps are tiled TIFFs, since the other formats are written and opened whole.
 _MOST_UNTILED_PIXELS = 2**26
@@ -64,7 +64,7 @@ def _mask_format(prediction: FilePrediction) -> MaskFormat | None:
     is_flat = prediction.model.spec.n_spatial == 2 and not prediction.frames.shape
     plain = {"form": "values", "suffix": ".png" if is_flat else ".tif"}
     form = prediction.model.mask_format or MaskFormat.from_dict(plain)
-    can_hold = is_flat or form.suffix in (*TIFFS, ".npy")
+    can_hold = is_flat or form.suffix in (*TIFF.suffixes, ".npy")
     return form if can_hold and not _is_tiled(prediction) else None
 
 
@@ -79,7 +79,7 @@ def _write_mask(prediction: FilePrediction, target: Path) -> None:
     if form is None:
         write_labels(target, prediction.labels, classes, metadata, model.colors)
         return
-    if form.suffix not in TIFFS and (metadata.geotags or metadata.sizes):
+    if form.suffix not in TIFF.suffixes and (metadata.geotags or metadata.sizes):
         lost = "GeoTIFF coordinates" if metadata.geotags else "a pixel size"
         warnings.warn(
             f"The images have {lost}, which {form.suffix} masks cannot keep. Pass --format tiff.",

@@ -12,7 +12,8 @@ import numpy as np
 from sklearn_sspn import Grammar, SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import check_output, find_groups, given, load_labelled
-from sklearn_sspn._data import IGNORED, Labels, LazyImage, read_header
+from sklearn_sspn._data import IGNORED, Labels
+from sklearn_sspn._formats import LazyImage, read_header
 from sklearn_sspn._objects import ObjectMasks
 from sklearn_sspn._utils import listing, table
 from sklearn_sspn.features import DeepFeatures

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_sspn._data._metadata import UNKNOWN, Header
 from sklearn_sspn._data._spec import ImageSpec
+from sklearn_sspn._formats import UNKNOWN, Header
 from sklearn_sspn._utils import Array, Shape
 
 _MOST_BANDS = 16  # an unnamed last axis that is no longer is likelier channels than columns

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from sklearn_sspn._data import UNKNOWN, Frames, Loaded, frame_shape, header_of, load_masked
+from sklearn_sspn._data import Frames, Loaded, frame_shape, header_of, load_masked
+from sklearn_sspn._formats import UNKNOWN
 
 
 def run_frames(shared: Any, images: Any, name: str, *arguments: Any) -> tuple[Any, str | None]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from skimage.measure import label
 
-from sklearn_sspn._data import IGNORED, class_numbers, count_labels, masked
+from sklearn_sspn._data import IGNORED, class_numbers, count_labels
+from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import object_symbols
 from sklearn_sspn._prediction import ObjectPredictor, Predictor
 from sklearn_sspn._tiling import Linker, Objects, Source
