@@ -25,7 +25,7 @@ from sklearn_sspn._batch._runner import FileRunner
 from sklearn_sspn._batch._tables import check_tables, has_tables, write_tables
 from sklearn_sspn._batch._writers import wanted_writers
 from sklearn_sspn._data import check_spacing
-from sklearn_sspn._formats import Header, Metadata, read_header
+from sklearn_sspn._formats import Header, Metadata, read_header, split_suffix
 from sklearn_sspn._tiling import RuleError
 from sklearn_sspn._utils import Message, available_memory, listing, unwrap
 from sklearn_sspn.io import load_images
@@ -182,7 +182,7 @@ def _find_images(inputs: Sequence[Path], output: Path, mask_suffix: str | None) 
     images: dict[str, str] = {}
     taken: dict[str, str] = {}
     for path, name in zip(files.paths, files.names, strict=True):
-        stem = Path(name).with_suffix("").as_posix()
+        stem = (Path(name).parent / split_suffix(name)[0]).as_posix()
         # Names are folded, since many file systems do not tell a.png from A.png.
         if (other := taken.setdefault(fold_name(stem), str(path))) != str(path):
             raise ValueError(

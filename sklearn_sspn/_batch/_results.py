@@ -16,7 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sklearn_sspn._formats import image_files
+from sklearn_sspn._formats import image_files, split_suffix
 from sklearn_sspn._utils import StrPath, atomic_write
 from sklearn_sspn.io._internal import KINDS, RECORDS
 
@@ -29,6 +29,11 @@ def file_name(folder: str, stem: str, suffix: str) -> str:
     if len(os.fsencode(name + suffix)) > _MAX_NAME_BYTES:
         name = f"{name[:50]}-{_short_hash(name)}"
     return f"{folder}/{within}{slash}{name}{suffix}"
+
+
+def suffix_of(path: StrPath) -> str:
+    """Return a file's extension, which may be a double one, in the case that it is written in."""
+    return Path(path).name.removeprefix(split_suffix(path)[0])
 
 
 def _short_hash(text: str) -> str:
@@ -135,7 +140,7 @@ class ResultsFolder:
             record = ResultRecord(**{"stem": stem} | json.loads(path.read_bytes()))
             # These files may be deleted, so a record speaks only for its own image's results.
             is_sound = self._record_path(record.stem) == path and all(
-                name in (file_name(kind, record.stem, os.path.splitext(name)[1]) for kind in KINDS)
+                name in (file_name(kind, record.stem, suffix_of(name)) for kind in KINDS)
                 for name in {**record.files, **record.replaced}
             )
             return record if is_sound else None
@@ -158,7 +163,7 @@ class ResultsFolder:
             files = {}
             for name, writer in zip(new.files, writers, strict=True):
                 path = self.folder / name
-                writer(hidden := stack.enter_context(atomic_write(path, path.suffix)))
+                writer(hidden := stack.enter_context(atomic_write(path, suffix_of(path))))
                 files[name] = digest(hidden)
             with self.lock():
                 old = self.read(new.stem)  # the prediction has left time for an edit

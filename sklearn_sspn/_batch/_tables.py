@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sklearn_sspn._batch._results import ResultsFolder, digest, file_name
+from sklearn_sspn._batch._results import ResultsFolder, digest, file_name, suffix_of
 from sklearn_sspn._utils import atomic_write
 from sklearn_sspn.io._internal import RECORDS
 
@@ -43,7 +43,7 @@ def write_tables(results: ResultsFolder) -> int:
             name = file_name("measurements", record.stem, ".json")
             path, is_ours = results.folder / name, record.run == results.run
             if is_ours and path.is_file() and digest(path) == record.files.get(name):
-                files.append((record.stem + Path(record.source).suffix, path))
+                files.append((record.stem + suffix_of(record.source), path))
         counts = {kind: _write(results, kind, files) for kind in TABLES}
     return counts["objects"]
 
