@@ -224,6 +224,16 @@ def test_scribbles_on_a_ground_of_zero_are_doubted():
     assert not doubts([strokes == 1])  # a crack
 
 
+def test_whole_masks_of_small_structures_are_not_doubted():
+    z, y, x = np.ogrid[:20, :30, :60]
+    balls = [(z - 10) ** 2 + (y - 15) ** 2 + (x - centre) ** 2 < 64 for centre in (15, 45)]
+    assert not doubts([balls[0] + 2 * balls[1]])
+    # The two parts of this organ touch, though they are thin and as grey as all around them.
+    organ = np.zeros((40, 60), int)
+    organ[10:14, 5:30], organ[10:14, 30:55] = 1, 2
+    assert not doubts([organ], [np.random.default_rng(0).normal(size=(40, 60, 1))])
+
+
 def test_dabs_are_told_from_objects_by_their_colour():
     mask, noise = squares([1, 2]), np.random.default_rng(0).normal(size=(60, 60, 1))
     assert "ignore_label=0" in doubts([mask], [noise + 9 * (mask == 2)[..., None]])

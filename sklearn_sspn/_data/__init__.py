@@ -27,12 +27,11 @@ from sklearn_sspn._data._masks import (
     Labels,
     class_numbers,
     count_labels,
+    count_regions,
+    find_regions,
     load_labels,
 )
-from sklearn_sspn._data._nodata import check_nodata
-from sklearn_sspn._data._regions import count_regions, find_regions
-from sklearn_sspn._data._spacing import axis_scales, check_spacing
-from sklearn_sspn._data._spec import ImageSpec
+from sklearn_sspn._data._spec import ImageSpec, axis_scales, check_nodata, check_spacing
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion
 from sklearn_sspn._formats import (
     UNKNOWN,

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data._nodata import filled
 from sklearn_sspn._formats import (
     Header,
     PixelSize,
@@ -151,8 +150,8 @@ def locate(items: Any, i: int) -> tuple[Any, tuple[int, ...]]:
     A sequence that reads in its own way gives None.
     """
     if hasattr(items, "locate"):
-        found: tuple[Any, tuple[int, ...]] = items.locate(i)
-        return found
+        location: tuple[Any, tuple[int, ...]] = items.locate(i)
+        return location
     if not _is_listed(items):
         return (items, (i,)) if getattr(items, "ndim", 0) > 2 else (None, ())
     if _is_path(items[i]):
@@ -260,3 +259,12 @@ def check_sample_weight(sample_weight: Any, n_images: int) -> Array:
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
         raise ValueError(f"{rule}, and not all zero; got {weights.min()} to {weights.max()}.")
     return weights
+
+
+def filled(image: Array, valid: Array) -> Array:
+    """Return a copy in which the pixels that are not `valid` have the mean of the others."""
+    image = image.copy()
+    shown = image[valid]
+    mean = shown.mean(axis=0, dtype=float) if len(shown) else 0
+    image[~valid] = mean if image.dtype.kind == "f" else np.rint(mean)
+    return image

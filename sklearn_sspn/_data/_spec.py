@@ -1,7 +1,12 @@
-"""Which axes of the users' images are spatial, and how many channels they have."""
+"""What the training images have in common, and the checks of later images against that.
+
+That is their spatial axes, their channels, the range of their values, the mark of pixels without
+data, and the size of a pixel.
+"""
 
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,16 +16,17 @@ from sklearn_sspn._data._collections import (
     as_collection,
     check_pairs,
     describe,
+    filled,
     header_of,
     is_stack,
     load_mask,
     load_masked,
     naming,
 )
-from sklearn_sspn._data._nodata import NODATA_OPTION, check_nodata, filled, opaque_alpha
 from sklearn_sspn._formats import Header, PixelSize, holds
 from sklearn_sspn._utils import Array, Message, Option, listing
 
+_OPAQUE = (1, 255, 65535)
 _WRAP = "If this is a single image, wrap it in a list: [image]."
 
 
@@ -181,9 +187,13 @@ class ImageSpec:
         if header is None:
             return None
         size = header.metadata.pixel_size(self.n_spatial)
-        if size and self.spacing and size.differs(own := PixelSize(self.spacing, self.unit or "")):
+        if (
+            size
+            and self.spacing
+            and size.differs(fitted := PixelSize(self.spacing, self.unit or ""))
+        ):
             return (
-                f"{name} has a pixel size of {size}, but the images seen in fit had {own}. "
+                f"{name} has a pixel size of {size}, but the images seen in fit had {fitted}. "
                 "Resample it to that, or the result may be poor."
             )
         if header.hides_display and not self.reads_numbers:
@@ -203,10 +213,10 @@ class ImageSpec:
         """Describe an image whose values seem to be on another scale than the training images'."""
         least, greatest = self.peaks
         faintest = min(least, max(least / 8, greatest / 100))
-        found = peak(image)
+        largest = peak(image)
         # One nearly black training image must not make 0..1 pass for 0..255.
-        is_unit = image.dtype.kind == "f" and found <= 1 <= least and greatest >= 100
-        if found == 0 or (faintest <= found <= 2.5 * greatest and not is_unit):
+        is_unit = image.dtype.kind == "f" and largest <= 1 <= least and greatest >= 100
+        if largest == 0 or (faintest <= largest <= 2.5 * greatest and not is_unit):
             return None
         return (
             f"{name} has values in the range {image.min():.4g} to {image.max():.4g} "
@@ -242,20 +252,22 @@ def _count_spatial_axes(images: Any, masks: Any, channel_axis: int | None) -> in
     shape, mask_shape = load_masked(images, 0).shape, None
     if masks is None:
         n_spatial = len(shape) - (channel_axis is not None and len(shape) > 2)
-        found = f"X has shape {getattr(images, 'shape', '(n, ...)')}, so an image has shape {shape}"
+        finding = (
+            f"X has shape {getattr(images, 'shape', '(n, ...)')}, so an image has shape {shape}"
+        )
     else:
         check_pairs(images, masks, ("X", "y"))
         mask_shape = load_mask(masks, 0).shape
         n_spatial = len(mask_shape)
-        found = (
+        finding = (
             f"X has shape {(len(images), *shape)} and y {(len(masks), *mask_shape)}, so the "
             f"first image has shape {shape} and its mask {mask_shape}"
         )
     if n_spatial not in (2, 3):
-        raise ValueError(f"{found}, but there must be 2 or 3 spatial axes. {_WRAP}")
+        raise ValueError(f"{finding}, but there must be 2 or 3 spatial axes. {_WRAP}")
     if n_spatial == 3 and shape == mask_shape and channel_axis in (-1, 2) and shape[-1] in (3, 4):
         warnings.warn(
-            f"{found}, so they are taken as volumes. If the masks hold colours, turn those into "
+            f"{finding}, so they are taken as volumes. If the masks hold colours, turn those into "
             "labels, as sklearn_sspn.io.load_folder does. For volumes, pass channel_axis=None.",
             stacklevel=2,
         )
@@ -304,7 +316,7 @@ def _split_valid(
         raise ValueError(
             Message(
                 f"{name} holds NaN or infinity. If that marks pixels without data, pass ",
-                NODATA_OPTION,
+                Option("nodata=np.nan", "--nodata nan"),
                 " (or inf).",
             )
         )
@@ -336,3 +348,45 @@ def _usual_size(sizes: dict[str, PixelSize]) -> PixelSize | None:
 
 def _axis_option(channel_axis: int | None) -> Option:
     return Option(f"channel_axis={channel_axis}", f"--channel-axis {channel_axis}")
+
+
+def check_nodata(nodata: Any) -> tuple[float, ...] | None:
+    """Return the value that marks no data, or one for each channel."""
+    if nodata is None:
+        return None
+    values = np.atleast_1d(nodata)
+    if values.dtype.kind not in "fiu" or values.ndim != 1 or not values.size:
+        raise ValueError(f"nodata must be a number, one for each channel, or None; got {nodata!r}.")
+    return tuple(values.astype(float).tolist())
+
+
+def opaque_alpha(image: Array, valid: Array | None) -> float | None:
+    """Return the value of a last channel that is opaque, but for the rim of what has no data."""
+    if image.shape[-1] == 1 or (valid is not None and not valid.any()):
+        return None
+    alpha = image[..., -1]
+    value = float(alpha.min() if valid is None else np.median(alpha[valid]))
+    return value if value in _OPAQUE and value >= image.max() else None
+
+
+def check_spacing(spacing: Sequence[float] | None, n_axes: int) -> tuple[float, ...]:
+    """Return one positive pixel size per spatial axis."""
+    if spacing is None:
+        return (1.0,) * n_axes
+    sizes = np.asarray(spacing)
+    if (
+        sizes.shape != (n_axes,)
+        or sizes.dtype.kind not in "fiu"
+        or not np.all(np.isfinite(sizes) & (sizes > 0))
+    ):
+        raise ValueError(
+            f"spacing must be {n_axes} positive numbers, one per spatial axis; got {spacing!r}."
+        )
+    return tuple(sizes.astype(float).tolist())
+
+
+def axis_scales(spacing: Sequence[float] | None, n_axes: int) -> Array:
+    """Return how many pixels along each axis are as long as one pixel along the finest."""
+    sizes = np.array(check_spacing(spacing, n_axes))
+    ratios: Array = sizes.min() / sizes
+    return ratios

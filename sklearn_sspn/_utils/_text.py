@@ -1,9 +1,12 @@
-"""From a file's bytes to text."""
+"""From a file's bytes to text. This is the only place where that happens."""
 
-import codecs
+import webencodings
 
 
 def decode_text(data: bytes) -> str:
-    """Decode UTF-8, or UTF-16 that starts with its byte order mark. The mark is dropped."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8").removeprefix("\ufeff")
+    """Decode UTF-8, or the UTF-16 that a byte order mark declares. The mark is dropped.
+
+    Anything else raises UnicodeDecodeError, to which the caller adds the name of the file.
+    """
+    text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+    return text

@@ -23,15 +23,22 @@ from sklearn_sspn._formats import (
     read_text,
 )
 from sklearn_sspn._utils import Array, listing
-from sklearn_sspn.io._colors import pack
-from sklearn_sspn.io._files import File, fold_name, names_masks
-from sklearn_sspn.io._merge import BACKGROUND, merge
-from sklearn_sspn.io._raw import MaskPart, MaskSource, RawMask
-from sklearn_sspn.io._report import MASKS_OPTION, refusal, warn
+from sklearn_sspn.io._pairing import File, Pairs, fold_name, names_masks, pair_by_name
+from sklearn_sspn.io._raw import (
+    BACKGROUND,
+    MASKS_OPTION,
+    MaskPart,
+    MaskSource,
+    RawMask,
+    merge,
+    pack,
+    refusal,
+    warn,
+)
 
 
 @dataclass(frozen=True)
-class _Document:
+class _CocoFile:
     images: list[dict[str, Any]]
     annotations: dict[str, list[dict[str, Any]]]  # by the image's id
     codes: dict[str, int]  # by the category's id
@@ -48,17 +55,26 @@ def is_coco(path: Path) -> bool:
     return all(json.dumps(key) in text for key in ("images", "annotations", "categories"))
 
 
-def is_panoptic(path: Path) -> bool:
-    """Tell whether a COCO file keeps its regions in pictures."""
-    return b"segments_info" in path.read_bytes()
+def pair_coco(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs | None:
+    """Pair by the COCO files among `masks`, if there are any.
+
+    Whole masks that pair by name come first, unless they are the pictures of a panoptic file.
+    """
+    stems = {image.stem for image in images}
+    paths = [f.path for f in masks if f.stem not in stems and is_coco(f.path)]
+    if not paths:
+        return None
+    is_panoptic = any(b"segments_info" in path.read_bytes() for path in paths)
+    others = [] if is_panoptic else [f for f in masks if f.path not in paths]
+    return pair_by_name(images, others, mask_suffix) or _pair_listed(images, paths)
 
 
-def pair_coco(images: list[File], paths: list[Path]) -> dict[File, MaskSource]:
+def _pair_listed(images: list[File], paths: list[Path]) -> Pairs:
     """Find the images that some COCO files list."""
     by_name: dict[str, list[File]] = defaultdict(list)
     for file in images:
         by_name[fold_name(file.path.name)].append(file)
-    pairs: dict[File, MaskSource] = {}
+    pairs: Pairs = {}
     for path in paths:
         missing = []
         with naming_errors(path):
@@ -78,7 +94,7 @@ def pair_coco(images: list[File], paths: list[Path]) -> dict[File, MaskSource]:
                     ".",
                 )
             else:
-                pairs[image] = MaskSource(path, pictures[i], i)
+                pairs[image] = MaskSource(path, pictures[i], i, _read_coco)
         if missing:
             warn(
                 f"Left out {len(missing)} image(s) of {path} that are missing: {listing(missing)}."
@@ -86,10 +102,10 @@ def pair_coco(images: list[File], paths: list[Path]) -> dict[File, MaskSource]:
     return {image: pairs[image] for image in images if image in pairs}
 
 
-def read_coco(source: MaskSource, position: int) -> RawMask:
+def _read_coco(source: MaskSource) -> RawMask:
     """Draw one image's annotations. Crowds are void, and so is what a panoptic file leaves out."""
     document = _load(source.path)
-    image = document.images[position]
+    image = document.images[source.entry or 0]
     annotations = document.annotations.get(str(image["id"]), [])
     regions: Iterator[Array]
     if source.parts:
@@ -100,30 +116,31 @@ def read_coco(source: MaskSource, position: int) -> RawMask:
         shape = pixel_counts(image, "height", "width")
         regions = (_draw(annotation, *shape) for annotation in annotations)
     pieces = []
-    for annotation, region in zip(annotations, regions, strict=True):
-        category, is_crowd = str(annotation["category_id"]), int(annotation.get("iscrowd") or 0)
-        code = VOID if is_crowd else document.codes[category]
-        pieces.append(MaskPiece(code, np.flatnonzero(region), category not in document.stuff))
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of pycocotools
+        for annotation, region in zip(annotations, regions, strict=True):
+            category = str(annotation["category_id"])
+            code = VOID if int(annotation.get("iscrowd") or 0) else document.codes[category]
+            pieces.append(MaskPiece(code, np.flatnonzero(region), category not in document.stuff))
     ground = VOID if source.parts else 0
     return merge(source.path, shape, pieces, document.names, ground)
 
 
-def _load(path: Path) -> _Document:
+def _load(path: Path) -> _CocoFile:
     status = path.stat()
     return _parse(path, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=4)
-def _parse(path: Path, *stamp: int) -> _Document:
+def _parse(path: Path, *stamp: int) -> _CocoFile:
     """Read a file once for all its images. The `stamp` makes the cache notice an edit."""
-    told = read_json(path)
+    contents = read_json(path)
     annotations, used = defaultdict(list), set()
-    for annotation in told["annotations"]:
+    for annotation in contents["annotations"]:
         annotations[str(annotation["image_id"])].append(annotation)
         used |= {str(s["category_id"]) for s in annotation.get("segments_info", [annotation])}
-    categories = {str(category["id"]): category for category in told["categories"]}
-    ids = [str(image["id"]) for image in told["images"]]
-    if len(categories) < len(told["categories"]) or len(set(ids)) < len(ids):
+    categories = {str(category["id"]): category for category in contents["categories"]}
+    ids = [str(image["id"]) for image in contents["images"]]
+    if len(categories) < len(contents["categories"]) or len(set(ids)) < len(ids):
         raise ValueError("two of its images or categories have one id; export it again")
     for kind, strays in (
         ("category", used - categories.keys()),
@@ -139,24 +156,24 @@ def _parse(path: Path, *stamp: int) -> _Document:
     codes = {key: int(key) + shift for key in used}
     stuff = {key for key in used if categories[key].get("isthing", 1) == 0}
     by_code = {0: BACKGROUND} | {codes[key]: names[key] for key in used}
-    return _Document(told["images"], dict(annotations), codes, by_code, stuff)
+    return _CocoFile(contents["images"], dict(annotations), codes, by_code, stuff)
 
 
-def _panoptic_pictures(path: Path, document: _Document) -> list[tuple[MaskPart, ...]]:
+def _panoptic_pictures(path: Path, document: _CocoFile) -> list[tuple[MaskPart, ...]]:
     """Return, for each image, its picture of ids if it has one."""
-    found: list[tuple[MaskPart, ...]] = []
+    pictures: list[tuple[MaskPart, ...]] = []
     beside = [f for f in sorted(path.parent.glob("*/")) if "panoptic" in f.name or names_masks(f)]
     folders = [path.with_suffix(""), *beside, path.parent]
     for image in document.images:
         first = document.annotations.get(str(image["id"]), [{}])[0]
         if "segments_info" not in first:
-            found.append(())
+            pictures.append(())
             continue
         places = (folder / first["file_name"] for folder in folders)
         if (picture := next(filter(Path.is_file, places), None)) is None:
             raise ValueError(f"its picture {first['file_name']} is missing; put it in {folders[0]}")
-        found.append((MaskPart(picture, ""),))
-    return found
+        pictures.append((MaskPart(picture, ""),))
+    return pictures
 
 
 def _likeliest(images: list[File], listed: PureWindowsPath, coco: Path) -> File | None:
@@ -184,11 +201,6 @@ def _n_shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
 
 
 def _draw(annotation: dict[str, Any], height: int, width: int) -> Array:
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of pycocotools
-        return _decode(annotation, height, width)
-
-
-def _decode(annotation: dict[str, Any], height: int, width: int) -> Array:
     try:
         from pycocotools import mask as runs
     except ImportError as error:

@@ -1,32 +1,142 @@
-"""Loading folders of images and masks."""
+"""Loading folders of images and masks, as sequences that read one file at a time.
+
+`load_folder` lists the files, pairs them by one of the `LAYOUTS`, finds the format of the masks,
+and checks each mask against its image.
+"""
 
 import os
 import warnings
-from collections.abc import Iterable
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, overload
 
+import numpy as np
 from sklearn.utils import Bunch
 
+from sklearn_sspn._data import stamp
 from sklearn_sspn._formats import (
+    UNKNOWN,
+    Header,
     folder_format,
     format_named,
     image_files,
     image_suffixes,
+    orient,
+    read_header,
+    read_raster,
     split_suffix,
 )
-from sklearn_sspn._utils import StrPath, listing
-from sklearn_sspn.io._coco import is_coco, is_panoptic, pair_coco
-from sklearn_sspn.io._files import File, find_files
-from sklearn_sspn.io._format import INSTANCES, MaskFormat
-from sklearn_sspn.io._lazy import Entry, LazyFiles
-from sklearn_sspn.io._loading import load_pairs
-from sklearn_sspn.io._pairing import pair, split
-from sklearn_sspn.io._raw import MaskSource
-from sklearn_sspn.io._report import MASKS_OPTION, SUFFIX_OPTION, refusal, warn
+from sklearn_sspn._utils import Array, Option, Shape, StrPath, listing
+from sklearn_sspn.io._coco import is_coco, pair_coco
+from sklearn_sspn.io._format import INSTANCES, MaskFormat, find_format
+from sklearn_sspn.io._maskfile import read_raw_mask
+from sklearn_sspn.io._pairing import File, Pairs, find_files, pair_by_name, sort_files
+from sklearn_sspn.io._raw import MASKS_OPTION, SUFFIX_OPTION, MaskSource, map_files, refusal, warn
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One file of a lazy sequence."""
+
+    source: MaskSource  # with absolute paths, because workers may run in another folder
+    name: str
+    orientation: int = 1  # the turn that brings a mask in line with its image
+
+
+class LazyFiles(Sequence[Array]):
+    """Images, or masks if there is a format, read when they are asked for.
+
+    An integer index reads one file. A slice, or an array of integers or booleans, gives another
+    lazy sequence.
+    """
+
+    def __init__(self, entries: Iterable[_Entry], mask_format: MaskFormat | None = None) -> None:
+        self._entries = tuple(entries)
+        self._format = mask_format
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """The files' absolute paths."""
+        return tuple(entry.source.path for entry in self._entries)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The files' paths within the folder that they were loaded from."""
+        return tuple(entry.name for entry in self._entries)
+
+    @property
+    def shape(self) -> tuple[int]:
+        """The number of files. Without this, scikit-learn would split by reading into lists."""
+        return (len(self),)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self._read, self._entries)
+
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> Array: ...
+    @overload
+    def __getitem__(self, key: slice | Sequence[Any] | Array) -> Self: ...
+    def __getitem__(self, key: Any) -> Array | Self:
+        if isinstance(key, tuple):
+            if len(key) != 2 or key[1] is not Ellipsis:  # scikit-learn asks for X[rows, ...]
+                raise IndexError("A sequence of files has one axis; index one image, as X[0][...].")
+            key = key[0]
+        if isinstance(key, slice):
+            return type(self)(self._entries[key], self._format)
+        if isinstance(key, int | np.integer):
+            return self._read(self._entries[key])
+        chosen = np.arange(len(self))[key]
+        if chosen.ndim != 1:
+            raise IndexError("Index files with an integer, a slice or a one-dimensional array.")
+        return type(self)((self._entries[i] for i in chosen), self._format)
+
+    def locate(self, i: int) -> tuple[str, tuple[int, ...]]:
+        """Return an item's file, and its place there if the file is a series."""
+        source = self._entries[i].source
+        return str(source.path), () if source.frame is None else (source.frame,)
+
+    def _read(self, entry: _Entry) -> Array:
+        if self._format is None:
+            return read_raster(entry.source.path, frame=entry.source.frame).image()
+        labels = self._format._legend.decode(read_raw_mask(entry.source))
+        return orient(labels, entry.orientation, labels.ndim - 2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # joblib.Memory hashes this state, so the stamps make it notice a changed file.
+        return {
+            "entries": self._entries,
+            "stamps": [stamp(path) for entry in self._entries for path in entry.source.files],
+            "format": None if self._format is None else self._format.to_dict(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._entries = state["entries"]
+        self._format = None if state["format"] is None else MaskFormat.from_dict(state["format"])
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} {'image' if self._format is None else 'mask'} file(s), read lazily>"
+
+
+def split_frames(files: LazyFiles, frame_shape: Callable[[Header], Shape]) -> LazyFiles:
+    """Make an image of each frame of the files that have one axis of frames."""
+    entries = []
+    for entry in files._entries:
+        outer = frame_shape(read_header(entry.source.path))
+        frames = range(outer[0] if len(outer) == 1 else 0)
+        split = [_Entry(replace(entry.source, frame=i), f"{entry.name}[{i}]") for i in frames]
+        entries += split or [entry]
+    return LazyFiles(entries)
+
+
+# The ways in which data sets tie masks to images. Each takes the images, the other files and the
+# `mask_suffix`, and returns None if the files are not in its layout. A new one has its own module.
+LAYOUTS = (pair_coco, pair_by_name)
 
 
 def load_folder(
@@ -118,32 +228,32 @@ def load_set(
     """Do as `load_folder`. Without `frames`, a time series stays one image."""
     has_ids = mask_format is not None and mask_format.form == "instances"
     instances = instances or has_ids
-    photos, drawings = _find(Path(images), masks, mask_suffix, image_suffix)
-    objects = [f for f in drawings if f.names_objects and not f.format.draw]
-    classes = [f for f in drawings if not f.names_objects or f.format.draw]
+    image_list, mask_list = _find(Path(images), masks, mask_suffix, image_suffix)
+    objects = [f for f in mask_list if f.names_objects and not f.format.draw]
+    classes = [f for f in mask_list if not f.names_objects or f.format.draw]
     preferred, others = (objects, classes) if instances else (classes, objects)
-    pairs = _pair(photos, preferred, mask_suffix)
+    pairs = _pair(image_list, preferred, mask_suffix)
     if not pairs:
-        preferred, others, pairs = others, [], _pair(photos, others, mask_suffix)
+        preferred, others, pairs = others, [], _pair(image_list, others, mask_suffix)
     if not pairs:
         raise refusal(
             f"Found no image with a mask of the same name in {os.fspath(images)}. Images: "
-            f"{listing(f.name for f in photos[:3]) or 'none'}. Masks: "
-            f"{listing(f.name for f in drawings[:3]) or 'none'}. Give the folder of masks as ",
+            f"{listing(f.name for f in image_list[:3]) or 'none'}. Masks: "
+            f"{listing(f.name for f in mask_list[:3]) or 'none'}. Give the folder of masks as ",
             MASKS_OPTION,
             ", or the end of their names as ",
             SUFFIX_OPTION,
             ".",
         )
-    pairs = {image: pairs[image] for image in _whole(list(pairs))}
-    lone_images, lone_masks = _left_out(photos, preferred, pairs)
+    pairs = {image: pairs[image] for image in _one_file_each(list(pairs))}
+    lone_images, lone_masks = _unpaired(image_list, preferred, pairs)
     folder = Path(os.path.abspath(images if masks is None else masks))
     load = partial(load_pairs, snap=snap, mask_folder=folder, frames=frames)
     data = load(pairs, mask_format if has_ids or not instances else INSTANCES, ignore)
     data.unpaired_images, data.unpaired_masks = lone_images, lone_masks
     if instances:
         data.labels = data.label_format = None
-        kinds = pair(list(pairs), others, mask_suffix) or {
+        kinds = pair_by_name(list(pairs), others, mask_suffix) or {
             image: source for image, source in pairs.items() if _names_classes(source)
         }
         if len(kinds) == len(pairs):
@@ -185,12 +295,12 @@ def load_images(
             f"one of {', '.join(image_suffixes())}."
         )
     root = os.path.commonpath([s if _is_folder(s) else s.parent for s in sources])
-    return LazyFiles(Entry(MaskSource(path), path.relative_to(root).as_posix()) for path in paths)
+    return LazyFiles(_Entry(MaskSource(path), path.relative_to(root).as_posix()) for path in paths)
 
 
 def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
     """List a folder's images, warning of the masks that are left out."""
-    images, masks = split(find_files(folder), mask_suffix)
+    images, masks = sort_files(find_files(folder), mask_suffix)
     # COCO keeps its pictures of ids in a folder that has the name of their file.
     panoptic = {f.path.with_suffix("") for f in masks if "panoptic" in f.stem}
     masks += [f for f in images if f.path.parent in panoptic]
@@ -200,7 +310,7 @@ def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
             f"Left out {len(masks)} file(s) in {folder} that look like masks: "
             f"{listing(f.name for f in masks)}. To take them as images, give their paths."
         )
-    return [f.path for f in _whole(images)]
+    return [f.path for f in _one_file_each(images)]
 
 
 def _is_folder(path: Path) -> bool:
@@ -211,28 +321,25 @@ def _find(
     images: Path, masks: StrPath | None, mask_suffix: str | None, image_suffix: str | None
 ) -> tuple[list[File], list[File]]:
     if masks is None or Path(masks).resolve() == images.resolve():
-        photos, drawings = split(find_files(images), mask_suffix)
+        image_list, mask_list = sort_files(find_files(images), mask_suffix)
     else:
-        photos, _ = split(find_files(images, skip=Path(masks)), None)
+        image_list, _ = sort_files(find_files(images, skip=Path(masks)), None)
         path = Path(os.path.abspath(masks))
         is_one = path.is_file() and is_coco(path)
-        drawings = [File(path, path.name)] if is_one else find_files(Path(masks), skip=images)
+        mask_list = [File(path, path.name)] if is_one else find_files(Path(masks), skip=images)
     if mask_suffix is not None:
-        drawings = [f for f in drawings if f.ends_with(mask_suffix)]
+        mask_list = [f for f in mask_list if f.ends_with(mask_suffix)]
     if image_suffix is not None:
-        photos = [replace(f, ending=image_suffix) for f in photos if f.ends_with(image_suffix)]
-    return photos, drawings
+        image_list = [
+            replace(f, ending=image_suffix) for f in image_list if f.ends_with(image_suffix)
+        ]
+    return image_list, mask_list
 
 
-def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> dict[File, MaskSource]:
-    """Pair by name or, where nothing but its own pictures would pair so, by COCO files."""
-    stems = {image.stem for image in images}
-    coco = [f for f in masks if f.stem not in stems and is_coco(f.path)]
-    if not any(is_panoptic(f.path) for f in coco):
-        pairs = pair(images, [f for f in masks if f not in coco], mask_suffix)
-        if pairs or not coco:
-            return pairs
-    return pair_coco(images, [f.path for f in coco])
+def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair by the first layout that the files are in."""
+    attempts = (layout(images, masks, mask_suffix) for layout in LAYOUTS)
+    return next(pairs for pairs in attempts if pairs is not None)
 
 
 def _names_classes(source: MaskSource) -> bool:
@@ -240,7 +347,7 @@ def _names_classes(source: MaskSource) -> bool:
     return bool(source.parts or (row and row.draw))
 
 
-def _whole(images: list[File]) -> list[File]:
+def _one_file_each(images: list[File]) -> list[File]:
     """Keep the first file of each image that is stored in several."""
     kept, seen = [], set()
     for image in images:
@@ -251,9 +358,7 @@ def _whole(images: list[File]) -> list[File]:
     return kept
 
 
-def _left_out(
-    images: list[File], masks: list[File], pairs: dict[File, MaskSource]
-) -> list[tuple[Path, ...]]:
+def _unpaired(images: list[File], masks: list[File], pairs: Pairs) -> list[tuple[Path, ...]]:
     """Warn of the images and of the masks that are in no pair, and return both."""
     paths = {path for image, source in pairs.items() for path in (image.path, *source.files)}
     used = paths | {part for path in paths if path.is_file() for part in image_files(path)}
@@ -265,3 +370,126 @@ def _left_out(
         if lone:
             warn(f"Left out {len(lone)} {what}: {listing(f.name for f in lone)}.")
     return [tuple(f.path for f in lone) for lone in (lone_images, lone_masks)]
+
+
+def load_pairs(
+    pairs: Pairs,
+    base: MaskFormat | None,
+    ignore: Any,
+    snap: bool | None,
+    mask_folder: Path,
+    *,
+    frames: bool = True,
+) -> Bunch:
+    """Load some pairs. With `frames`, each moment of a time series is an image of its own."""
+    headers = map_files(read_header, [image.path for image in pairs])
+    mask_headers = [_mask_header(source) for source in pairs.values()]
+    sources = [
+        replace(source, class_axis=_class_axis(header, mask), image=image.path)
+        for (image, source), header, mask in zip(pairs.items(), headers, mask_headers, strict=True)
+    ]
+    mask_format, scanned = find_format(sources, base, ignore, snap)
+    turns = _align(list(zip(pairs, sources, strict=True)), headers, scanned.shapes)
+    images, masks, doubts, stacks = [], [], [], []
+    for i, (image, source, header) in enumerate(zip(pairs, sources, headers, strict=True)):
+        if (
+            (mask := mask_headers[i])
+            and mask.doubt
+            and not scanned.masks[i].storage.startswith("uint")
+        ):
+            doubts.append(f"{source.path} is read as colours: {mask.doubt}")
+        if scanned.shapes[i] == header.shape[1:] and header.metadata.axes[0] in "TZ":
+            stacks.append(image.name)
+        is_series = frames and header.metadata.axes[0] == "T" and scanned.shapes[i] == header.shape
+        inside = source.path.is_relative_to(mask_folder)
+        name = source.path.relative_to(mask_folder).as_posix() if inside else source.path.name
+        for frame in range(header.shape[0]) if is_series else [None]:
+            end = "" if frame is None else f"[{frame}]"
+            images.append(_Entry(MaskSource(image.path, frame=frame), image.name + end))
+            masks.append(_Entry(replace(source, frame=frame), name + end, turns[i]))
+    if doubts:
+        warn(doubts[0], f". So are {len(doubts) - 1} more masks." if doubts[1:] else ".")
+    if stacks:
+        warn(
+            f"These images declare slices or time, but their masks are flat: {listing(stacks)}. "
+            "Give a mask for each slice or, if the slices are channels, pass ",
+            Option("channel_axis=0", "--channel-axis 0"),
+            ".",
+        )
+    lazy = LazyFiles(images)
+    return Bunch(
+        images=lazy,
+        masks=LazyFiles(masks, mask_format),
+        names=lazy.names,
+        mask_format=mask_format,
+    )
+
+
+def _mask_header(source: MaskSource) -> Header | None:
+    """Return the header of a mask that may have more than two axes."""
+    row = folder_format(source.path) or format_named(source.path)
+    if not source.parts and row and ("volumes" in row.holds or row.is_folder):
+        with suppress(ValueError):  # the pass over the masks names all such files at once
+            return read_header(source.path)
+    return None
+
+
+def _class_axis(image: Header, mask: Header | None) -> int | None:
+    """Return an unnamed first or last axis that a mask has and its image lacks."""
+    if mask is None or not mask.may_hide_channels or _fits(image, mask.shape) or 1 in mask.shape:
+        return None
+    is_colour = image.may_hide_channels and image.shape[-1] <= 4
+    shape = image.shape[:-1] if is_colour else image.shape
+    if mask.metadata.axes[0] != UNKNOWN or (image.doubt and mask.shape[0] in (3, 4)):
+        return None
+    return -1 if mask.shape[:-1] == shape else 0 if mask.shape[1:] == shape else None
+
+
+def _fits(header: Header, shape: Shape) -> bool:
+    without_channels = (header.shape[:-1], header.shape[1:]) if header.may_hide_channels else ()
+    return shape == header.shape or shape in without_channels
+
+
+def _shape_error(image: File, source: MaskSource, header: Header, shape: Shape) -> ValueError:
+    files = (image.path, header), (source.path, _mask_header(source))
+    doubts = [
+        f"{path} is read as channels: {head.doubt}." for path, head in files if head and head.doubt
+    ]
+    remedy = " ".join(doubts) or "Export the mask at the image's size."
+    return ValueError(
+        f"The mask {source.label} has shape {shape}, but its image {image.path} has shape "
+        f"{header.shape}. {remedy}"
+    )
+
+
+def _align(
+    pairs: list[tuple[File, MaskSource]], headers: list[Header], shapes: list[Shape]
+) -> list[int]:
+    """Return the EXIF turn that brings each mask in line with its image."""
+
+    def drawn_on(i: int) -> str:
+        """Tell whether a mask was drawn on the image as shown or as stored."""
+        header, shape = headers[i], shapes[i]
+        shown = _fits(header, shape)
+        stored = _fits(header, (*shape[:-2], shape[-1], shape[-2]))
+        if header.orientation < 5:
+            stored = shown
+        if not shown and not stored:
+            raise _shape_error(*pairs[i], header, shape)
+        if header.orientation == 1:
+            return "upright"
+        return "either" if shown and stored else "shown" if shown else "stored"
+
+    views = map_files(drawn_on, range(len(pairs)))
+    # A half turn or a square image leaves no trace in the size; the rest of the set decides.
+    follow = "stored" in views and "shown" not in views
+    turned = [f == "stored" or (f == "either" and follow) for f in views]
+    if names := [mask.path.name for (_, mask), turn in zip(pairs, turned, strict=True) if turn]:
+        warn(f"Turned {len(names)} mask(s) to follow the images' EXIF rotation: {listing(names)}.")
+    unsure = [image.name for (image, _), f in zip(pairs, views, strict=True) if f == "either"]
+    if unsure and not follow and ("stored" in views or "shown" not in views):
+        warn(
+            "These images have an EXIF rotation that keeps their size, and their masks are taken "
+            f"to match them as a viewer shows them; check that they do: {listing(unsure)}."
+        )
+    return [h.orientation if turn else 1 for h, turn in zip(headers, turned, strict=True)]

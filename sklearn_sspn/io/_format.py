@@ -1,9 +1,9 @@
-"""The public record of how a set's masks are stored."""
+"""The public record of how a set's masks are stored, and the writing of labels in that form."""
 
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from sklearn_sspn._formats import (
     IGNORE,
     LABELME,
     PNG,
+    TIFF,
     VOID,
     Format,
     Header,
@@ -28,14 +29,23 @@ from sklearn_sspn._formats import (
     writable_suffixes,
     write_labelme,
     write_raster,
+    write_tiff,
 )
-from sklearn_sspn._utils import Array, StrPath, listing
-from sklearn_sspn.io._colors import GREY, TRANSPARENT, from_text, to_text, unpack
-from sklearn_sspn.io._legend import Legend
+from sklearn_sspn._utils import Array, Shape, StrPath, listing
+from sklearn_sspn.io._legend import Legend, MaskScan, additions, scan, warn_snapped
 from sklearn_sspn.io._maskfile import read_raw_mask
-from sklearn_sspn.io._raw import MODES, MaskSource
-from sklearn_sspn.io._report import IGNORE_OPTION, refusal
-from sklearn_sspn.io._scan import Scan, additions, scan, warn_snapped
+from sklearn_sspn.io._raw import (
+    GREY,
+    IGNORE_OPTION,
+    MODES,
+    TRANSPARENT,
+    MaskSource,
+    from_text,
+    refusal,
+    to_text,
+    unpack,
+    warn,
+)
 from sklearn_sspn.io._snap import survey
 
 # For each form of masks, its usual suffix, and what a format must store to hold it without loss.
@@ -138,14 +148,14 @@ class MaskFormat:
         mask = read_raw_mask(MaskSource(Path(path)))
         if self.form == "instances":
             return self._legend.decode(mask)
-        legend, rough = self._legend.extended([survey(mask, self._snap)], self._snap)
+        legend, snapped = self._legend.extended([survey(mask, self._snap)], self._snap)
         numbered = self.form == "values" or self._legend.holds_labels(mask)
         if not numbered and (new := additions(self._legend, legend)):
             raise ValueError(
                 f"{mask.path} holds classes that the format has no label for: {new}. Pass the "
                 "format to load_folder as `mask_format`, which adds them."
             )
-        warn_snapped(rough)
+        warn_snapped(snapped)
         return legend.decode(mask)
 
     def write(self, path: StrPath, labels: ArrayLike, *, image: StrPath | None = None) -> None:
@@ -278,20 +288,20 @@ INSTANCES = MaskFormat(Legend("instances", {}, {}), ".tif", "uint16", False)
 
 def find_format(
     sources: list[MaskSource], base: MaskFormat | None, ignore: Any, snap: bool | None
-) -> tuple[MaskFormat, Scan]:
+) -> tuple[MaskFormat, MaskScan]:
     """Return the format that covers some masks and `base`, and what the pass over them found."""
     snaps = (base is None or base._snap) if snap is None else snap
-    found = scan(sources, None if base is None else base._legend, ignore, snaps)
+    scanned = scan(sources, None if base is None else base._legend, ignore, snaps)
     if base is not None:
-        return replace(base, _legend=found.legend, _snap=snaps), found
-    alike = (mask for mask in found.masks if mask.form == found.legend.form)
+        return replace(base, _legend=scanned.legend, _snap=snaps), scanned
+    alike = (mask for mask in scanned.masks if mask.form == scanned.legend.form)
     kinds = Counter((split_suffix(mask.path)[1], mask.storage) for mask in alike)
     suffix, storage = kinds.most_common(1)[0][0] if kinds else (".png", "RGB")
-    if any(mask.form == "colors" and mask.storage == "RGBA" for mask in found.masks):
+    if any(mask.form == "colors" and mask.storage == "RGBA" for mask in scanned.masks):
         storage = "RGBA"
-    if suffix not in _suffixes(found.legend.form, storage):
-        suffix = _FORMS[found.legend.form][0]
-    return MaskFormat(found.legend, suffix, storage, snaps), found
+    if suffix not in _suffixes(scanned.legend.form, storage):
+        suffix = _FORMS[scanned.legend.form][0]
+    return MaskFormat(scanned.legend, suffix, storage, snaps), scanned
 
 
 def _suffixes(form: str, storage: str = "L") -> Sequence[str]:
@@ -338,3 +348,69 @@ def _require_known(path: Path, labels: Array, table: Mapping[int, object]) -> No
             *hint,
             ".",
         )
+
+
+def write_labels(
+    path: StrPath,
+    labels: Any,
+    classes: Collection[int],
+    metadata: Metadata,
+    colors: Mapping[int, str],
+) -> None:
+    """Write a tiled TIFF of `labels`, which hold -1 for no data and need only allow slicing."""
+    void = _void_value(classes, metadata.nodata)
+    least, most = min(void, *classes), max(void, *classes)
+    dtype = next(t for t in _LABEL_TYPES if np.iinfo(t).min <= least and most <= np.iinfo(t).max)
+    palette = None
+    if colors and dtype == "uint8":
+        palette = unpack([from_text(colors.get(i, "black")) for i in range(256)]).clip(0)
+    recoded = _Recoded(labels, tuple(labels.shape), np.dtype(dtype), void)
+    write_tiff(path, recoded, metadata, palette=palette, nodata=void)
+
+
+def write_result(
+    path: Path,
+    labels: Array,
+    classes: Collection[int],
+    form: MaskFormat,
+    image: StrPath,
+    nodata: float | None,
+) -> None:
+    """Write labels in the training masks' form. `nodata` is the image's mark mark."""
+    legend, is_tiff = form._legend, format_named(path) is TIFF
+    has_void = legend.void_colors if form.form == "colors" else legend.void_labels
+    void: int | str | None = None
+    if form.form in ("values", "palette") and is_tiff and _void_value(classes, nodata) == nodata:
+        void = int(nodata) if form.form == "values" or 0 <= nodata < 256 else None
+    if void is None and form.form != "labelme" and not has_void and labels.min() < 0:
+        void = _void_color(form) if form.form == "colors" else _void_value(classes, None)
+        if not is_tiff and void != to_text(TRANSPARENT):
+            warn(f"Pixels without data are written as {void}, which is no class.")
+    if void is not None:
+        form = replace(form, _legend=replace(legend, ignore=(void, *legend.ignore)))
+    form.write(path, labels, image=image)
+
+
+def _void_value(classes: Collection[int], nodata: float | None) -> int:
+    """Return the image's mark mark if a mask can hold it, or else 255 or the like."""
+    mark = (
+        [int(nodata)] if nodata is not None and nodata.is_integer() and abs(nodata) < 2**31 else []
+    )
+    return next(n for n in (*mark, *range(255, 127, -1), 2**16 - 1, -1) if n not in classes)
+
+
+def _void_color(form: MaskFormat) -> str:
+    spare = [*([] if form.suffix == ".bmp" else [TRANSPARENT]), 0, 0xFFFFFF, *range(1, 2000)]
+    return next(text for text in map(to_text, spare) if text not in form.colors.values())
+
+
+@dataclass(frozen=True)
+class _Recoded:
+    labels: Any
+    shape: Shape
+    dtype: np.dtype[Any]
+    void: int
+
+    def __getitem__(self, key: Any) -> Array:
+        labels = np.asarray(self.labels[key])
+        return np.where(labels < 0, self.dtype.type(self.void), labels.astype(self.dtype))

@@ -2,14 +2,11 @@
 
 from sklearn_sspn._formats import write_tiff
 from sklearn_sspn._persist import is_model_file
-from sklearn_sspn.io._colors import from_text, to_text
-from sklearn_sspn.io._files import KINDS, RECORDS, TIFFS, File, fold_name
-from sklearn_sspn.io._folder import load_set
-from sklearn_sspn.io._lazy import split_frames
-from sklearn_sspn.io._loading import load_pairs
+from sklearn_sspn.io._folder import load_pairs, load_set, split_frames
+from sklearn_sspn.io._format import write_labels, write_result
 from sklearn_sspn.io._model import final_segmenter
-from sklearn_sspn.io._raw import MaskSource
-from sklearn_sspn.io._results import write_labels, write_result
+from sklearn_sspn.io._pairing import KINDS, RECORDS, TIFFS, File, fold_name
+from sklearn_sspn.io._raw import MaskSource, from_text, to_text
 
 __all__ = [
     "KINDS",

@@ -1,7 +1,12 @@
-"""How the contents of a set of masks map to labels."""
+"""How the contents of a set of masks map to labels, or to the ids of objects.
 
-from collections.abc import Iterable
+`scan` reads every mask once and builds the set's `Legend`, which then decodes each mask.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, count
 from numbers import Integral
 from pathlib import Path
@@ -10,12 +15,26 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._formats import IGNORE, UNDRAWN, VOID, whole_numbers
-from sklearn_sspn._utils import Array, Option
-from sklearn_sspn.io._colors import GREY, from_text, pack, to_text
-from sklearn_sspn.io._instances import object_ids
-from sklearn_sspn.io._raw import RawMask
-from sklearn_sspn.io._report import SUFFIX_OPTION, refusal
-from sklearn_sspn.io._snap import Survey, find_classes, refuse_scattered, snap_colors
+from sklearn_sspn._utils import Array, Option, Shape, listing
+from sklearn_sspn.io._maskfile import read_raw_mask
+from sklearn_sspn.io._raw import (
+    FORMAT_OPTION,
+    GREY,
+    IGNORE_OPTION,
+    NO_SNAP_OPTION,
+    SUFFIX_OPTION,
+    TRANSPARENT,
+    MaskSource,
+    RawMask,
+    from_text,
+    map_files,
+    pack,
+    painted,
+    refusal,
+    to_text,
+    warn,
+)
+from sklearn_sspn.io._snap import Survey, find_classes, refuse_scattered, snap_colors, survey
 
 
 @dataclass(frozen=True)
@@ -80,6 +99,10 @@ class Legend:
             labels += [color // GREY for color in colors if color % GREY == 0]
         return labels
 
+    @property
+    def _void_greys(self) -> list[int]:
+        return [label * GREY for label in self.void_labels if 0 <= label < 256]
+
     def holds_labels(self, mask: RawMask) -> bool:
         """Whether a file's numbers are the labels themselves; if not, its colours decide."""
         if self.form == "values":
@@ -135,8 +158,8 @@ class Legend:
             self.check(s.mask)
         if self.form == "labelme":
             names = dict(self.names) or {0: UNDRAWN}
-            found = {name for s in surveys for name in s.mask.names.values()}
-            for name in sorted(found - {*names.values(), IGNORE, *self.ignore}):
+            drawn = {name for s in surveys for name in s.mask.names.values()}
+            for name in sorted(drawn - {*names.values(), IGNORE, *self.ignore}):
                 names[max(names) + 1] = name
             return replace(self, names=names), {}
 
@@ -151,10 +174,10 @@ class Legend:
                     colors = {**s.mask.shown, **colors}
         void = self.void_colors
         if self.form == "values":
-            void = [label * GREY for label in self.void_labels if 0 <= label < 256]
+            void = self._void_greys
         classes = find_classes(painted, set(colors.values()), void, snap)
         colors |= self._new_labels(sorted(classes - {*colors.values(), *void}), colors, painted)
-        rough = {
+        snapped = {
             s.mask.path: sorted(s.tally.keys() - classes, key=lambda color: -s.tally[color][0])
             for s in painted
             if s.mask.soft_alpha or (snap and s.mask.lossy) or s.tally.keys() - classes
@@ -163,7 +186,9 @@ class Legend:
         for s in surveys if self.form == "colors" else ():
             listed = s.mask.color_names
             names = {label: listed[c] for label, c in colors.items() if c in listed} | names
-        return replace(self, colors=colors, names=names, snapped=self.snapped or bool(rough)), rough
+        return replace(
+            self, colors=colors, names=names, snapped=self.snapped or bool(snapped)
+        ), snapped
 
     def _new_labels(
         self, new: list[int], colors: dict[int, int], surveys: list[Survey]
@@ -173,20 +198,20 @@ class Legend:
             return {color // GREY: color for color in new}
         if self.form == "colors":
             return dict(enumerate(new, max(colors, default=-1) + 1))
-        own: dict[int, list[int]] = {}
+        indices: dict[int, list[int]] = {}
         for index, color in (pair for s in surveys for pair in s.mask.shown.items()):
-            own.setdefault(color, []).append(index)
+            indices.setdefault(color, []).append(index)
         added: dict[int, int] = {}
         taken, spare = {*colors, *self.void_labels}, count()
         for color in new:
-            wishes = chain(own.get(color, ()), spare)
-            added[next(i for i in wishes if i not in taken and i not in added)] = color
+            candidates = chain(indices.get(color, ()), spare)
+            added[next(i for i in candidates if i not in taken and i not in added)] = color
         return added
 
     def decode(self, mask: RawMask) -> Array:
         """Turn a file's contents into labels."""
         if self.form == "instances":
-            return object_ids(mask, self.ignore)
+            return _object_ids(mask, self.ignore)
         self.check(mask)
         if self.form == "labelme":
             labels = mask.codes
@@ -220,7 +245,7 @@ class Legend:
         by_color = {color: label for label, color in reversed(self.colors.items())}
         by_color |= dict.fromkeys(self.void_colors, VOID)
         if self.form == "values":
-            by_color |= {label * GREY: VOID for label in self.void_labels if 0 <= label < 256}
+            by_color |= dict.fromkeys(self._void_greys, VOID)
         classes = np.array(sorted(by_color), np.int32)
         colors = mask.colors()
         positions = np.searchsorted(classes, colors).clip(max=len(classes) - 1)
@@ -232,7 +257,7 @@ class Legend:
         return labels
 
 
-def choose_legend(masks: list[RawMask]) -> Legend:
+def _choose_legend(masks: list[RawMask]) -> Legend:
     """Choose the one form that gives a class the same label in every file."""
     forms = {mask.form for mask in masks}
     if "labelme" in forms:
@@ -256,3 +281,152 @@ def _changed(mask: RawMask, found: str) -> ValueError:
         f"{mask.path} holds {found}, which the mask format has no label for. Load the masks again "
         "with load_folder(..., mask_format=...), which gives a new class a new label."
     )
+
+
+def _object_ids(mask: RawMask, ignore: Sequence[int | str]) -> Array:
+    """Return 0 for the background, -1 for void, and for each object a number of its own."""
+    void = _void(mask, ignore)
+    ids: Array
+    if mask.objects is not None:
+        ids = mask.objects.astype(np.int32)
+    elif mask.lossy:  # only two colours survive that
+        ids = painted(mask).astype(np.int32)
+    elif mask.form == "colors":
+        colors, ids, areas = np.unique(mask.codes, return_inverse=True, return_counts=True)
+        ids = ids.reshape(mask.codes.shape).astype(np.int32) + 1
+        areas[ids[void] - 1] = 0
+        ground = 0 if colors[0] in (TRANSPARENT, 0) else areas.argmax()
+        ids = np.where(ids == ground + 1, 0, ids - (ids > ground))
+    else:
+        ids = whole_numbers(mask.codes)
+    ids[void] = VOID
+    return ids
+
+
+def _void(mask: RawMask, ignore: Sequence[int | str]) -> Array:
+    codes = [entry for entry in ignore if isinstance(entry, int)]
+    codes += [code for code, name in mask.names.items() if name in (IGNORE, *ignore)]
+    void = np.isin(mask.codes, [] if mask.form == "colors" else [VOID, *codes])
+    for entry in ignore if mask.is_picture else ():
+        with suppress(ValueError):  # a class's name
+            void |= isinstance(entry, str) and mask.colors() == from_text(entry)
+    return void if mask.valid is None else void | ~mask.valid
+
+
+@dataclass(frozen=True)
+class MaskScan:
+    """The legend of a set, and its masks' shapes. The masks come without their pixels."""
+
+    legend: Legend
+    masks: list[RawMask]
+    shapes: list[Shape]
+
+
+def scan(sources: list[MaskSource], base: Legend | None, ignore: Any, snap: bool) -> MaskScan:
+    """Read masks one by one, and find the legend that covers them and `base`."""
+    if not sources:
+        raise ValueError("There are no mask files to find a format from.")
+    if base is not None and base.form == "instances":
+        legend = base.ignoring(ignore)
+        surveys = map_files(partial(_survey_objects, legend), sources)
+    else:
+        results = map_files(partial(_survey_classes, snap), sources)
+        surveys = [s for s, _ in results]
+        legend = _find_legend(
+            surveys, set().union(*(used for _, used in results)), base, ignore, snap
+        )
+    masks = [s.mask for s in surveys]
+    if overlaps := [
+        f"{mask.overlap:,} in {s.label}"
+        for s, mask in zip(sources, masks, strict=True)
+        if mask.overlap
+    ]:
+        warn(
+            "Some pixels belong to several classes or objects, and go to the smallest that "
+            f"overlaps there: {listing(overlaps, limit=3)}."
+        )
+    return MaskScan(legend, masks, [s.shape for s in surveys])
+
+
+def additions(before: Legend, after: Legend) -> str:
+    """List the classes that one legend has and an earlier one lacks."""
+    colors = {} if after.form == "values" else after.colors
+    new = {k: to_text(color) for k, color in colors.items() if k not in before.colors}
+    if before.names:
+        new |= {k: repr(name) for k, name in after.names.items() if k not in before.names}
+    return listing(f"{text} ({label})" for label, text in new.items())
+
+
+def warn_snapped(snapped: dict[Path, list[int]]) -> None:
+    """Name the masks that are snapped, and the values that they lose."""
+    if snapped:
+        lost = dict.fromkeys(color for colors in snapped.values() for color in colors)
+        values = [to_text(color) if color % GREY else color // GREY for color in lost]
+        warn(
+            "JPEG noise, soft edges or stray values ",
+            f"({listing(values)}) " if values else "",
+            f"were snapped to the real classes in {len(snapped)} mask(s): {listing(snapped)}. "
+            "If every value is a class, pass ",
+            NO_SNAP_OPTION,
+            ".",
+        )
+
+
+def _survey_objects(legend: Legend, source: MaskSource) -> Survey:
+    mask = read_raw_mask(source)
+    return Survey(mask.emptied(), legend.decode(mask).shape, {})
+
+
+def _survey_classes(snap: bool, source: MaskSource) -> tuple[Survey, set[int | str]]:
+    """Also return the values, colours and names that some pixel has."""
+    mask = read_raw_mask(source)
+    result = survey(mask, snap)
+    codes = list(mask.shown) if mask.is_picture else np.unique(mask.codes).tolist()
+    names = [mask.names.get(code, code) for code in codes]
+    names += [mask.color_names.get(color, "") for color in result.tally]
+    return result, {*codes, *names, *map(to_text, result.tally)}
+
+
+def _find_legend(
+    surveys: list[Survey], used: set[int | str], base: Legend | None, ignore: Any, snap: bool
+) -> Legend:
+    masks = [s.mask for s in surveys]
+    start = base or _choose_legend(masks)
+    named = start.named(masks)
+    given = ignore if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
+    given = [] if ignore is None else list(given)
+    listed = {name: to_text(color) for mask in masks for color, name in mask.color_names.items()}
+    if named.form == "colors":
+        given = [listed.get(entry, entry) if isinstance(entry, str) else entry for entry in given]
+    before = named.ignoring(given)
+    legend, snapped = before.extended(surveys, snap)
+    warn_snapped(snapped)
+    if base is not None:
+        if new := additions(base, legend):
+            warn(
+                "These masks hold classes that ",
+                FORMAT_OPTION,
+                f" lacks, which get new labels: {new}.",
+            )
+        return legend
+
+    used |= {label for label, name in legend.names.items() if name in used}
+    used |= {to_text(color) for color in legend.colors.values()}
+    grounds = {mask.names.get(0) for mask in masks} | {mask.color_names.get(0) for mask in masks}
+    names = dict.fromkeys([*legend.names.values(), *listed])
+    if unused := [repr(name) for name in names if name not in used | grounds]:
+        warn(f"The class name(s) {listing(unused)} match no label in the masks.")
+    # Many pass 255 or black in case there is a border, and a JPEG has no colour exactly.
+    strays = [entry for entry in before.ignore if entry not in {*used, 255, -1, "#000000"}]
+    if strays and not any(mask.lossy for mask in masks):
+        warn(
+            "No mask holds ",
+            listing(map(repr, strays)),
+            ", which was given to ",
+            IGNORE_OPTION,
+            ".",
+        )
+    marks = {mask.nodata for mask in masks}
+    if legend.form != "colors" and len(marks) == 1 and (mark := marks.pop()) is not None:
+        legend = legend.ignoring(int(mark) if mark.is_integer() and mark >= 0 else None)
+    return legend

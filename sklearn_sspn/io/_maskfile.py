@@ -1,5 +1,8 @@
-"""Reading one image's mask, in whatever form it is stored."""
+"""Reading one image's mask, with the list of class names that a labelling tool put beside it."""
 
+import csv
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,34 +10,47 @@ import numpy as np
 
 from sklearn_sspn._data import without_channel
 from sklearn_sspn._formats import (
+    IGNORE,
     NPY,
     VOID,
     MaskPiece,
     Raster,
+    class_name,
     format_named,
     is_transparency,
     naming_errors,
     read_drawing,
     read_raster,
+    read_text,
     whole_numbers,
 )
 from sklearn_sspn._utils import Array
-from sklearn_sspn.io._coco import read_coco
-from sklearn_sspn.io._colors import GREY, TRANSPARENT, pack
-from sklearn_sspn.io._merge import BACKGROUND, are_planes, by_regions, merge, merge_planes, painted
-from sklearn_sspn.io._names import with_listed_names
-from sklearn_sspn.io._raw import MaskSource, RawMask
+from sklearn_sspn.io._pairing import NAME_LISTS, names_masks
+from sklearn_sspn.io._raw import (
+    BACKGROUND,
+    GREY,
+    TRANSPARENT,
+    MaskSource,
+    RawMask,
+    are_planes,
+    by_regions,
+    merge,
+    merge_planes,
+    pack,
+    painted,
+    warn,
+)
 
 
 def read_raw_mask(source: MaskSource) -> RawMask:
     """Read a mask, with the class names that come with it."""
-    if source.coco_image is not None:
+    if source.read is not None:
         with naming_errors(source.path):
-            return read_coco(source, source.coco_image)
+            return source.read(source)
     if source.parts:
         return _read_parts(source)
     mask = _read_file(source)
-    return mask if mask.objects is not None else with_listed_names(mask)
+    return mask if mask.objects is not None else _with_listed_names(mask)
 
 
 def _read_file(source: MaskSource) -> RawMask:
@@ -65,8 +81,8 @@ def _read_parts(source: MaskSource) -> RawMask:
         shapes[inside.shape] = part.path
         pieces.append(MaskPiece(codes.get(part.name, 0), np.flatnonzero(inside)))
     if len(shapes) > 1:
-        found = " and ".join(f"{path} has shape {shape}" for shape, path in shapes.items())
-        raise ValueError(f"{found}. Export all the masks of an image at its size.")
+        listed = " and ".join(f"{path} has shape {shape}" for shape, path in shapes.items())
+        raise ValueError(f"{listed}. Export all the masks of an image at its size.")
     # If the background is painted too, then what is left is unlabelled.
     ground = VOID if any(piece.code == 0 for piece in pieces) else 0
     names = dict(enumerate([BACKGROUND, *classes]))
@@ -142,3 +158,74 @@ def _merge_channels(array: Array, lossy: bool) -> tuple[Array, str, bool]:
     tint = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
     is_grey = tint.max() <= (8 if lossy else 0)
     return green if is_grey else pack(rgb), "RGBA" if has_alpha else "RGB", False
+
+
+_SPELLINGS = [*NAME_LISTS, *(name[:-3] + name[-3:].upper() for name in NAME_LISTS)]
+_RGB = r"(?P<red>\d+)[,\s]+(?P<green>\d+)[,\s]+(?P<blue>\d+)"
+_LINES = {  # any other list has a bare name on each line
+    "labelmap.txt": (rf"(?P<name>[^:]+?)\s*(?::\s*(?:{_RGB})?\s*(?::.*)?)?", "name:R,G,B::"),
+    "label_colors.txt": (rf"{_RGB}\s+(?P<name>.+)", "R G B name"),
+}
+
+
+def _with_listed_names(mask: RawMask) -> RawMask:
+    """Add the names from a list beside the mask, or beside a folder of masks that holds it."""
+    folders = mask.path.absolute().parents
+    depth = next((i + 1 for i in range(min(3, len(folders))) if names_masks(folders[i])), 0)
+    lists = (folder / name for folder in folders[: depth + 1] for name in _SPELLINGS)
+    if (path := next(filter(Path.is_file, lists), None)) is None:
+        return mask
+    try:
+        with naming_errors(path):
+            names, color_names = _read_list(path)
+    except ValueError as error:
+        if path.name.lower() == "label_names.txt":  # without it, the numbers mean nothing
+            raise
+        warn(error, " Its names are not used.")
+        return mask
+    if color_names and (mask.form != "values" or set(mask.shown.values()) <= color_names.keys()):
+        names = {code: color_names[c] for code, c in mask.shown.items() if c in color_names}
+    return replace(mask, names=names, color_names=color_names)
+
+
+def _read_list(path: Path) -> tuple[dict[int, str], dict[int, str]]:
+    """Return the names by their numbers, and by their packed colours."""
+    names: dict[int, str] = {}
+    color_names: dict[int, str] = {}
+    lines = [(number, line.strip()) for number, line in enumerate(read_text(path).splitlines(), 1)]
+    lines = [pair for pair in lines if not re.fullmatch(rf'[\s,;|"]*|sep=.|{IGNORE}', pair[1])]
+    read = _table_rows if path.suffix.lower() == ".csv" else _line_rows
+    for number, cells in read(lines, path.name.lower()):
+        name = class_name(cells["name"])
+        keys = [(names, int(cells.get("value") or len(names)))]
+        if cells.get("red"):
+            keys.append((color_names, int(pack([int(cells[c]) for c in ("red", "green", "blue")]))))
+        if any(table.setdefault(key, name) != name for table, key in keys):
+            raise ValueError(f"line {number} gives a second name to a value or colour; remove one")
+    return names, color_names
+
+
+def _line_rows(lines: list[tuple[int, str]], kind: str) -> Iterator[tuple[int, dict[str, str]]]:
+    pattern, shape = _LINES.get(kind, ("(?P<name>.+)", ""))
+    for number, line in lines:
+        if line.startswith("#"):
+            continue
+        if (match := re.fullmatch(pattern, line)) is None:
+            raise ValueError(f"line {number} is {line[:40]!r}; write each class as '{shape}'")
+        yield number, match.groupdict()
+
+
+def _table_rows(lines: list[tuple[int, str]], kind: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Read Roboflow's table, by the titles of its columns."""
+    top = next((i for i, (_, line) in enumerate(lines) if "pixel value" in line.lower()), None)
+    if top is None:
+        raise ValueError(f"it lacks the titles; start {kind} with the line 'Pixel Value, Class'")
+    separator = max(",;\t|", key=lines[top][1].count)
+    rows = csv.reader((line for _, line in lines[top:]), delimiter=separator, skipinitialspace=True)
+    titles = [title.strip().lower() for title in next(rows)]
+    for (number, line), row in zip(lines[top + 1 :], rows, strict=False):
+        cells = dict(zip(titles, map(str.strip, row), strict=False))
+        value = re.fullmatch(r"(\d+)(?:[.,]0)?", cells.get("pixel value", ""))
+        if value is None or not cells.get("class"):
+            raise ValueError(f"line {number} is {line[:40]!r}; give a whole number and a class")
+        yield number, {"value": value[1], "name": cells["class"]}

@@ -1,14 +1,98 @@
-"""Where a mask is stored, and its contents before the whole set decides what they mean."""
+"""What all the steps of reading masks share.
 
-from collections.abc import Mapping
+In order: errors and warnings about files; colours, which are packed into integers as 0xRRGGBB so
+that they can be counted and sorted; where a mask is stored (`MaskSource`); its contents before the
+whole set decides what they mean (`RawMask`); and the merging of a mask that comes in pieces.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+from PIL import ImageColor
 
-from sklearn_sspn._utils import Array
-from sklearn_sspn.io._colors import GREY
+from sklearn_sspn._formats import MaskPiece, paint
+from sklearn_sspn._utils import Array, Message, Option, Shape, listing
+
+IGNORE_OPTION = Option("`ignore`", "--ignore")
+MASKS_OPTION = Option("`masks`", "the second argument")
+SUFFIX_OPTION = Option("`mask_suffix`", "--mask-suffix")
+IMAGE_SUFFIX_OPTION = Option("`image_suffix`", "--image-suffix")
+FORMAT_OPTION = Option("`mask_format`", "the model")
+NO_SNAP_OPTION = Option("snap=False", "--no-snap")
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def map_files(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Apply `function` to all items, so that one error can name every bad file."""
+    results, problems = [], []
+    for item in items:
+        try:
+            results.append(function(item))
+        except ValueError as error:
+            problems.append(Message(error))
+    if len(problems) > 1:
+        raise refusal(f"{len(problems)} files cannot be used:\n", listing(problems, "\n"))
+    if problems:
+        raise ValueError(problems[0])
+    return results
+
+
+def refusal(*parts: object) -> ValueError:
+    """Return an error whose message is made of text and options."""
+    return ValueError(Message(*parts))
+
+
+def warn(*parts: object) -> None:
+    """Warn at the line that called into this subpackage."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(Message(*parts), UserWarning, stacklevel=level)
+
+
+TRANSPARENT = -1
+GREY = 0x010101  # times a grey level gives its colour
+
+
+def pack(rgb: ArrayLike) -> Array:
+    """Pack the last axis of 8-bit RGB."""
+    red, green, blue = np.moveaxis(np.asarray(rgb), -1, 0)
+    packed: Array = red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue
+    return packed
+
+
+def unpack(colors: ArrayLike) -> Array:
+    """Return RGB along a new last axis; transparent is far from every colour."""
+    packed = np.asarray(colors, np.int32)[..., None]
+    rgb = packed >> np.array([16, 8, 0], np.int32) & 255
+    return np.where(packed == TRANSPARENT, -255, rgb).astype(np.int16)
+
+
+def distance(first: ArrayLike, second: ArrayLike) -> Array:
+    """Return the largest difference in any channel, with broadcasting."""
+    largest: Array = np.abs(unpack(first) - unpack(second)).max(axis=-1)
+    return largest
+
+
+def to_text(color: int) -> str:
+    """Spell a colour as matplotlib does."""
+    return "none" if color == TRANSPARENT else f"#{color:06x}"
+
+
+def from_text(text: str) -> int:
+    """Read a CSS colour."""
+    if text.lower() in ("none", "transparent"):
+        return TRANSPARENT
+    return int(pack(ImageColor.getrgb(text)[:3]))
+
 
 MODES = ("1", "L", "P", "RGB", "RGBA")
 
@@ -29,8 +113,10 @@ class MaskSource:
     ----------
     path : Path
         The file, or the first of its `parts`.
-    coco_image : int or None
-        The image's position in a COCO file. Its only part, if any, is the panoptic picture.
+    entry : int or None
+        The image's position in a file that labels many, as a COCO file does.
+    read : callable or None
+        For a layout that reads its masks itself, a module's function from this to a `RawMask`.
     class_axis : int or None
         An axis along which the file holds one plane per class, without saying so.
     frame : int or None
@@ -41,7 +127,8 @@ class MaskSource:
 
     path: Path
     parts: tuple[MaskPart, ...] = ()
-    coco_image: int | None = None
+    entry: int | None = None
+    read: Callable[["MaskSource"], "RawMask"] | None = None
     class_axis: int | None = None
     frame: int | None = None
     image: Path | None = None
@@ -49,8 +136,8 @@ class MaskSource:
     @property
     def label(self) -> str:
         """What messages call the mask."""
-        if self.coco_image is not None:
-            return f"{self.path} (image {self.coco_image + 1})"
+        if self.entry is not None:
+            return f"{self.path} (image {self.entry + 1})"
         return f"{self.path}{' and its like' if len(self.parts) > 1 else ''}"
 
     @property
@@ -64,7 +151,7 @@ class RawMask:
     """A mask as stored.
 
     By `form`, `codes` holds numbers ("values"), indices into `palette` ("palette"), packed
-    colours ("colors") or keys of `names` ("labelme").
+    colours ("colors") or keys of `names` ("labelme", the form of all drawn labels).
     """
 
     path: Path
@@ -96,3 +183,52 @@ class RawMask:
         if self.form == "palette":
             return np.array(self.palette, np.int32).take(self.codes)
         return self.codes if self.form == "colors" else self.codes.astype(np.int32) * GREY
+
+
+BACKGROUND = "background"
+
+
+def merge(
+    path: Path, shape: Shape, pieces: Sequence[MaskPiece], names: Mapping[int, str], ground: int = 0
+) -> RawMask:
+    """Paint the pieces on `ground`, as a mask whose numbers are the pieces' codes."""
+    return RawMask(path, "values", storage="uint8", **vars(paint(shape, pieces, names, ground)))
+
+
+def merge_planes(path: Path, planes: Array) -> RawMask:
+    """Merge a plane per class, along the last axis. The first is label 1, and 0 is none."""
+    pieces = [MaskPiece(k, np.flatnonzero(p)) for k, p in enumerate(np.moveaxis(planes, -1, 0), 1)]
+    return by_regions(merge(path, planes.shape[:-1], pieces, {}))
+
+
+def are_planes(array: Array) -> bool:
+    """Tell whether each channel only says yes or no, and they are not copies of one grey."""
+    tops = array.reshape(-1, array.shape[-1]).max(axis=0)
+    is_grey = tops.any() and (array == array[..., :1]).all()
+    return bool(((array == 0) | (array == tops)).all() and not is_grey)
+
+
+def by_regions(mask: RawMask) -> RawMask:
+    """Take each connected region of a piece for an object."""
+    from skimage.measure import label
+
+    return replace(mask, objects=label(mask.objects))
+
+
+def painted(mask: RawMask) -> Array:
+    """Return where a mask of one class or object is painted, be its edges soft or not."""
+    values = mask.colors() if mask.form == "colors" else mask.codes
+    distinct = np.unique(values)
+    if len(distinct) == 1 or (len(distinct) == 2 and distinct[0] <= 0):
+        inside: Array = values > (TRANSPARENT if distinct[0] == TRANSPARENT else 0)
+        return inside
+    if mask.is_picture:
+        level = unpack(mask.colors()).max(axis=-1)
+        if 2 * np.count_nonzero(level > 240) > np.count_nonzero(level > 15):
+            return np.asarray(level > 127)
+    raise refusal(
+        f"{mask.path} has {len(distinct)} values, but a file of one class or object has a ground "
+        "of 0 and one more. If it is a whole mask, say how the masks' names end with ",
+        SUFFIX_OPTION,
+        ". Otherwise export it again as PNG without smoothing.",
+    )

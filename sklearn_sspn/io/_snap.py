@@ -9,9 +9,15 @@ from scipy import ndimage
 
 from sklearn_sspn._data import MAX_CLASSES
 from sklearn_sspn._utils import Array, Shape
-from sklearn_sspn.io._colors import GREY, distance, unpack
-from sklearn_sspn.io._raw import RawMask
-from sklearn_sspn.io._report import NO_SNAP_OPTION, SUFFIX_OPTION, refusal
+from sklearn_sspn.io._raw import (
+    GREY,
+    NO_SNAP_OPTION,
+    SUFFIX_OPTION,
+    RawMask,
+    distance,
+    refusal,
+    unpack,
+)
 
 _NEAR = 8  # levels: the eye takes such colours for one
 _APART = 16  # levels: classes this far apart were chosen to be seen, and are not plain numbers
@@ -209,11 +215,11 @@ def _without_ripples(areas: set[int], pooled: dict[int, Array], known: Collectio
 
 
 def _refuse_mostly_stray(s: Survey, strays: set[int], classes: set[int]) -> None:
-    own = list(strays & s.tally.keys())
-    gaps = np.full(len(own), 255)
-    for color in classes if own else ():
-        gaps = np.minimum(gaps, distance(own, color))
-    share = np.dot([s.tally[color][0] for color in own], gaps > _NEAR) / np.prod(s.shape)
+    colors = list(strays & s.tally.keys())
+    gaps = np.full(len(colors), 255)
+    for color in classes if colors else ():
+        gaps = np.minimum(gaps, distance(colors, color))
+    share = np.dot([s.tally[color][0] for color in colors], gaps > _NEAR) / np.prod(s.shape)
     if share > _MAX_STRAY_SHARE:
         raise _not_a_mask(s.mask, f"{share:.0%} of its pixels in no clear class")
 

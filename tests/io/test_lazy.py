@@ -13,7 +13,7 @@ from sklearn.model_selection import (
     train_test_split,
 )
 
-from sklearn_sspn.io import _lazy, load_folder
+from sklearn_sspn.io import _folder, load_folder
 
 
 @pytest.fixture(params=["same", "ragged"])
@@ -60,7 +60,7 @@ def test_indexing(data):
 
 
 def test_model_selection_reads_nothing(data, monkeypatch):
-    monkeypatch.setattr(_lazy.LazyFiles, "_read", lambda *_: pytest.fail("a file was read"))
+    monkeypatch.setattr(_folder.LazyFiles, "_read", lambda *_: pytest.fail("a file was read"))
     X, y = data.images, data.masks
     X_train, X_test, y_train, _ = train_test_split(X, y, random_state=0)
     assert (len(X_train.paths), len(X_test.paths), len(y_train.paths)) == (9, 3, 9)
