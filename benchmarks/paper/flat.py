@@ -8,7 +8,7 @@ from scipy import ndimage
 from benchmarks.paper.problem import contrast, split_levels
 from sklearn_sspn import Grammar
 from sklearn_sspn._utils import Array
-from sklearn_sspn.inference._cut import Binary, min_cut
+from sklearn_sspn.inference._cut import BinaryEnergy, min_cut
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class FlatMRF:
 
 
 def _cut(unary: Array, u: Array, v: Array, weights: Array) -> Array:
-    return min_cut(Binary(unary, u.astype(np.uint32), v.astype(np.uint32), weights, weights))
+    return min_cut(BinaryEnergy(unary, u.astype(np.uint32), v.astype(np.uint32), weights, weights))
 
 
 def count_paths(grammar: Grammar) -> int:

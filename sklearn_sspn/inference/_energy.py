@@ -1,18 +1,28 @@
-"""The energy of a labelling of a graph, and of the moves away from it.
+"""The energy of a parse on a graph.
 
-`tabulate` works out what pixels and pairs of neighbours pay in a set of leaves, hard rules
-included. `_node_cost` and `_edge_cost` read that table, and everything else is built on those two.
-Only the charges on whole instances lie elsewhere, in `Labelling`.
+A parse in progress is a `Labelling`: one leaf of the tree for each node of the graph. `tabulate`
+works out what pixels and pairs of neighbours pay in a set of `Leaves`, hard rules included.
+`node_cost` and `edge_cost` read that table, and everything else is built on those two. Only the
+charges on whole instances lie elsewhere, in `Labelling.energy`.
 """
 
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, kernel
-from sklearn_sspn.inference._cut import Binary
-from sklearn_sspn.inference._graph import ALL_SIDES, BACKWARDS, FORBIDDEN, PARTED, Graph
-from sklearn_sspn.inference._rules import NESTED, STACKED, Steps
+from sklearn_sspn._utils import Array, kernel, require_memory
+from sklearn_sspn.inference._graph import (
+    ALL_SIDES,
+    BACKWARDS,
+    CROSSES_OBJECTS,
+    FORBIDDEN,
+    Graph,
+    group_values,
+)
+from sklearn_sspn.inference._rules import NESTED, STACKED, Path, Rules, Steps
 
 # In the table of conflicts: two leaves may share a parse, or never may.
 COMPATIBLE, EVERYWHERE = -2, -1
@@ -25,21 +35,21 @@ class Terms(NamedTuple):
     ----------
     column, offset : arrays of shape (n_leaves,)
         Each leaf's class, and the sum of ``cost`` on the path to it.
-    buried : bool array of shape (n_leaves,)
+    enclosed : bool array of shape (n_leaves,)
         The leaves that a nest keeps from touching anything outside the tree.
     boundary : float64 array of shape (2, n_leaves, n_leaves)
         The boundary between two leaves: along an ordinary edge, and along one between objects.
-    barred : uint8 array of shape (2, n_leaves, n_leaves)
+    forbidden : uint8 array of shape (2, n_leaves, n_leaves)
         The sides on which a hard rule forbids the first leaf to have the second.
     is_hard : bool
-        Whether anything is barred or buried.
+        Whether anything is forbidden or enclosed.
     """
 
     column: Array
     offset: Array
-    buried: Array
+    enclosed: Array
     boundary: Array
-    barred: Array
+    forbidden: Array
     is_hard: bool
 
 
@@ -50,11 +60,11 @@ def tabulate(paths: Array, steps: Steps) -> tuple[Terms, Array]:
     innermost instance around that node, or `EVERYWHERE`.
     """
     n = len(paths)
-    column, offset, burial = np.empty(n, np.uint32), np.zeros(n), np.full(n, -1, np.int32)
-    boundary, barred = np.zeros((2, n, n)), np.zeros((2, n, n), np.uint8)
+    column, offset, nest_depth = np.empty(n, np.uint32), np.zeros(n), np.full(n, -1, np.int32)
+    boundary, forbidden = np.zeros((2, n, n)), np.zeros((2, n, n), np.uint8)
     conflicts = np.full((n, n), COMPATIBLE, np.int8)
-    is_hard = _tabulate(paths, steps, column, offset, burial, boundary, barred, conflicts)
-    return Terms(column, offset, burial >= 0, boundary, barred, is_hard), conflicts
+    is_hard = _tabulate(paths, steps, column, offset, nest_depth, boundary, forbidden, conflicts)
+    return Terms(column, offset, nest_depth >= 0, boundary, forbidden, is_hard), conflicts
 
 
 @kernel()
@@ -63,9 +73,9 @@ def _tabulate(
     steps: Steps,
     column: Array,
     offset: Array,
-    burial: Array,
+    nest_depth: Array,
     boundary: Array,
-    barred: Array,
+    forbidden: Array,
     conflicts: Array,
 ) -> bool:
     is_hard = False
@@ -77,7 +87,7 @@ def _tabulate(
             column[a] = -1 - steps.symbol[step]
             offset[a] += steps.cost[step]
             if steps.layout[step] == NESTED and steps.position[step] > 0:
-                burial[a] = depth
+                nest_depth[a] = depth
             is_hard |= steps.layout[step] != 0
 
     for a in range(len(paths)):
@@ -87,7 +97,11 @@ def _tabulate(
                 if steps.repeated[paths[a, fork]]:
                     outermost, innermost = fork if outermost < 0 else outermost, fork
                 fork += 1
-            first, second, deepest = paths[a, fork], paths[b, fork], max(burial[a], burial[b])
+            first, second, deepest = (
+                paths[a, fork],
+                paths[b, fork],
+                max(nest_depth[a], nest_depth[b]),
+            )
             price, sides = 0.0, 0
             if a != b and steps.production[first] == steps.production[second]:
                 # Two constituents of one node.
@@ -103,58 +117,60 @@ def _tabulate(
                 sides = ALL_SIDES if deepest >= fork else 0
                 if innermost < 0 or innermost != fork - 1:
                     conflicts[a, b] = innermost
-            boundary[0, a, b], barred[0, a, b] = price, sides
+            boundary[0, a, b], forbidden[0, a, b] = price, sides
             if outermost >= 0:
                 # What would be one instance is two, if the edge lies between objects.
                 price = steps.boundary[paths[a, outermost]]
                 sides = ALL_SIDES if deepest > outermost else 0
-            boundary[1, a, b], barred[1, a, b] = price, sides
+            boundary[1, a, b], forbidden[1, a, b] = price, sides
     return is_hard
 
 
 @kernel(forceinline=True, _nrt=False)
-def _node_cost(graph: Graph, terms: Terms, node: int, leaf: int) -> float:
+def node_cost(graph: Graph, terms: Terms, node: int, leaf: int) -> float:
     cost: float = graph.costs[node, terms.column[leaf]] + terms.offset[leaf] * graph.sizes[node]
-    return FORBIDDEN if terms.buried[leaf] & graph.rim[node] else cost
+    return FORBIDDEN if terms.enclosed[leaf] & graph.on_border[node] else cost
 
 
 @kernel(forceinline=True, _nrt=False)
-def _edge_cost(graph: Graph, terms: Terms, edge: int, at_u: int, at_v: int, fine: float) -> float:
-    """Return what an edge pays with these leaves at its ends, or `fine` if that breaks a rule."""
+def edge_cost(graph: Graph, terms: Terms, edge: int, at_u: int, at_v: int, penalty: float) -> float:
+    """Return what an edge pays with these leaves at its ends, or `penalty` if it is forbidden."""
     sides = graph.sides[edge]
-    layer = np.uint8(sides >= PARTED)
+    layer = np.uint8(sides >= CROSSES_OBJECTS)
     cost: float = terms.boundary[layer, at_u, at_v] * graph.contrast[edge]
-    return fine if terms.barred[layer, at_u, at_v] & sides else cost
+    return penalty if terms.forbidden[layer, at_u, at_v] & sides else cost
 
 
 @kernel()
-def shares(graph: Graph, terms: Terms, index: Array) -> Array:
+def node_energies(graph: Graph, terms: Terms, index: Array) -> Array:
     """Return each node's share of the energy: its own cost, and half that of its edges."""
     result = np.zeros(len(index))
     for i in range(len(index)):
-        result[i] = _node_cost(graph, terms, i, index[i])
+        result[i] = node_cost(graph, terms, i, index[i])
     for e in range(len(graph.u)):
         u, v = graph.u[e], graph.v[e]
-        if index[u] != index[v] or graph.sides[e] >= PARTED:
-            half = _edge_cost(graph, terms, e, index[u], index[v], FORBIDDEN) / 2
+        if index[u] != index[v] or graph.sides[e] >= CROSSES_OBJECTS:
+            half = edge_cost(graph, terms, e, index[u], index[v], FORBIDDEN) / 2
             result[u] += half
             result[v] += half
     return result
 
 
 @kernel()
-def prices(graph: Graph, terms: Terms, old: Array, new: Array, parts: Array, count: int) -> Array:
+def part_energies(
+    graph: Graph, terms: Terms, old: Array, new: Array, parts: Array, count: int
+) -> Array:
     """Return what each part's nodes and edges would pay if it alone took its leaves in `new`."""
     result = np.zeros(count)
     for i in range(len(new)):
-        result[parts[i]] += _node_cost(graph, terms, i, new[i])
+        result[parts[i]] += node_cost(graph, terms, i, new[i])
     for e in range(len(graph.u)):
         u, v = graph.u[e], graph.v[e]
         if parts[u] == parts[v]:
-            result[parts[u]] += _edge_cost(graph, terms, e, new[u], new[v], FORBIDDEN)
+            result[parts[u]] += edge_cost(graph, terms, e, new[u], new[v], FORBIDDEN)
         else:
-            result[parts[u]] += _edge_cost(graph, terms, e, new[u], old[v], FORBIDDEN)
-            result[parts[v]] += _edge_cost(graph, terms, e, old[u], new[v], FORBIDDEN)
+            result[parts[u]] += edge_cost(graph, terms, e, new[u], old[v], FORBIDDEN)
+            result[parts[v]] += edge_cost(graph, terms, e, old[u], new[v], FORBIDDEN)
     return result
 
 
@@ -166,10 +182,10 @@ def all_costs(graph: Graph, terms: Terms) -> tuple[Array, Array]:
     edges = np.zeros((len(graph.u), n_leaves * n_leaves))
     for a in range(n_leaves):
         for i in range(len(nodes)):
-            nodes[i, a] = _node_cost(graph, terms, i, a)
+            nodes[i, a] = node_cost(graph, terms, i, a)
         for b in range(n_leaves):
             for e in range(len(edges)):
-                edges[e, a * n_leaves + b] = _edge_cost(graph, terms, e, a, b, FORBIDDEN)
+                edges[e, a * n_leaves + b] = edge_cost(graph, terms, e, a, b, FORBIDDEN)
     return nodes, edges
 
 
@@ -181,142 +197,227 @@ def inner_outlines(graph: Graph, members: Array, boundaries: Array) -> Array:
     return np.outer(boundaries, (members[:, graph.u] * members[:, graph.v]) @ graph.contrast)
 
 
-@kernel()
-def _fine(graph: Graph, terms: Terms, stakes: float) -> float:
-    """Return a price for breaking a rule that no move can make up for, and that rounds well."""
-    steepest, total = 0.0, 0.0
-    for a in range(len(terms.column)):
-        for b in range(len(terms.column)):
-            steepest = max(steepest, terms.boundary[1, a, b])
-    for contrast in graph.contrast:
-        total += contrast
-    return 2 * (stakes + steepest * total) + 1e-100
+# Sets of leaves up to this size come up again and again, and their tables are small.
+_MAX_CACHED = 32
 
 
-@kernel()
-def fusion_terms(
-    graph: Graph, terms: Terms, first: Array, second: Array, now: Array
-) -> tuple[Array, Binary]:
-    """Return the nodes whose two options differ, and the energy of their choice of the second.
+class Leaves:
+    """A set of leaves, each named by its path. Make one with `leaves_of`."""
 
-    An edge that is not submodular is overcharged, but never at the leaves `now`.
+    def __init__(self, rules: Rules, paths: tuple[Path, ...]) -> None:
+        self.rules, self.paths = rules, paths
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Leaves, (self.rules, self.paths)
+
+    @cached_property
+    def steps(self) -> Array:
+        """The paths as rows. A last column of -1 lets every depth be followed by another."""
+        width = max(map(len, self.paths), default=0) + 1
+        rows = [path + (-1,) * (width - len(path)) for path in self.paths]
+        return np.array(rows, np.int32).reshape(-1, width)
+
+    @cached_property
+    def _tables(self) -> tuple[Terms, Array]:
+        task = f"A parse with {len(self):,} leaves"
+        require_memory(20 * len(self) ** 2, task, "Use a grammar with fewer constituents.")
+        return tabulate(self.steps, self.rules.table)
+
+    @property
+    def terms(self) -> Terms:
+        """What pixels and pairs of neighbours pay."""
+        return self._tables[0]
+
+    def conflicts(self, depth: int = EVERYWHERE) -> Array:
+        """Mark pairs of leaves that need two productions at one node.
+
+        They cannot share a parse or, with `depth`, an instance repeated at that depth.
+        """
+        conflicts: Array = self._tables[1] == depth
+        return conflicts
+
+    @cached_property
+    def kinds(self) -> dict[int, Array]:
+        """Each leaf's kind at each depth of repetition, or -1 if it is not repeated there.
+
+        Touching leaves of one kind are one instance.
+        """
+        rules, kinds = self.rules, dict[int, Array]()
+        numbers: dict[tuple[Path, int], int] = {}
+        for leaf, path in enumerate(self.paths if rules.has_instances else ()):
+            for depth, step in enumerate(path):
+                if rules.repeated[step]:
+                    production = rules.production[path[depth + 1]] if path[depth + 1 :] else -1
+                    kind = numbers.setdefault((path[: depth + 1], production), len(numbers))
+                    kinds.setdefault(depth, np.full(len(self), -1, np.int32))[leaf] = kind
+        return dict(sorted(kinds.items()))
+
+    def under(self, prefix: Path) -> Array:
+        """Mark the leaves whose paths start with `prefix`."""
+        return np.array([path[: len(prefix)] == prefix for path in self.paths])
+
+
+_cached_leaves = lru_cache(maxsize=1024)(Leaves)
+
+
+def leaves_of(rules: Rules, paths: Iterable[Path]) -> Leaves:
+    """Return the leaves with these paths."""
+    paths = tuple(paths)
+    return (_cached_leaves if len(paths) <= _MAX_CACHED else Leaves)(rules, paths)
+
+
+class Labelling(NamedTuple):
+    """The leaf of each node of a graph, as uint32. Leaves that no node takes are allowed."""
+
+    leaves: Leaves
+    leaf: Array
+
+    def take(self, nodes: Array) -> "Labelling":
+        """Return the labelling of the given nodes, such as those of a finer graph."""
+        return Labelling(self.leaves, self.leaf.take(nodes))
+
+    def merged(self, groups: Array, n_groups: int) -> "Labelling":
+        """Return the labelling of groups of nodes, each of which lies in one leaf."""
+        return Labelling(self.leaves, group_values(self.leaf, groups, n_groups))
+
+    def classes(self) -> Array:
+        """Return each node's column of the costs."""
+        return self.leaves.terms.column.take(self.leaf)
+
+    def used(self) -> Array:
+        """Mark the leaves that some node takes."""
+        return np.bincount(self.leaf, minlength=len(self.leaves)) > 0
+
+    def pruned(self, depth: int = 0) -> "Labelling":
+        """Drop the empty leaves, and the first `depth` steps of the others."""
+        used = self.used()
+        paths = [path[depth:] for path in compress(self.leaves.paths, used.tolist())]
+        if depth == 0 and len(paths) == len(used):
+            return self
+        numbers = used.cumsum(dtype=np.uint32) - used
+        return Labelling(leaves_of(self.leaves.rules, paths), numbers.take(self.leaf))
+
+    def extended(self, paths: Sequence[Path]) -> tuple["Labelling", Array]:
+        """Add leaves. Return the same parse, and the numbers of `paths` among its leaves."""
+        number = {path: leaf for leaf, path in enumerate(self.leaves.paths)}
+        numbers = np.array([number.setdefault(path, len(number)) for path in paths], np.uint32)
+        return Labelling(leaves_of(self.leaves.rules, number), self.leaf), numbers
+
+    def same_as(self, other: "Labelling") -> bool:
+        """Tell whether two labellings are one parse."""
+        return np.array_equal(self.leaf, self.extended(other.leaves.paths)[1].take(other.leaf))
+
+    def node_energies(self, graph: Graph) -> Array:
+        """Return each node's share of the energy, not counting what instances pay."""
+        return node_energies(graph, self.leaves.terms, self.leaf)
+
+    def instances(self, graph: Graph, depth: int) -> tuple[Array, Array]:
+        """Split the graph into instances repeated at `depth`, and connected rests.
+
+        Returns each node's part, and each part's repeated step, which is -1 for a rest.
+        """
+        kinds = self.leaves.kinds[depth]
+        parts, n_parts = graph.components(kinds.take(self.leaf))
+        steps = np.where(kinds >= 0, self.leaves.steps[:, depth], -1)
+        return parts, group_values(steps.take(self.leaf), parts, n_parts)
+
+    def siblings(self, graph: Graph, depth: int, parts: Array, n_parts: int) -> Array:
+        """Give one number to the instances at `depth` of one constituent of one node."""
+        leaves = self.leaves
+        numbers: dict[Path, int] = {}
+        prefix = np.array([numbers.setdefault(p[: depth + 1], len(numbers)) for p in leaves.paths])
+        holder = np.zeros(graph.n_nodes, np.int64)
+        for outer, kinds in leaves.kinds.items():
+            if outer < depth:
+                around = self.instances(graph, outer)[0]
+                holder = np.where(kinds.take(self.leaf) >= 0, around, holder)
+        keys = group_values(holder * len(numbers) + prefix.take(self.leaf), parts, n_parts)
+        return np.unique(keys, return_inverse=True)[1]
+
+    def energy(self, graph: Graph) -> float:
+        """Return the energy. Each breach of the model adds `FORBIDDEN`."""
+        leaves, table = self.leaves, self.leaves.rules.table
+        energy = float(self.node_energies(graph).sum())
+        for depth in leaves.kinds:
+            parts, steps = self.instances(graph, depth)
+            energy += float(table.each[steps].sum())
+            most = np.where(steps < 0, np.inf, table.most[steps])
+            if most.min() < len(steps):
+                siblings = self.siblings(graph, depth, parts, len(steps))
+                energy += FORBIDDEN * np.count_nonzero(np.bincount(siblings)[siblings] > most)
+            if (conflicts := leaves.conflicts(depth)).any():
+                present = np.zeros((len(steps), len(leaves)), bool)
+                present[parts, self.leaf] = True
+                energy += FORBIDDEN * np.count_nonzero((present @ conflicts) & present)
+        return energy
+
+
+def is_finite(energy: float) -> bool:
+    """Tell whether an energy is that of a parse that breaks no rule."""
+    return energy < FORBIDDEN / 2
+
+
+def is_lower(energy: float, than: float) -> bool:
+    """Tell whether an energy is lower than another by more than rounding error."""
+    return energy + 1e-10 * abs(energy) < than
+
+
+def with_empty_leaves(parse: Labelling) -> Labelling:
+    """Return the same parse, with the empty leaves that could join its tree."""
+    parse = parse.pruned()
+    return Labelling(add_empty_leaves(parse.leaves), parse.leaf)
+
+
+@lru_cache(maxsize=32)
+def add_empty_leaves(leaves: Leaves) -> Leaves:
+    """Return `leaves`, followed by the empty leaves that could join them."""
+    paths = dict.fromkeys([*leaves.paths, *_empty_leaves(leaves)])
+    if leaves.rules.has_layout:
+        paths |= dict.fromkeys(_empty_layers(leaves.rules, list(paths)))
+    return leaves_of(leaves.rules, paths)
+
+
+def _empty_leaves(leaves: Leaves) -> list[Path]:
+    """List some of the empty leaves, of which there can be exponentially many.
+
+    A constituent with no choice below it, or a repeated one, offers its cheapest leaf of each
+    class. Of all others, the cheapest of each class is taken.
     """
-    nodes, number = np.empty(len(first) + 1, np.uint32), np.empty(len(first), np.uint32)
-    is_free, n = np.zeros(len(first), np.uint8), 0
-    for i in range(len(first)):
-        nodes[np.uint64(n)], number[i], is_free[i] = i, n, first[i] != second[i]
-        n += is_free[i]
-    unary, stakes = np.zeros(n), 0.0
-    for j in range(n):
-        i = nodes[j]
-        unary[j] = _node_cost(graph, terms, i, second[i]) - _node_cost(graph, terms, i, first[i])
-        stakes += abs(unary[j]) if abs(unary[j]) < FORBIDDEN / 2 else 0.0
-    fine = FORBIDDEN
-    if terms.is_hard:
-        fine = _fine(graph, terms, stakes)
-        for j in range(n):
-            unary[j] = max(-fine, min(unary[j], fine))
-
-    # Edges are first sorted, without branches, by whether one end has a choice or both have.
-    single, double = np.empty(len(graph.u) + 1, np.uint32), np.empty(len(graph.u) + 1, np.uint32)
-    n_single = m = 0
-    for e in range(len(graph.u)):
-        n_ends = is_free[graph.u[e]] + is_free[graph.v[e]]
-        single[np.uint64(n_single)] = double[np.uint64(m)] = e
-        n_single, m = n_single + (n_ends == 1), m + (n_ends == 2)
-    for e in single[:n_single]:
-        u, v = graph.u[e], graph.v[e]
-        change = _edge_cost(graph, terms, e, second[u], second[v], fine)
-        change -= _edge_cost(graph, terms, e, first[u], first[v], fine)
-        unary[number[u if is_free[u] else v]] += change
-    tails, heads = np.empty(m, np.uint32), np.empty(m, np.uint32)
-    tail_only, head_only = np.zeros(m), np.zeros(m)
-    for t in range(m):
-        e = double[t]
-        u, v = graph.u[e], graph.v[e]
-        neither = _edge_cost(graph, terms, e, first[u], first[v], fine)
-        both = _edge_cost(graph, terms, e, second[u], second[v], fine) - neither
-        only_u = _edge_cost(graph, terms, e, second[u], first[v], fine) - neither
-        only_v = _edge_cost(graph, terms, e, first[u], second[v], fine) - neither
-        excess = both - only_u - only_v
-        if excess > 0:
-            moved_u, moved_v = now[u] == second[u], now[v] == second[v]
-            share = 0.5 if moved_u == moved_v else 1.0 if moved_v else 0.0
-            only_u, only_v = only_u + share * excess, only_v + (1 - share) * excess
-        at_u = min(max(both / 2, both - only_v), only_u)
-        unary[number[u]] += at_u
-        unary[number[v]] += both - at_u
-        tails[t], heads[t] = number[u], number[v]
-        tail_only[t], head_only[t] = only_u - at_u, max(only_v - both + at_u, 0.0)
-    return nodes[:n], Binary(unary, tails, heads, tail_only, head_only)
-
-
-@kernel()
-def ladder_terms(graph: Graph, terms: Terms, rungs: Array, starts: Array) -> Binary:
-    """Return the energy of each node's climbing from its first rung to any other.
-
-    Node ``i`` has the leaves ``rungs[starts[i]:starts[i + 1]]``, and a variable for reaching each
-    but the first (Ishikawa, PAMI 2003). An edge's table of costs is exact along a staircase from
-    the first rungs to the last. Beside that it is raised as far as submodularity needs.
-    """
-    n_nodes = len(starts) - 1
-    unary, stakes = np.zeros(len(rungs) - n_nodes), 0.0
-    for i in range(n_nodes):
-        for s in range(starts[i], starts[i + 1] if starts[i + 1] - starts[i] > 1 else 0):
-            cost = _node_cost(graph, terms, i, rungs[s])
-            stakes += abs(cost) if cost < FORBIDDEN / 2 else 0.0
-    fine, size, tallest = _fine(graph, terms, stakes), len(unary), 1
-    for e in range(len(graph.u)):
-        u, v = graph.u[e], graph.v[e]
-        size += (starts[u + 1] - starts[u] - 1) * (starts[v + 1] - starts[v] - 1)
-    tails, heads = np.empty(size, np.uint32), np.empty(size, np.uint32)
-    tail_only, head_only = np.zeros(size), np.zeros(size)
-    m = 0
-    for i in range(n_nodes):
-        tallest = max(tallest, starts[i + 1] - starts[i])
-        for s in range(starts[i] + 1, starts[i + 1]):
-            below = min(_node_cost(graph, terms, i, rungs[s - 1]), fine)
-            unary[s - i - 1] = min(_node_cost(graph, terms, i, rungs[s]), fine) - below
-            if s > starts[i] + 1:
-                tails[m], heads[m], tail_only[m] = s - i - 1, s - i - 2, FORBIDDEN
-                m += 1
-
-    table, turn = np.zeros((tallest, tallest)), np.empty(tallest, np.int32)
-    for e in range(len(graph.u)):
-        u, v = graph.u[e], graph.v[e]
-        n_u, n_v = starts[u + 1] - starts[u], starts[v + 1] - starts[v]
-        if n_u == 1 and n_v == 1:
-            continue
-        for s in range(n_u):
-            for t in range(n_v):
-                at_u, at_v = rungs[starts[u] + s], rungs[starts[v] + t]
-                table[s, t] = _edge_cost(graph, terms, e, at_u, at_v, fine)
-        x, y, s, t = starts[u] - u - 1, starts[v] - v - 1, 0, 0
-        while s < n_u - 1 or t < n_v - 1:
-            if t == n_v - 1 or (s < n_u - 1 and table[s + 1, t] <= table[s, t + 1]):
-                s += 1
-                unary[x + s] += table[s, t] - table[s - 1, t]
-                turn[s] = t
+    rules = leaves.rules
+    taken = _prefixes(list(leaves.paths))
+    tree_nodes = sorted({(prefix[:-1], rules.production[prefix[-1]]) for prefix in taken})
+    empty: list[Path] = []
+    cheapest: dict[int, tuple[float, Path]] = {}
+    for prefix, production in tree_nodes:
+        for step in rules.steps[production]:
+            symbol = rules.symbol[step]
+            if symbol >= 0 and rules.repeated[step]:
+                for first in (s for option in rules.options[symbol] for s in rules.steps[option]):
+                    empty += [(*prefix, step, *p) for _, p in rules.routes(first).values()]
+            elif (*prefix, step) in taken:
+                continue
+            elif not rules.leads_to_choice(step):
+                empty += [prefix + path for _, path in rules.routes(step).values()]
             else:
-                t += 1
-                unary[y + t] += table[s, t] - table[s, t - 1]
-        for s in range(1, n_u):
-            for t in range(1, n_v):
-                only_u = table[s, t - 1] - table[s - 1, t - 1]
-                only_v = table[s - 1, t] - table[s - 1, t - 1]
-                weight = only_u + table[s - 1, t] - table[s, t]
-                if weight <= 0:
-                    continue
-                # The weight falls on whichever is ahead of the staircase. Turning some of it round
-                # leaves the energy as it is, and less flow to push.
-                if t <= turn[s]:
-                    flow = min(max(only_v, 0.0), weight)
-                    tail_only[m], head_only[m] = weight - flow, flow
-                else:
-                    flow = -min(max(only_u, 0.0), weight)
-                    tail_only[m], head_only[m] = -flow, weight + flow
-                unary[x + s] += flow
-                unary[y + t] -= flow
-                tails[m], heads[m] = x + s, y + t
-                m += 1
-    return Binary(unary, tails[:m], heads[:m], tail_only[:m], head_only[:m])
+                above = sum(rules.cost[rules.production[earlier]] for earlier in prefix)
+                for column, (cost, path) in rules.routes(step).items():
+                    route = (above + cost, prefix + path)
+                    cheapest[column] = min(route, cheapest.get(column, route))
+    return empty + [path for _, path in cheapest.values()]
+
+
+def _empty_layers(rules: Rules, paths: list[Path]) -> list[Path]:
+    """List a leaf for each layer of a nest or stack that has none, so that it can be crossed."""
+    taken, added = _prefixes(paths), []
+    for prefix, production in sorted({(p[:-1], rules.production[p[-1]]) for p in taken}):
+        for step in rules.steps[production] if rules.layout[production] else ():
+            if (path := (*prefix, step)) not in taken:
+                added.append(path + rules.outermost(rules.symbol[step]))
+    return added
+
+
+def _prefixes(paths: list[Path]) -> set[Path]:
+    return {path[: depth + 1] for path in paths for depth in range(len(path))}

@@ -1,11 +1,18 @@
-"""The weighted graph on which all inference runs: pixels, superpixels and cells alike."""
+"""The graphs on which inference runs.
 
+`Graph` is a weighted graph whose nodes are groups of pixels: single pixels, superpixels or cells.
+All moves work on it. The whole image is too large for that form, so it stays in plain arrays.
+`Lattice` says which pixels are neighbours, in one byte per pixel, and `Grid` adds their costs and
+contrast. `Grid.contract` makes a `Graph` of any grouping of the pixels.
+"""
+
+import math
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, kernel
+from sklearn_sspn._utils import Array, Shape, kernel, neighbours, require_memory, threaded
 
 # The two ends, the contrast and the sides of each edge.
 Edges: TypeAlias = tuple[Array, Array, Array, Array]
@@ -13,10 +20,10 @@ Edges: TypeAlias = tuple[Array, Array, Array, Array]
 # Stands in for an infinite cost, which would hang the solver.
 FORBIDDEN = 1e30
 # An edge's *sides* are bits. Bit ``axis`` says that a pixel of u comes just before one of v along
-# that axis, and bit ``BACKWARDS + axis`` just after. PARTED marks an edge between two objects.
+# that axis, and bit ``BACKWARDS + axis`` just after. The last bit marks an edge between objects.
 BACKWARDS = 3
 ALL_SIDES = 63
-PARTED = 64
+CROSSES_OBJECTS = 64
 
 
 class Graph(NamedTuple):
@@ -28,7 +35,7 @@ class Graph(NamedTuple):
         Class costs, summed over each node's pixels, less a constant per node.
     sizes : float64 array of shape (n_nodes,)
         Pixels in each node.
-    rim : bool array of shape (n_nodes,)
+    on_border : bool array of shape (n_nodes,)
         The nodes that touch a pixel outside the graph's region.
     u, v : uint32 arrays of shape (n_edges,)
         Pairs of touching nodes.
@@ -40,7 +47,7 @@ class Graph(NamedTuple):
 
     costs: Array
     sizes: Array
-    rim: Array
+    on_border: Array
     u: Array
     v: Array
     contrast: Array
@@ -63,32 +70,32 @@ class Graph(NamedTuple):
 
     def contract(self, groups: Array, n_groups: int) -> "Graph":
         """Merge the nodes of each group. Any labelling of the groups keeps its energy."""
-        rim = np.zeros(n_groups, bool)
-        rim[groups[self.rim]] = True
+        on_border = np.zeros(n_groups, bool)
+        on_border[groups[self.on_border]] = True
         costs, _ = sum_rows(self.costs, groups, n_groups)
         sizes = np.bincount(groups, self.sizes, n_groups)
-        return Graph(costs, sizes, rim, *join_edges(*self.edges, groups, n_groups))
+        return Graph(costs, sizes, on_border, *join_edges(*self.edges, groups, n_groups))
 
     def components(self, values: Array) -> tuple[Array, int]:
         """Find the connected sets of nodes with equal values: each node's, and their count.
 
         No set reaches from one object into another.
         """
-        same = (values.take(self.u) == values.take(self.v)) & (self.sides < PARTED)
-        return link(self.u[same], self.v[same], self.n_nodes)
+        same = (values.take(self.u) == values.take(self.v)) & (self.sides < CROSSES_OBJECTS)
+        return connected_components(self.u[same], self.v[same], self.n_nodes)
 
-    def parted(self) -> "Graph":
+    def separated(self) -> "Graph":
         """Return the graph in which each object is outside the others."""
-        kept, rim = self.sides < PARTED, self.rim.copy()
-        rim[self.u[~kept]] = rim[self.v[~kept]] = True
-        return Graph(self.costs, self.sizes, rim, *(column[kept] for column in self.edges))
+        kept, on_border = self.sides < CROSSES_OBJECTS, self.on_border.copy()
+        on_border[self.u[~kept]] = on_border[self.v[~kept]] = True
+        return Graph(self.costs, self.sizes, on_border, *(column[kept] for column in self.edges))
 
     def split(self, parts: Array) -> Iterator[tuple[Array, "Graph"]]:
         """Yield the nodes and the graph of each part, from 0 up. Part -1 is left out."""
         at_u, at_v = parts.take(self.u), parts.take(self.v)
         inner = at_u == at_v
-        rim = self.rim.copy()
-        rim[self.u[~inner]] = rim[self.v[~inner]] = True
+        on_border = self.on_border.copy()
+        on_border[self.u[~inner]] = on_border[self.v[~inner]] = True
         limits = np.arange(parts.max() + 2)
         nodes, owners = np.argsort(parts, kind="stable"), np.where(inner, at_u, -1)
         edges = np.argsort(owners, kind="stable")
@@ -96,16 +103,16 @@ class Graph(NamedTuple):
         edge_ends = np.searchsorted(owners[edges], limits)
         number = np.empty(self.n_nodes, np.uint32)
         for part in limits[:-1]:
-            own = nodes[node_ends[part] : node_ends[part + 1]]
+            members = nodes[node_ends[part] : node_ends[part + 1]]
             kept = edges[edge_ends[part] : edge_ends[part + 1]]
-            number[own] = np.arange(len(own))
+            number[members] = np.arange(len(members))
             ends = number[self.u[kept]], number[self.v[kept]]
-            facts = self.costs.take(own, 0), self.sizes[own], rim[own]
-            yield own, Graph(*facts, *ends, self.contrast[kept], self.sides[kept])
+            node_arrays = self.costs.take(members, 0), self.sizes[members], on_border[members]
+            yield members, Graph(*node_arrays, *ends, self.contrast[kept], self.sides[kept])
 
 
-def spread(values: Array, groups: Array, n_groups: int) -> Array:
-    """Return one value per group, from values that are constant within groups but for group -1."""
+def group_values(values: Array, groups: Array, n_groups: int) -> Array:
+    """Return one value per group, from values that are constant in each. Group -1 is ignored."""
     result = np.empty(n_groups + 1, values.dtype)
     result[groups] = values
     return result[:-1]
@@ -179,7 +186,7 @@ def join_edges(
     count = 0
     for edge in order:
         a, b, bits = np.uint32(groups[u[edge]]), np.uint32(groups[v[edge]]), sides[edge]
-        turned = (bits & PARTED) | (bits & 7) << BACKWARDS | (bits >> BACKWARDS & 7)
+        turned = (bits & CROSSES_OBJECTS) | (bits & 7) << BACKWARDS | (bits >> BACKWARDS & 7)
         low, high = min(a, b), max(a, b)
         is_new = met[high] != low + 1
         at = np.uint32(count) if is_new else slot[high]
@@ -192,7 +199,7 @@ def join_edges(
 
 
 @kernel()
-def widen(graph: Graph, marks: Array, hops: int) -> Array:
+def dilate_bits(graph: Graph, marks: Array, hops: int) -> Array:
     """Spread the bits in each node's row of `marks` over `hops` edges, among nodes with pixels."""
     for _ in range(hops):
         wider = np.zeros((len(marks), marks.shape[1]), np.uint64)
@@ -208,7 +215,7 @@ def widen(graph: Graph, marks: Array, hops: int) -> Array:
 
 
 @kernel()
-def link(u: Array, v: Array, n_nodes: int) -> tuple[Array, int]:
+def connected_components(u: Array, v: Array, n_nodes: int) -> tuple[Array, int]:
     """Return each node's connected component under the edges (u, v), and their number.
 
     Components are numbered in the order of their first nodes.
@@ -231,3 +238,200 @@ def link(u: Array, v: Array, n_nodes: int) -> tuple[Array, int]:
         groups[i] = groups[parent[i]]
         count += parent[i] == i
     return groups, count
+
+
+# Bit ``axis`` of a pixel's links says that it has an edge to the next pixel along that axis, and
+# bit ``BETWEEN + axis`` that this edge lies between two objects.
+BETWEEN = 3
+HAS_DATA = 128
+# Work on pixels goes slab by slab, so that its temporaries stay small and threads can share it.
+_SLAB = 2**17
+# A slab has a multiple of this many rows, and in a picture at least the second number.
+SLAB_UNIT, _LEAST_ROWS = 16, 48
+
+
+class Lattice(NamedTuple):
+    """An image's shape, and the links of its pixels in C order."""
+
+    shape: Shape
+    links: Array
+
+    @classmethod
+    def of(
+        cls, shape: Shape, valid: Array | None = None, objects: Array | None = None
+    ) -> "Lattice":
+        """Link all neighbours that have data."""
+        links = np.full(shape, HAS_DATA + 2 ** len(shape) - 1, np.uint8)
+        for axis in range(len(shape)):
+            first, second = neighbours(axis)
+            links.swapaxes(0, axis)[-1] -= 1 << axis
+            if valid is not None:
+                links[first] -= ~valid[second] * np.uint8(1 << axis)
+            if objects is not None:
+                links[first] += (objects[first] != objects[second]) * np.uint8(1 << BETWEEN + axis)
+        if valid is not None:
+            links *= valid
+        return cls(shape, links.ravel())
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """How far the next pixel is along each axis."""
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+    def slabs(self) -> list[tuple[int, int]]:
+        """Cover the first axis with spans of rows."""
+        n_slabs = math.ceil(len(self.links) / _SLAB)
+        rows = SLAB_UNIT * math.ceil(self.shape[0] / n_slabs / SLAB_UNIT)
+        rows = max(rows, _LEAST_ROWS if len(self.shape) == 2 else 0)
+        return [(i, min(i + rows, self.shape[0])) for i in range(0, self.shape[0], rows)]
+
+    def rows(self, start: int, stop: int) -> "Lattice":
+        """Return some rows, without their edges to the others."""
+        width = self.strides[0]
+        links = self.links[start * width : stop * width].copy()
+        links[-width:] &= 254
+        return Lattice((stop - start, *self.shape[1:]), links)
+
+    def bonds(self, keys: Array | None = None, block: int | None = None) -> Array:
+        """Return the links that lie within one object, one value of `keys`, and one block."""
+        bonds: Array = self.links & ~(self.links >> BETWEEN) & 7
+        for axis, stride in enumerate(self.strides):
+            bit = np.uint8(1 << axis)
+            if keys is not None:
+                bonds[:-stride] &= ~((keys[:-stride] != keys[stride:]) * bit)
+            if block is not None:
+                bonds.reshape(self.shape).swapaxes(0, axis)[block - 1 :: block] &= ~bit
+        return bonds
+
+    def connect(self, bonds: Array) -> tuple[Array, int]:
+        """Find the sets that `bonds` join: each pixel's, or -1 without data, and their count."""
+        groups, n_groups = _label(bonds, self.strides)
+        if self.links.min() >= HAS_DATA:
+            return groups, n_groups
+        has_data = np.ones(n_groups, bool)
+        has_data[groups[self.links < HAS_DATA]] = False
+        numbers = np.where(has_data, has_data.cumsum(dtype=np.int32) - 1, -1)
+        return look_up(numbers, groups), int(has_data.sum())
+
+    def components(self, values: Array) -> tuple[Array, int]:
+        """Find the connected sets of pixels with equal `values`, each within one object."""
+        return self.connect(self.bonds(values))
+
+
+def connected_regions(values: Array) -> tuple[Array, int]:
+    """Find the connected sets of pixels with equal values: each pixel's, and their count."""
+    regions, n_regions = Lattice.of(values.shape).components(values.ravel())
+    return regions.reshape(values.shape), n_regions
+
+
+def look_up(table: Array, numbers: Array) -> Array:
+    """Return ``table[numbers]`` for a flat array with an entry per pixel."""
+    if table.dtype.kind not in "iub":
+        values: Array = table[numbers]
+        return values
+    result = np.empty(len(numbers), table.dtype)
+    # Kernels compile once per size of item.
+    source, target = table.view(f"u{table.itemsize}"), result.view(f"u{table.itemsize}")
+    spans = (slice(start, start + _SLAB) for start in range(0, len(numbers), _SLAB))
+    threaded(lambda span: _gather(source, numbers[span], target[span]), spans)
+    return result
+
+
+@kernel()
+def _gather(table: Array, numbers: Array, out: Array) -> None:
+    for i in range(len(numbers)):
+        out[i] = table[numbers[i]]
+
+
+def _label(bonds: Array, strides: tuple[int, ...]) -> tuple[Array, int]:
+    runs, n_runs, u, v = _runs(bonds, strides)
+    groups, n_groups = connected_components(u, v, n_runs)
+    return look_up(groups, runs), n_groups
+
+
+@kernel()
+def _runs(bonds: Array, strides: tuple[int, ...]) -> tuple[Array, int, Array, Array]:
+    """Find the runs of bonded pixels along the last axis, and list the bonds between runs."""
+    last = len(strides) - 1
+    runs, n_runs = np.empty(len(bonds), np.uint32), 0
+    for p in range(len(bonds)):
+        runs[p] = n_runs
+        n_runs += 1 - (bonds[p] >> last & 1)
+    u, v = np.empty(last * len(bonds) + 1, np.uint32), np.empty(last * len(bonds) + 1, np.uint32)
+    count = 0
+    for axis in range(last):
+        old_a = old_b = np.uint32(n_runs)
+        for p in range(len(bonds) - strides[axis]):
+            a, b = runs[p], runs[np.uint64(p + strides[axis])]
+            is_new = (bonds[p] >> axis & 1) & ((a != old_a) | (b != old_b))
+            u[np.uint64(count)], v[np.uint64(count)] = a, b
+            count += is_new
+            old_a, old_b = a if is_new else old_a, b if is_new else old_b
+    return runs, n_runs, u[:count], v[:count]
+
+
+class Grid(NamedTuple):
+    """Some rows of an image, or all.
+
+    Attributes
+    ----------
+    costs : read-only array of shape (n_pixels, n_classes)
+    contrast : read-only array of shape (n_axes, n_pixels of the whole image)
+        The contrast between each pixel and the next along each axis, in the costs' dtype.
+    origin : int
+        Where these rows start in `contrast`.
+    """
+
+    lattice: Lattice
+    costs: Array
+    contrast: Array
+    origin: int = 0
+
+    def rows(self, start: int, stop: int) -> "Grid":
+        """Return some rows, without their edges to the others."""
+        first, last = start * self.lattice.strides[0], stop * self.lattice.strides[0]
+        lattice = self.lattice.rows(start, stop)
+        return Grid(lattice, self.costs[first:last], self.contrast, self.origin + first)
+
+    def contract(self, groups: Array, n_groups: int) -> tuple[Graph, float]:
+        """Return the graph of groups of pixels, and the constant that its energies leave out."""
+        require_memory(
+            n_groups * (8 * self.costs.shape[1] + 120 * len(self.lattice.shape)),
+            f"A graph of {n_groups:,} nodes and {self.costs.shape[1]:,} classes",
+            "Use method='multiscale', or a smaller image.",
+        )
+        costs, sizes = sum_rows(self.costs, groups, n_groups)
+        parts = threaded(lambda span: self.outlines(groups, *span), self.lattice.slabs())
+        edges = parts.pop() if len(parts) == 1 else concatenate_edges(parts)
+        edges = join_edges(*edges, np.arange(n_groups, dtype=np.int32), n_groups)
+        return Graph.whole(costs, sizes, edges), lower_rows(costs)
+
+    def outlines(self, groups: Array, start: int, stop: int, axes: int = 7) -> Edges:
+        """List the edges between groups that start in some rows, along `axes` (as bits)."""
+        strides = self.lattice.strides
+        first, last = start * strides[0], stop * strides[0]
+        links, origin = self.lattice.links[first:last], self.origin + first
+        return _outlines(groups[first:], links, self.contrast, origin, strides, axes)
+
+
+@kernel()
+def _outlines(
+    groups: Array, links: Array, contrast: Array, origin: int, strides: tuple[int, ...], axes: int
+) -> Edges:
+    pixels, count = np.empty(len(links) * len(strides) + 1, np.uint32), 0
+    ends = np.zeros(len(strides) + 1, np.uint32)
+    for axis in range(len(strides)):
+        following = groups[strides[axis] :]
+        for p in range(min(len(links), len(following)) * (axes >> axis & 1)):
+            pixels[np.uint64(count)] = p
+            count += (links[p] >> axis & 1) & (groups[p] != following[p])
+        ends[axis + 1] = count
+    u, v = np.empty(count, np.uint32), np.empty(count, np.uint32)
+    weights, sides = np.zeros(count), np.zeros(count, np.uint8)
+    for axis in range(len(strides)):
+        following = groups[strides[axis] :]
+        for e in range(ends[axis], ends[axis + 1]):
+            p = pixels[e]
+            u[e], v[e], weights[e] = groups[p], following[p], contrast[axis, np.uint64(origin + p)]
+            sides[e] = 1 << axis | CROSSES_OBJECTS * (links[p] >> (BETWEEN + axis) & 1)
+    return u, v, weights, sides

@@ -1,5 +1,10 @@
-"""The public entry to inference."""
+"""The entries to inference.
 
+`infer_sspn` is the public one. It checks its input and hands it to `Problem`, which the rest of the
+package uses directly. `Problem.parse` calls one of the three methods in `_search`.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,20 +12,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_sspn._data import check_spacing
+from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar
-from sklearn_sspn.inference._contrast import measure_contrast
+from sklearn_sspn.inference._energy import Labelling, leaves_of
+from sklearn_sspn.inference._graph import Grid, Lattice, group_values, look_up
 from sklearn_sspn.inference._input import (
+    Superpixels,
     as_costs,
     check_classes,
     check_costs,
     check_image,
+    check_objects,
     check_valid,
+    make_superpixels,
+    measure_contrast,
+    read_only,
     warn_of_probabilities,
 )
+from sklearn_sspn.inference._instances import expand_seeds
+from sklearn_sspn.inference._moves import COARSE
 from sklearn_sspn.inference._parse import Parse
-from sklearn_sspn.inference._problem import check_method, parse_image
-from sklearn_sspn.inference._superpixels import Superpixels, make_superpixels
+from sklearn_sspn.inference._pyramid import Pyramid, build_pyramid
+from sklearn_sspn.inference._rules import Rules, rules_for
+from sklearn_sspn.inference._search import (
+    parse_multiscale,
+    parse_pixels,
+    parse_superpixels,
+    relabel_regions,
+    search,
+)
 
 
 def infer_sspn(
@@ -126,3 +147,195 @@ def infer_sspn(
         valid=has_data,
         objects=objects,
     )
+
+
+METHODS = ("multiscale", "pixel", "superpixel")
+
+
+def check_method(method: str) -> None:
+    """Refuse an unknown method."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"method={method!r} is unknown. Use one of {METHODS}.")
+
+
+def parse_image(
+    costs: Array,
+    contrast: Array,
+    grammar: Grammar,
+    labels: Array,
+    class_names: Mapping[Any, str] | None,
+    *,
+    valid: Array | None = None,
+    **options: Any,
+) -> Parse:
+    """Parse checked costs under any contrast. The options are those of `Problem.parse`."""
+    problem = Problem(costs, contrast, valid, n_remembered=0)
+    return problem.parse(grammar, labels, class_names, **options)
+
+
+class Problem:
+    """One image's checked costs and contrast, to be parsed with any number of grammars.
+
+    It remembers the cells for the last `n_remembered` sizes of boundary, which are within a factor
+    of two. That saves time and changes no result. Each takes about 15 bytes per pixel.
+    """
+
+    def __init__(
+        self, costs: Array, contrast: Array, valid: Array | None = None, n_remembered: int = 2
+    ) -> None:
+        self.shape, self.n_remembered = costs.shape[:-1], n_remembered
+        if contrast.shape != (len(self.shape), *self.shape):
+            raise ValueError(f"The contrast has shape {contrast.shape}, the costs {costs.shape}.")
+        dtype = np.float32 if costs.dtype == np.float32 else float
+        self.costs = np.ascontiguousarray(costs, dtype).reshape(-1, costs.shape[-1])
+        self.contrast = np.ascontiguousarray(contrast, dtype).reshape(len(self.shape), -1)
+        self.valid = None if (valid := check_valid(valid, self.shape)) is None else valid.copy()
+        self._pyramids: dict[tuple[object, ...], Pyramid] = {}
+
+    def parse(
+        self,
+        grammar: Grammar,
+        labels: Array,
+        class_names: Mapping[Any, str] | None,
+        *,
+        method: str = "multiscale",
+        segments: Array | None = None,
+        init: Parse | None = None,
+        objects: ArrayLike | None = None,
+    ) -> Parse:
+        """Parse as `infer_sspn` does. ``method="superpixel"`` needs the `segments`."""
+        rules = rules_for(grammar, labels.tolist(), class_names, len(self.shape))
+        start = None if init is None else self._translated(init, rules)
+        ids = None if init is None else init._objects
+        if objects is not None:
+            ids = check_objects(objects, self.shape).copy()
+            if not rules.has_instances:
+                raise ValueError(
+                    "objects parts the instances of a repeated constituent, but the grammar has "
+                    "none. Write one with a plus, as in 'Scene -> background Cell+'."
+                )
+            if not ids.all(where=True if self.valid is None else self.valid):
+                options: dict[str, Any] = {"method": method, "segments": segments}
+                joined = init or self.parse(grammar, labels, class_names, **options)
+                grid = self._grid(rules, None)
+                ids = expand_seeds(grid, ids.ravel(), joined.instances.ravel()).reshape(self.shape)
+
+        grid = self._grid(rules, ids)
+        if self.valid is not None and not self.valid.any():
+            leaves = leaves_of(rules, [rules.outermost(rules.start)])
+            return Parse(leaves, np.zeros(self.shape, np.uint8), labels, [0.0], self.valid, None)
+        if segments is not None:
+            result = parse_superpixels(grid, rules, start, segments)
+        elif method == "pixel":
+            result = parse_pixels(grid, rules, start)
+        else:
+            key = rules.columns if ids is None else None
+            result = parse_multiscale(grid, rules, start, lambda b: self._pyramid(grid, b, key))
+
+        leaves, leaf, history = result
+        if history[-1] == np.inf:
+            raise ValueError(
+                "No finite parse was found: every parse that was tried breaks a hard rule, or "
+                "gives some pixel a class whose cost is infinite. Use large finite costs, or a "
+                "grammar that allows those classes together."
+            )
+        history = history[max(history.count(np.inf) - 1, 0) :]
+        return Parse(leaves, leaf.reshape(self.shape), labels, history, self.valid, ids)
+
+    def part(self, joined: Parse, objects: Array) -> Parse | None:
+        """Split the instances of a parse by `objects`, an id on each of their pixels, 0 elsewhere.
+
+        Each piece takes its best production, or is dropped if it is not worth its charge. That is
+        far quicker than a search. Returns None if it breaks a rule; a search is then needed.
+        """
+        grid = self._grid(joined._leaves.rules, objects)
+        if (
+            result := relabel_regions(grid, Labelling(joined._leaves, joined._leaf.ravel()))
+        ) is None:
+            return None
+        leaf = result.leaf.reshape(self.shape)
+        return Parse(result.leaves, leaf, joined.classes, result.history, self.valid, objects)
+
+    def _grid(self, rules: Rules, ids: Array | None) -> Grid:
+        costs = self.costs
+        if len(rules.columns) < costs.shape[1]:
+            costs = costs.take(rules.columns, axis=1)
+        lattice = Lattice.of(self.shape, self.valid, ids)
+        return Grid(lattice, read_only(costs), read_only(self.contrast))
+
+    def _pyramid(self, grid: Grid, boundary: float, columns: tuple[int, ...] | None) -> Pyramid:
+        """Return the cells for a boundary. Without `columns` to name them by, they are not kept."""
+        boundary = boundary and 2.0 ** round(math.log2(boundary))
+        pyramid = self._pyramids.pop((boundary, columns), None) or build_pyramid(grid, boundary)
+        if columns is not None:
+            self._pyramids[boundary, columns] = pyramid
+        if len(self._pyramids) > self.n_remembered:
+            del self._pyramids[next(iter(self._pyramids))]
+        return pyramid
+
+    def _translated(self, init: Parse, rules: Rules) -> Labelling:
+        """Express a parse in the steps of `rules`."""
+        if not isinstance(init, Parse):
+            raise TypeError(
+                f"init must be a Parse from an earlier call; got {type(init).__name__}."
+            )
+        if init._leaf.shape != self.shape:
+            raise ValueError(
+                f"init covers {init._leaf.shape} pixels, but the costs cover {self.shape}. "
+                "Give a parse of the same image."
+            )
+        if init.valid is not None and (self.valid is None or (self.valid > init.valid).any()):
+            raise ValueError("init has no data at pixels that have some now. Give the same valid.")
+        old = init._leaves.rules
+        numbers = {(p.head, p.body): i for i, p in enumerate(rules.grammar.productions)}
+        steps: dict[int, int] = {}
+        for number in sorted({old.production[s] for path in init._leaves.paths for s in path}):
+            production = init.grammar.productions[number]
+            new = numbers.get((production.head, production.body))
+            if new is None or init.grammar.start != rules.grammar.start:
+                raise ValueError(
+                    f"init uses '{production}' from the start symbol {init.grammar.start}, which "
+                    "the grammar does not allow. Give a parse made with the same productions."
+                )
+            steps |= zip(old.steps[number], rules.steps[new], strict=True)
+        paths = [tuple(steps[step] for step in path) for path in init._leaves.paths]
+        return Labelling(leaves_of(rules, paths), init._leaf.ravel())
+
+
+class PerturbedParser:
+    """Parse an image again under perturbed costs, quickly, starting from a given parse.
+
+    It works on a few hundred cells. None crosses an outline of the parse or of `is_doubtful`.
+
+    Attributes
+    ----------
+    cells : int32 array of the image's shape
+        Each pixel's cell, or -1 without data.
+    places : ndarray of shape (n_cells, n_axes)
+        One pixel of each cell.
+    columns : ndarray
+        The numbers of the classes that the grammar has.
+    """
+
+    def __init__(self, problem: Problem, parse: Parse, is_doubtful: Array) -> None:
+        self._rules, leaf = parse._leaves.rules, parse._leaf.ravel()
+        grid = problem._grid(self._rules, parse._objects)
+        apart = 2 * leaf.astype(np.uint32) + is_doubtful.ravel()
+        graphs, groups, _ = build_pyramid(grid, self._rules.least_boundary, apart)
+        self._graph, self.columns = graphs[-1], np.array(self._rules.columns)
+        cells = np.arange(self._graph.n_nodes, dtype=np.int32)
+        for numbers in groups[:0:-1]:
+            cells = cells.take(numbers)
+        cells = look_up(np.append(cells, np.int32(-1)), groups[0])
+        pixels = group_values(np.arange(len(cells)), cells, self._graph.n_nodes)
+        self.cells = cells.reshape(problem.shape)
+        self.places = np.transpose(np.unravel_index(pixels, problem.shape))
+        self._start = Labelling(parse._leaves, leaf[pixels].astype(np.uint32))
+
+    def under(self, offsets: Array) -> Array:
+        """Return each cell's class, if its pixels' costs rise by its row of `offsets`."""
+        costs = self._graph.costs + self._graph.sizes[:, None] * offsets[:, self.columns]
+        graph = self._graph._replace(costs=costs - costs.min(axis=1, keepdims=True))
+        parse = search(graph, self._rules, self._start, COARSE).parse
+        classes: Array = self.columns[parse.leaves.terms.column.take(parse.leaf)]
+        return classes

@@ -1,13 +1,20 @@
-"""Checks on the arrays that inference is given."""
+"""Prepare what inference is given: check the arrays, measure the contrast, and find superpixels.
+
+The contrast between neighbours is ``exp(-d / beta)``, where ``d`` is the squared distance between
+their colours.
+"""
 
 import math
 import warnings
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from sklearn_sspn._utils import Array, Shape, require_memory
-from sklearn_sspn.inference._graph import FORBIDDEN
+from sklearn_sspn._data import check_spacing
+from sklearn_sspn._utils import Array, Shape, kernel, require_memory, threaded
+from sklearn_sspn.inference._graph import FORBIDDEN, Lattice
 
 _MAX_PIXELS = 2**31 - 1
 
@@ -107,17 +114,17 @@ def peak_of(image: Array, valid: Array | None) -> float:
 
 def check_valid(valid: ArrayLike | None, shape: Shape, *maskable: object) -> Array | None:
     """Return where there are data, also by the masks of any masked arrays. None is everywhere."""
-    found = None if valid is None else np.ascontiguousarray(valid)
-    if found is not None and (found.shape != shape or found.dtype != bool):
+    has_data = None if valid is None else np.ascontiguousarray(valid)
+    if has_data is not None and (has_data.shape != shape or has_data.dtype != bool):
         raise ValueError(
-            f"valid is {found.dtype} of shape {found.shape}, but must be booleans of shape "
+            f"valid is {has_data.dtype} of shape {has_data.shape}, but must be booleans of shape "
             f"{shape}: True where a pixel has data."
         )
     for array in maskable:
         if isinstance(array, np.ma.MaskedArray) and array.shape[: len(shape)] == shape:
             unmasked = np.logical_not(np.ma.getmaskarray(array).reshape(*shape, -1).any(axis=-1))
-            found = unmasked if found is None else found & unmasked
-    return None if found is None or found.all() else found
+            has_data = unmasked if has_data is None else has_data & unmasked
+    return None if has_data is None or has_data.all() else has_data
 
 
 def check_objects(objects: ArrayLike, shape: Shape) -> Array:
@@ -142,3 +149,170 @@ def check_classes(classes: ArrayLike | None, n_classes: int) -> Array:
             f"axis; got {labels.tolist()!r}."
         )
     return labels
+
+
+# Lower exponents give subnormal numbers, which are slow and as good as zero.
+_LEAST_EXPONENT = -80.0
+
+
+def measure_contrast(
+    image: Array | None,
+    shape: Shape,
+    spacing: Sequence[float] | None,
+    *,
+    valid: Array | None = None,
+    beta: Sequence[float] | float | None = None,
+    dtype: DTypeLike = np.float32,
+) -> Array:
+    """Return the contrast to the next pixel along each axis: (n_axes, *shape).
+
+    It is 0 where there is no next pixel, or either has no data. `beta` is one number or one per
+    axis; by default it is the image's own, as `measure_beta` gives it.
+    """
+    sizes = check_spacing(spacing, len(shape))
+    lattice = Lattice.of(shape, valid := check_valid(valid, shape))
+    contrast = np.zeros((len(shape), len(lattice.links)), dtype)
+    betas, unit = _squares(image, lattice, valid, sizes, contrast)
+    if beta is not None:
+        betas = np.broadcast_to(np.asarray(beta, float), len(shape)) * unit * unit
+        if not (betas >= 0).all():
+            raise ValueError(f"beta must be 0 or more; got {beta!r}.")
+    rates = [min(1 / b, 1e300) if b > 0 else 0.0 for b in betas.tolist()]
+    width = lattice.strides[0]
+
+    def finish(rows: tuple[int, int]) -> None:
+        span = slice(rows[0] * width, rows[1] * width)
+        for axis, weights in enumerate(contrast[:, span]):
+            _exponents(weights, lattice.links[span], axis, rates[axis])
+            np.exp(weights, out=weights)
+            if sizes[axis] > min(sizes):
+                weights *= min(sizes) / sizes[axis]
+
+    threaded(finish, lattice.slabs())
+    return contrast.reshape(-1, *shape)
+
+
+def measure_beta(
+    image: Array, shape: Shape, spacing: Sequence[float] | None, *, valid: Array | None = None
+) -> tuple[float, ...]:
+    """Return half the mean squared distance between neighbours' colours, for each axis.
+
+    With equal spacing, the axes are pooled. A beta of 0 stands for a contrast of 1 everywhere.
+    """
+    lattice = Lattice.of(shape, valid := check_valid(valid, shape))
+    squares = np.zeros((len(shape), len(lattice.links)), np.float32)
+    betas, unit = _squares(image, lattice, valid, check_spacing(spacing, len(shape)), squares)
+    return tuple((betas / unit / unit).tolist())
+
+
+def _squares(
+    image: Array | None, lattice: Lattice, valid: Array | None, sizes: Sequence[float], out: Array
+) -> tuple[Array, float]:
+    """Write the squared distances of the image times a unit. Return their betas, and the unit."""
+    if image is None:
+        return np.zeros(len(out)), 1.0
+    image = check_image(image, lattice.shape, valid)
+    # Contrast does not depend on the image's scale, but squares can overflow or vanish.
+    exponent = math.frexp(peak_of(image, valid))[1]
+    unit = 1.0 if abs(exponent) <= 32 else math.ldexp(1, min(-exponent, 1000))
+    dtype, width = np.result_type(image.dtype, out.dtype), lattice.strides[0]
+    few = (0,) * image.shape[-1] if image.shape[-1] <= 4 else ()
+
+    def measure(rows: tuple[int, int]) -> Array:
+        start, stop = rows
+        slab = image[start : stop + 1]
+        if valid is not None:
+            slab = np.where(valid[start : stop + 1, ..., None], slab, 0)
+        slab = slab.astype(dtype, order="C", copy=False).reshape(-1, image.shape[-1])
+        slab = read_only(slab if unit == 1 else slab * dtype.type(unit))
+        links, totals = lattice.links[start * width : stop * width], np.zeros((2, len(out)))
+        for axis, stride in enumerate(lattice.strides):
+            squares = out[axis, start * width : stop * width]
+            totals[:, axis] = _square_steps(slab, slab[stride:], few, links, axis, squares)
+        return totals
+
+    sums, counts = np.sum(threaded(measure, lattice.slabs()), axis=0)
+    if min(sizes) == max(sizes):
+        sums[:], counts[:] = sums.sum(), counts.sum()
+    return sums / np.maximum(counts, 1) / 2, unit
+
+
+@kernel()
+def _exponents(squares: Array, links: Array, axis: int, rate: float) -> None:
+    for p in range(len(squares)):
+        exponent = max(-rate * squares[p], _LEAST_EXPONENT)
+        squares[p] = exponent if links[p] >> axis & 1 else -np.inf
+
+
+@kernel(fastmath={"reassoc"})
+def _square_steps(
+    pixels: Array, following: Array, few: tuple[int, ...], links: Array, axis: int, out: Array
+) -> tuple[float, int]:
+    # A tuple's length is known to the compiler, which can then vectorise across pixels.
+    n_channels = len(few) if len(few) else pixels.shape[1]
+    here, there = pixels.ravel(), following.ravel()
+    total, count = 0.0, 0
+    for p in range(min(len(links), len(following))):
+        square = np.float32(0)
+        for channel in range(n_channels):
+            step = (
+                there[np.uint64(p * n_channels + channel)]
+                - here[np.uint64(p * n_channels + channel)]
+            )
+            square += step * step
+        has_edge = links[p] >> axis & 1
+        out[p] = square if has_edge else np.float32(0)
+        total, count = total + out[p], count + has_edge
+    return total, count
+
+
+Superpixels: TypeAlias = str | ArrayLike | Callable[[Array], ArrayLike]
+
+_PIXELS_PER_SUPERPIXEL = 64
+
+
+def make_superpixels(
+    superpixels: Superpixels, image: Array, spacing: tuple[float, ...], valid: Array | None = None
+) -> Array:
+    """Return a map of non-negative segment numbers for an image with its channels last."""
+    shape = image.shape[:-1]
+    if valid is not None:
+        filler = image[valid].min(axis=0) if valid.any() else 0
+        image = np.where(valid[..., None], image, filler)
+    if not isinstance(superpixels, str):
+        return _numbered(superpixels(image) if callable(superpixels) else superpixels, shape)
+    if superpixels not in ("slic", "felzenszwalb"):
+        raise ValueError(
+            f"superpixels={superpixels!r} is unknown. Use 'slic', 'felzenszwalb', an integer "
+            "array or a function of the image."
+        )
+    # Imported here, since workers start sooner without it.
+    from skimage.segmentation import felzenszwalb, slic
+
+    scaled = image.astype(float)
+    scaled -= scaled.min()
+    scaled /= scaled.max() or 1.0
+    if superpixels == "slic":
+        segments = slic(
+            scaled,
+            n_segments=max(1, scaled[..., 0].size // _PIXELS_PER_SUPERPIXEL),
+            compactness=0.15,
+            convert2lab=False,
+            spacing=np.array(spacing) / min(spacing),
+        )
+        return _numbered(segments, shape)
+    if len(shape) != 2:
+        raise ValueError("Felzenszwalb's method handles 2-D images only. Use superpixels='slic'.")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Got image with third dimension")
+        return _numbered(felzenszwalb(scaled, scale=20, sigma=0.5, min_size=16), shape)
+
+
+def _numbered(segments: ArrayLike, shape: Shape) -> Array:
+    array = np.asarray(segments)
+    if array.shape != shape or array.dtype.kind not in "iub":
+        raise ValueError(
+            f"The superpixels are {array.dtype} of shape {array.shape}, but the image needs "
+            f"integers of shape {shape}. Give one segment number per pixel."
+        )
+    return np.unique(array, return_inverse=True)[1].reshape(shape)

@@ -1,18 +1,27 @@
-"""Merging instances: retype, merge or drop those that do not earn their charge, or are too many.
+"""Instances: make them pay their charge and obey their count, and spread seeds over them.
 
-A graph cut cannot count connected components, so cuts ignore ``each`` and ``most``, and this mends
-their result. Each round offers every instance each production of its symbol, and each leaf outside
-the instances, at the exact change in energy.
+A graph cut cannot count connected components, so cuts ignore ``each`` and ``most``.
+`merge_instances` mends their result: it retypes, merges or drops the instances that are not worth
+their charge, or are too many. Each round tries every production of an instance's symbol, and each
+leaf outside the instances, at the exact change in energy.
+
+`expand_seeds` gives every pixel the id of an object. No instance crosses between two objects.
 """
 
 import numpy as np
 
-from sklearn_sspn._utils import Array
-from sklearn_sspn.inference._bottom_up import parse_bottom_up
-from sklearn_sspn.inference._energy import prices
-from sklearn_sspn.inference._graph import FORBIDDEN, PARTED, Graph, join_edges, spread
-from sklearn_sspn.inference._labelling import Labelling
+from sklearn_sspn._utils import Array, kernel
+from sklearn_sspn.inference._energy import Labelling, part_energies
+from sklearn_sspn.inference._graph import (
+    CROSSES_OBJECTS,
+    FORBIDDEN,
+    Graph,
+    Grid,
+    group_values,
+    join_edges,
+)
 from sklearn_sspn.inference._rules import NESTED, Path
+from sklearn_sspn.inference._trees import parse_bottom_up
 
 _MAX_ROUNDS, _MAX_PASSES = 100, 10
 
@@ -23,52 +32,54 @@ def merge_instances(graph: Graph, parse: Labelling) -> Labelling:
     if not rules.has_instances:
         return parse
     parse = parse.pruned()
-    for prefix in _repetitions(parse):
+    for prefix in _repeated_paths(parse):
         step = prefix[-1]
-        # Otherwise there is nothing about these instances that cuts have not seen.
+        # Cuts have already priced instances that pay no charge and choose no production.
         is_charged = rules.table.each[step] or rules.leads_to_choice(step)
-        if parse.leaves.under(prefix).any() and (is_charged or _is_over(graph, parse, prefix)):
+        if parse.leaves.under(prefix).any() and (is_charged or _exceeds_most(graph, parse, prefix)):
             parse = _merge(graph, parse, prefix)
-    # What one constituent gives up may have gone to another that is counted too.
+    # A surplus instance may have become one of another constituent that has a `most` too.
     for _ in range(_MAX_PASSES):
         before = parse
-        for prefix in _repetitions(parse):
-            if _is_over(graph, parse, prefix):
+        for prefix in _repeated_paths(parse):
+            if _exceeds_most(graph, parse, prefix):
                 parse = _merge(graph, parse, prefix)
         if parse is before or parse.same_as(before):
             break
     return parse
 
 
-def _repetitions(parse: Labelling) -> list[Path]:
+def _repeated_paths(parse: Labelling) -> list[Path]:
     """List the paths to repeated constituents, the longest first."""
     repeated, paths = parse.leaves.rules.repeated, parse.leaves.paths
     prefixes = {p[: i + 1] for p in paths for i, step in enumerate(p) if repeated[step]}
     return sorted(prefixes, key=lambda prefix: (-len(prefix), prefix))
 
 
-def _is_over(graph: Graph, parse: Labelling, prefix: Path) -> bool:
+def _exceeds_most(graph: Graph, parse: Labelling, prefix: Path) -> bool:
     """Tell whether some node has more instances at `prefix` than it may."""
     most, depth = parse.leaves.rules.table.most[prefix[-1]], len(prefix) - 1
     if most == np.inf or not (under := parse.leaves.under(prefix)).any():
         return False
     parts, steps = parse.instances(graph, depth)
-    if (own := spread(under.take(parse.leaf), parts, len(steps))).sum() <= most:
+    if (is_instance := group_values(under.take(parse.leaf), parts, len(steps))).sum() <= most:
         return False
-    return bool(np.bincount(parse.siblings(graph, depth, parts, len(steps))[own]).max() > most)
+    return bool(
+        np.bincount(parse.siblings(graph, depth, parts, len(steps))[is_instance]).max() > most
+    )
 
 
-def _offers(graph: Graph, parse: Labelling, prefix: Path) -> tuple[Labelling, list[Array]]:
+def _proposals(graph: Graph, parse: Labelling, prefix: Path) -> tuple[Labelling, list[Array]]:
     """Return the parse with more leaves, and the other ways to label the instances' nodes."""
-    rules, offers = parse.leaves.rules, []
+    rules, proposals = parse.leaves.rules, []
     if (symbol := rules.symbol[prefix[-1]]) >= 0 and rules.has_choice[symbol]:
         inside = parse.leaves.under(prefix).take(parse.leaf)
         [(nodes, region)] = graph.split(inside - 1)
-        for fresh in parse_bottom_up(region.parted(), rules, rules.options[symbol]):
+        for fresh in parse_bottom_up(region.separated(), rules, rules.options[symbol]):
             parse, numbers = parse.extended([prefix + path for path in fresh.leaves.paths])
-            offers.append(parse.leaf.copy())
-            offers[-1][nodes] = numbers[fresh.leaf]
-    # The holder's other constituents can take an instance's place even where they are empty.
+            proposals.append(parse.leaf.copy())
+            proposals[-1][nodes] = numbers[fresh.leaf]
+    # The parent's other constituents can replace an instance, even if they are empty so far.
     for step in rules.steps[rules.production[prefix[-1]]]:
         is_empty = not parse.leaves.under((*prefix[:-1], step)).any()
         if is_empty and not rules.repeated[step]:
@@ -77,18 +88,18 @@ def _offers(graph: Graph, parse: Labelling, prefix: Path) -> tuple[Labelling, li
                 paths += [path for _, path in rules.routes(step).values()]
             parse, _ = parse.extended([prefix[:-1] + path for path in paths])
     outside = (~parse.leaves.under(prefix)).nonzero()[0]
-    return parse, offers + [np.full(graph.n_nodes, leaf, np.uint32) for leaf in outside]
+    return parse, proposals + [np.full(graph.n_nodes, leaf, np.uint32) for leaf in outside]
 
 
 def _merge(graph: Graph, parse: Labelling, prefix: Path) -> Labelling:
     """Relabel the instances that `prefix` leads to, until none gains and they are few enough."""
-    if not (_cores(parse, prefix).any() and _is_over(graph, parse, prefix)):
+    if not (_cores(parse, prefix).any() and _exceeds_most(graph, parse, prefix)):
         return _relabel(graph, parse, prefix, with_cores=False)
     # A wall in a nest can go only with all that it encloses.
     for with_cores in (True, False):
         if parse.leaves.under(prefix).any():
             parse = _relabel(graph, parse, prefix, with_cores)
-    if _is_over(graph, parse, prefix):
+    if _exceeds_most(graph, parse, prefix):
         # The image's edge can cut a wall in two. Filling what lies between joins the pieces.
         walls, _ = parse.instances(graph, len(prefix) - 1)
         filled, is_wall = _filled(parse, prefix), parse.leaves.under(prefix).take(parse.leaf)
@@ -117,28 +128,30 @@ def _filled(parse: Labelling, prefix: Path) -> Labelling:
 
 
 def _relabel(graph: Graph, parse: Labelling, prefix: Path, with_cores: bool) -> Labelling:
-    """Make rounds of offers to the instances, or `with_cores` to them and what they enclose."""
-    parse, offers = _offers(graph, parse, prefix)
+    """Relabel the instances in rounds. With `with_cores`, what they enclose goes with them."""
+    parse, proposals = _proposals(graph, parse, prefix)
     depth, under = len(prefix) - 1, parse.leaves.under(prefix)
     most = parse.leaves.rules.table.most[prefix[-1]]
     if with_cores:
         inside = under | _cores(parse, prefix)
-        offers = [offer for offer in offers if not inside.take(offer).any()]
-    for _ in range(_MAX_ROUNDS if offers else 0):
+        proposals = [proposal for proposal in proposals if not inside.take(proposal).any()]
+    for _ in range(_MAX_ROUNDS if proposals else 0):
         units = _filled(parse, prefix) if with_cores else parse
-        parts = _Parts(graph, units, depth)
-        own = under[parts.leaf]
+        parts = _Components(graph, units, depth)
+        is_instance = under[parts.leaf]
         now, _ = parts.price(parse.leaf)
-        costs, vanishes = map(np.array, zip(*map(parts.price, offers), strict=True))
-        taken = np.array([spread(offer, parts.of_node, parts.count) for offer in offers])
+        costs, vanishes = map(np.array, zip(*map(parts.price, proposals), strict=True))
+        taken = np.array(
+            [group_values(proposal, parts.of_node, parts.count) for proposal in proposals]
+        )
         gains = now - costs
         gains[(costs >= FORBIDDEN / 2) & (gains <= 0)] = -np.inf
         gains[_overfills(graph, parse, prefix, parts, taken)] = -np.inf
-        moves = own & (gains.max(axis=0) > 1e-10 * (1 + np.abs(now)))
-        if not moves.any() and own.sum() > most:
+        moves = is_instance & (gains.max(axis=0) > 1e-10 * (1 + np.abs(now)))
+        if not moves.any() and is_instance.sum() > most:
             gains[under[taken] & ~vanishes] = -np.inf
             siblings = units.siblings(graph, depth, parts.of_node, parts.count)
-            moves = own & _surplus(siblings, gains.max(axis=0), most)
+            moves = is_instance & _surplus(siblings, gains.max(axis=0), most)
         if not moves.any():
             break
         # Of two touching instances only the one that gains more may move.
@@ -146,34 +159,34 @@ def _relabel(graph: Graph, parse: Labelling, prefix: Path, with_cores: bool) -> 
         moves[parts.a[moves[parts.b] & (rank[parts.b] > rank[parts.a])]] = False
         picks, index = np.where(moves, gains.argmax(axis=0), -1), parse.leaf.copy()
         for i in np.unique(picks[moves]):
-            np.copyto(index, offers[i], where=(picks == i)[parts.of_node])
+            np.copyto(index, proposals[i], where=(picks == i)[parts.of_node])
         parse = Labelling(parse.leaves, index)
     return parse.pruned()
 
 
 def _overfills(
-    graph: Graph, parse: Labelling, prefix: Path, parts: "_Parts", taken: Array
+    graph: Graph, parse: Labelling, prefix: Path, parts: "_Components", taken: Array
 ) -> Array:
     """Mark where a part would, in the leaf `taken`, add an instance to a full constituent."""
-    leaves, found = parse.leaves, np.zeros(taken.shape, bool)
-    for other in _repetitions(parse):
+    leaves, overfills = parse.leaves, np.zeros(taken.shape, bool)
+    for other in _repeated_paths(parse):
         most, depth = leaves.rules.table.most[other[-1]], len(other) - 1
         if most == np.inf or other == prefix[: len(other)] or prefix == other[: len(prefix)]:
             continue
         under = leaves.under(other)
-        there = parts if depth == len(prefix) - 1 else _Parts(graph, parse, depth)
+        there = parts if depth == len(prefix) - 1 else _Components(graph, parse, depth)
         if under[there.leaf].sum() < most:
             continue
         for kind in np.unique(there.kinds[under]):
             is_kind, touches = (there.kinds == kind).take(parse.leaf), np.zeros(parts.count, bool)
             for u, v in ((graph.u, graph.v), (graph.v, graph.u)):
-                touches[parts.of_node[u[is_kind.take(v) & (graph.sides < PARTED)]]] = True
-            found |= (there.kinds[taken] == kind) & ~touches
-    return found
+                touches[parts.of_node[u[is_kind.take(v) & (graph.sides < CROSSES_OBJECTS)]]] = True
+            overfills |= (there.kinds[taken] == kind) & ~touches
+    return overfills
 
 
 def _surplus(siblings: Array, gains: Array, most: float) -> Array:
-    """Mark the parts that can go, but for the `most` among siblings whose loss is greatest."""
+    """Mark the parts to remove: all but the `most` siblings that would cost most to remove."""
     order = np.lexsort((gains, siblings))
     place = np.empty(len(order), np.intp)
     place[order] = np.arange(len(order)) - np.searchsorted(siblings[order], siblings[order])
@@ -181,7 +194,7 @@ def _surplus(siblings: Array, gains: Array, most: float) -> Array:
     return surplus
 
 
-class _Parts:
+class _Components:
     """The instances at one depth of a parse, and the connected rests between them."""
 
     def __init__(self, graph: Graph, parse: Labelling, depth: int) -> None:
@@ -190,17 +203,70 @@ class _Parts:
         each = leaves.rules.table.each[leaves.steps[:, depth]]
         self.charges = np.where(self.kinds >= 0, each, 0.0)
         self.of_node, self.count = graph.components(self.kinds.take(parse.leaf))
-        self.leaf = spread(parse.leaf, self.of_node, self.count)
+        self.leaf = group_values(parse.leaf, self.of_node, self.count)
         a, b, _, sides = join_edges(*graph.edges, self.of_node, self.count)
         # Parts a[i] and b[i] touch; each pair is listed both ways.
         self.a, self.b = np.concatenate([a, b]), np.concatenate([b, a])
-        self.may_join = np.tile(sides < PARTED, 2)
+        self.may_join = np.tile(sides < CROSSES_OBJECTS, 2)
 
     def price(self, new: Array) -> tuple[Array, Array]:
         """Return what each part would pay if it alone took `new`, and if it would join another."""
         leaves, old = self.parse
-        leaf = spread(new, self.of_node, self.count)
+        leaf = group_values(new, self.of_node, self.count)
         joins = self.may_join & (self.kinds[leaf[self.a]] == self.kinds[self.leaf[self.b]])
         n_joined = np.bincount(self.a, joins, self.count)
-        price = prices(self.graph, leaves.terms, old, new, self.of_node, self.count)
+        price = part_energies(self.graph, leaves.terms, old, new, self.of_node, self.count)
         return price + self.charges[leaf] * (1 - n_joined), n_joined > 0
+
+
+# An id takes this many times longer to cross a sharp edge than a flat area.
+_EDGE_DELAY = 8
+
+
+def expand_seeds(grid: Grid, seeds: Array, instances: Array) -> Array:
+    """Spread the positive ids of `seeds` over the image, as a seeded watershed does.
+
+    `instances` come from a parse made without the seeds. Each seed first floods the instance that
+    holds it, so that an instance is divided only among the seeds inside it.
+    """
+    lattice = grid.lattice
+    ids, marked = np.zeros(len(seeds), np.int64), seeds > 0
+    ids[marked] = 1 + np.unique(seeds[marked], return_inverse=True)[1]
+    _flood(ids, lattice.bonds(instances) * (instances > 0), grid.contrast, lattice.strides)
+    unseeded = (ids == 0) & (instances > 0)
+    ids[unseeded] = ids.max() + instances[unseeded]
+    _flood(ids, lattice.links, grid.contrast, lattice.strides)
+    return ids.astype(np.min_scalar_type(ids.max()))
+
+
+@kernel()
+def _flood(ids: Array, links: Array, contrast: Array, strides: tuple[int, ...]) -> None:
+    """Give each pixel without an id the one that reaches it first, along `links`."""
+    age = np.zeros(len(ids), np.uint8)
+    front, following = np.empty(len(ids), np.uint32), np.empty(len(ids), np.uint32)
+    size = 0
+    for i in range(len(ids)):
+        front[size] = i
+        size += ids[i] > 0
+    while size:
+        count = 0
+        for i in range(size):
+            p, waits = np.int64(front[i]), False
+            for axis in range(len(strides)):
+                for q in (p + strides[axis], p - strides[axis]):
+                    edge = min(p, q)
+                    if edge < 0 or not links[edge] >> axis & 1 or ids[q]:
+                        continue
+                    if (
+                        age[p] + 1 > _EDGE_DELAY * (1 - contrast[axis, edge])
+                        or age[p] >= _EDGE_DELAY
+                    ):
+                        ids[q], following[count] = ids[p], q
+                        count += 1
+                    else:
+                        waits = True
+            if waits:
+                age[p] += 1
+                following[count] = p
+                count += 1
+        front, following, size = following, front, count

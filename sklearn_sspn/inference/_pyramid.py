@@ -2,39 +2,45 @@
 
 Two nodes may merge when the outline between them would cost more than their disagreement about
 the class. So thin structures with strong evidence keep cells of their own at every scale.
+`build_layered_pyramid` divides these cells further, for grammars with nests and stacks.
 """
 
+from functools import lru_cache, reduce
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, kernel, require_memory, threaded
+from sklearn_sspn._utils import Array, kernel, neighbours, require_memory, threaded
+from sklearn_sspn.inference._energy import add_empty_leaves, leaves_of
 from sklearn_sspn.inference._graph import (
-    PARTED,
+    ALL_SIDES,
+    BETWEEN,
+    CROSSES_OBJECTS,
     Edges,
     Graph,
+    Grid,
+    Lattice,
     concatenate_edges,
+    connected_components,
+    group_values,
     join_edges,
-    link,
-    spread,
 )
-from sklearn_sspn.inference._grid import Grid
+from sklearn_sspn.inference._rules import STACKED, Rules
 
 # The top has about this many cells, or more in a large image.
 TOP_CELLS = 500
 _PIXELS_PER_TOP_CELL = 300
-# In an image of more pixels than this, the finest graph is merged until its cells have this many,
-# to save memory.
-_LARGE, _PIXELS_PER_CELL = 2**23, 12
-# Cheap outlines thread through weak edges, so only strong ones may lie inside a first cell.
-_STRONG = 0.8
+# To save memory, the finest cells of a large image are merged until they have this many pixels.
+_LARGE_IMAGE, _PIXELS_PER_CELL = 2**23, 12
+# Good outlines follow edges of low contrast weight, so the finest cells join only higher ones.
+_STRONG_CONTRAST = 0.8
 # A pixel also joins its closest neighbour, if their contrast is above this.
-_FAIR = 0.3
+_LEAST_CONTRAST = 0.3
 # Nodes this many times larger than the mean wait for the others to catch up.
 _OVERSIZE = 4
 # Neighbours join at any contrast if both prefer one class by this share of the boundary.
-_SURE = 0.35
+_SURE_MARGIN = 0.35
 
 
 class Pyramid(NamedTuple):
@@ -45,7 +51,7 @@ class Pyramid(NamedTuple):
     groups : list of int32 arrays
         The node in ``graphs[i]`` of each node of the graph before it, or at first of each pixel.
     base : float
-        What the graphs' energies lack of the image's.
+        The constant that turns an energy on these graphs into one on the image.
     """
 
     graphs: list[Graph]
@@ -57,9 +63,9 @@ def build_pyramid(grid: Grid, boundary: float, apart: Array | None = None) -> Py
     """Merge until few cells are left. Pixels that differ in `apart` never share a cell."""
     graph, cells, base = _finest(grid, boundary, apart)
     pyramid = Pyramid([graph], [cells], base)
-    apart = None if apart is None else spread(apart, cells, graph.n_nodes)
-    enough = max(TOP_CELLS, len(cells) / _PIXELS_PER_TOP_CELL)
-    for graph, groups in _coarsen(pyramid.graphs[0], boundary, apart, enough):
+    apart = None if apart is None else group_values(apart, cells, graph.n_nodes)
+    max_nodes = max(TOP_CELLS, len(cells) / _PIXELS_PER_TOP_CELL)
+    for graph, groups in _coarsen(pyramid.graphs[0], boundary, apart, max_nodes):
         pyramid.graphs.append(graph)
         pyramid.groups.append(groups)
     return pyramid
@@ -88,9 +94,9 @@ def _finest(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Ar
     )
     costs, sizes, edges = np.empty((offsets[-1], grid.costs.shape[1])), np.empty(offsets[-1]), []
     for (start, stop), first, last in zip(spans, offsets, offsets[1:], strict=False):
-        graph, own = graphs.pop(0), cells[start * width : stop * width]
+        graph, slab = graphs.pop(0), cells[start * width : stop * width]
         costs[first:last], sizes[first:last] = graph.costs, graph.sizes
-        np.add(own, first, out=own, where=own >= 0)
+        np.add(slab, first, out=slab, where=slab >= 0)
         if start:
             edges.append(_seam(grid, cells, start))
         edges.append((graph.u + first, graph.v + first, graph.contrast, graph.sides))
@@ -110,16 +116,16 @@ def _seam(grid: Grid, cells: Array, row: int) -> Edges:
 
 def _slab_cells(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Array, float]:
     lattice = grid.lattice
-    best, is_sure = _preferences(grid.costs, _SURE * boundary)
+    best, is_sure = _preferences(grid.costs, _SURE_MARGIN * boundary)
     bonds = lattice.bonds(best, block=8 if len(lattice.shape) == 2 else 4)
     if apart is not None:
         bonds &= lattice.bonds(apart)
     _keep_strong(bonds, is_sure, grid.contrast, grid.origin, lattice.strides)
     cells, n_cells = lattice.connect(bonds)
     graph, base = grid.contract(cells, n_cells)
-    apart = None if apart is None else spread(apart, cells, n_cells)
-    enough = len(cells) / (_PIXELS_PER_CELL if grid.contrast.shape[1] > _LARGE else 1)
-    if levels := _coarsen(graph, boundary, apart, enough):
+    apart = None if apart is None else group_values(apart, cells, n_cells)
+    max_nodes = len(cells) / (_PIXELS_PER_CELL if grid.contrast.shape[1] > _LARGE_IMAGE else 1)
+    if levels := _coarsen(graph, boundary, apart, max_nodes):
         graph, numbers = levels.pop()
         while levels:
             numbers = numbers.take(levels.pop()[1])
@@ -128,24 +134,26 @@ def _slab_cells(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph
 
 
 def _coarsen(
-    graph: Graph, boundary: float, apart: Array | None, enough: float
+    graph: Graph, boundary: float, apart: Array | None, max_nodes: float
 ) -> list[tuple[Graph, Array]]:
-    """Join each small node to the neighbour that pulls hardest, until there are `enough`.
+    """Merge each small node into its most similar neighbour, until `max_nodes` are left.
 
     Returns each new graph, with the node in it of each node of the one before.
     """
     levels = []
-    while graph.n_nodes > enough:
-        closed = graph.sides >= PARTED
+    while graph.n_nodes > max_nodes:
+        closed = graph.sides >= CROSSES_OBJECTS
         if apart is not None:
             closed |= apart.take(graph.u) != apart.take(graph.v)
         largest = _OVERSIZE * graph.sizes.mean()
-        targets = _targets(graph, closed, 1 / max(boundary, 1e-100), largest)
-        groups, n_groups = link(np.arange(graph.n_nodes, dtype=np.uint32), targets, graph.n_nodes)
+        targets = _merge_targets(graph, closed, 1 / max(boundary, 1e-100), largest)
+        groups, n_groups = connected_components(
+            np.arange(graph.n_nodes, dtype=np.uint32), targets, graph.n_nodes
+        )
         if n_groups > 0.9 * graph.n_nodes:
             break
         graph = graph.contract(groups, n_groups)
-        apart = None if apart is None else spread(apart, groups, n_groups)
+        apart = None if apart is None else group_values(apart, groups, n_groups)
         levels.append((graph, groups))
     return levels
 
@@ -154,14 +162,14 @@ def _coarsen(
 def _preferences(costs: Array, margin: float) -> tuple[Array, Array]:
     best, is_sure = np.empty(len(costs), np.uint32), np.zeros(len(costs), np.bool_)
     for i in range(len(costs)):
-        least, second, found = costs[i, 0], np.float32(np.inf), 0
+        least, second, cheapest = costs[i, 0], np.float32(np.inf), 0
         for k in range(1, costs.shape[1]):
             cost = costs[i, k]
-            found = k if cost < least else found
+            cheapest = k if cost < least else cheapest
             loser = least if cost < least else cost
             second = loser if loser < second else second
             least = cost if cost < least else least
-        best[i], is_sure[i] = found, second - least > margin
+        best[i], is_sure[i] = cheapest, second - least > margin
     return best, is_sure
 
 
@@ -169,11 +177,11 @@ def _preferences(costs: Array, margin: float) -> tuple[Array, Array]:
 def _cheapest(costs: Array) -> Array:
     best = np.empty(len(costs), np.uint32)
     for i in range(len(costs)):
-        least, found = costs[i, 0], 0
+        least, cheapest = costs[i, 0], 0
         for k in range(1, costs.shape[1]):
-            found = k if costs[i, k] < least else found
+            cheapest = k if costs[i, k] < least else cheapest
             least = costs[i, k] if costs[i, k] < least else least
-        best[i] = found
+        best[i] = cheapest
     return best
 
 
@@ -181,7 +189,7 @@ def _cheapest(costs: Array) -> Array:
 def _keep_strong(
     bonds: Array, is_sure: Array, contrast: Array, origin: int, strides: tuple[int, ...]
 ) -> None:
-    """Keep the bonds that are strong, between sure pixels, or fair and a pixel's strongest."""
+    """Keep the bonds that are strong, that join sure pixels, or that are a pixel's strongest."""
     strongest = np.zeros(len(bonds), np.float32)
     for axis in range(len(strides)):
         stride, weights = strides[axis], contrast[axis, origin:]
@@ -195,14 +203,17 @@ def _keep_strong(
         next_is_sure = is_sure[strides[axis] :]
         for p in range(len(following)):
             weight = np.float32(weights[p])
-            is_closest = (weight > _FAIR) & ((weight == strongest[p]) | (weight == following[p]))
+            is_closest = (weight > _LEAST_CONTRAST) & (
+                (weight == strongest[p]) | (weight == following[p])
+            )
             bonds[p] &= ~(
-                (not ((weight > _STRONG) | is_closest | (is_sure[p] & next_is_sure[p]))) << axis
+                (not ((weight > _STRONG_CONTRAST) | is_closest | (is_sure[p] & next_is_sure[p])))
+                << axis
             )
 
 
 @kernel()
-def _targets(graph: Graph, closed: Array, per_boundary: float, largest: float) -> Array:
+def _merge_targets(graph: Graph, closed: Array, per_boundary: float, largest: float) -> Array:
     """Return the neighbour that each node would join, or the node itself."""
     best = _cheapest(graph.costs)
     strongest, target = np.zeros(len(best)), np.empty(len(best), np.uint32)
@@ -219,3 +230,72 @@ def _targets(graph: Graph, closed: Array, per_boundary: float, largest: float) -
             target[a] = b if pull > strongest[a] else target[a]
             strongest[a] = pull if pull > strongest[a] else strongest[a]
     return target
+
+
+# The sides of the fine and the coarse blocks, in pictures and in volumes.
+_BLOCKS = {2: (4, 32), 3: (2, 8)}
+
+
+def build_layered_pyramid(
+    grid: Grid, rules: Rules, plain: Pyramid, guide: Array, apart: Array | None
+) -> Pyramid:
+    """Return cells for `rules`, from `plain` ones and each pixel's class in `guide`.
+
+    A wall must be able to be one pixel thick, also where the costs show none. So the cells are
+    divided by `guide`, a parse that ignores the layouts, and into single pixels where it lacks a
+    wall. Under a stack they start as square blocks, since two ragged cells that each lie above the
+    other would have to share a layer. Pixels that differ in `apart` never share a cell.
+    """
+    lattice = grid.lattice
+    bonds = lattice.bonds(guide)
+    if apart is not None:
+        bonds &= lattice.bonds(apart)
+    if STACKED in rules.layout:
+        fine, coarse = (bonds & lattice.bonds(block=n) for n in _BLOCKS[rules.n_axes])
+    else:
+        tops = reduce(np.take, plain.groups[::-1])
+        fine, coarse = (bonds & lattice.bonds(cells) for cells in (plain.groups[0], tops))
+    if rules.n_walls and (near := _missing_walls(lattice, rules, guide)).any():
+        for ring in range((rules.n_walls + 1) // 2):
+            near = _dilate(near) if ring else near
+            coarse &= lattice.bonds(near.ravel())
+        fine &= lattice.bonds(near.ravel()) * ~near.ravel()
+    (cells, n_cells), (top, n_top) = lattice.connect(fine), lattice.connect(coarse)
+    graph, base = grid.contract(cells, n_cells)
+    groups = group_values(top, cells, n_cells)
+    return Pyramid([graph, graph.contract(groups, n_top)], [cells, groups], base)
+
+
+def _missing_walls(lattice: Lattice, rules: Rules, guide: Array) -> Array:
+    """Mark the pixels that touch a class which a nest keeps away from theirs."""
+    forbidden, lacks_wall = _separated_classes(rules), np.zeros(len(guide), bool)
+    for axis, stride in enumerate(lattice.strides):
+        crosses = lattice.links[:-stride] >> (BETWEEN + axis) & 1
+        p = ((guide[:-stride] != guide[stride:]) | crosses.view(bool)).nonzero()[0]
+        p = p[
+            forbidden[crosses[p], guide[p], guide[p + stride]] & (lattice.links[p] >> axis & 1 > 0)
+        ]
+        lacks_wall[p] = lacks_wall[p + stride] = True
+    return lacks_wall.reshape(lattice.shape)
+
+
+@lru_cache(maxsize=16)
+def _separated_classes(rules: Rules) -> Array:
+    """Mark pairs of classes with leaves that may not touch: within an object, and between two."""
+    firsts = [rules.steps[production][0] for production in rules.options[rules.start]]
+    leaves = add_empty_leaves(
+        leaves_of(rules, [(s, *rules.outermost(rules.symbol[s])) for s in firsts])
+    )
+    layer, a, b = (leaves.terms.forbidden == ALL_SIDES).nonzero()
+    forbidden = np.zeros((2, len(rules.columns), len(rules.columns)), bool)
+    forbidden[layer, leaves.terms.column[a], leaves.terms.column[b]] = True
+    return forbidden
+
+
+def _dilate(marked: Array) -> Array:
+    """Add the neighbours of the marked pixels, also the diagonal ones."""
+    marked = marked.copy()
+    for first, second in map(neighbours, range(marked.ndim)):
+        marked[first] |= marked[second]
+        marked[second] |= marked[first]
+    return marked

@@ -141,9 +141,9 @@ class Rules:
         """The most layers of nests that must lie between a leaf and the outside."""
         walls = [0] * len(self.options)
         for step, head in self.schedule[0].tolist():
-            own = self.table.position[step] if self.table.layout[step] == NESTED else 0
+            around = self.table.position[step] if self.table.layout[step] == NESTED else 0
             below = walls[self.symbol[step]] if self.symbol[step] >= 0 else 0
-            walls[head] = max(walls[head], int(own) + below)
+            walls[head] = max(walls[head], int(around) + below)
         return walls[self.start]
 
     @cached_property
@@ -178,14 +178,14 @@ class Rules:
 
     def below(self, productions: list[int]) -> list[int]:
         """Return the nonterminals that can occur below `productions`, from the bottom up."""
-        found: set[int] = set()
+        symbols: set[int] = set()
         pending = list(productions)
         while pending:
             for step in self.steps[pending.pop()]:
-                if (symbol := self.symbol[step]) >= 0 and symbol not in found:
-                    found.add(symbol)
+                if (symbol := self.symbol[step]) >= 0 and symbol not in symbols:
+                    symbols.add(symbol)
                     pending += self.options[symbol]
-        return sorted(found, reverse=True)
+        return sorted(symbols, reverse=True)
 
 
 def _axis(production: Production, n_axes: int) -> int:

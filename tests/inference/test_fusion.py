@@ -5,12 +5,11 @@ import pytest
 
 from sklearn_sspn import Grammar
 from sklearn_sspn._utils import _memory
-from sklearn_sspn.inference._bottom_up import parse_bottom_up
-from sklearn_sspn.inference._cut import Binary, fix_certain, min_cut
-from sklearn_sspn.inference._fusion import climb, fuse
+from sklearn_sspn.inference._cut import BinaryEnergy, fix_certain, fuse, ishikawa_cut, min_cut
+from sklearn_sspn.inference._energy import Labelling, is_finite, leaves_of
 from sklearn_sspn.inference._graph import Graph
-from sklearn_sspn.inference._labelling import Labelling, is_finite, leaves_of
 from sklearn_sspn.inference._rules import Rules
+from sklearn_sspn.inference._trees import parse_bottom_up
 
 N = 7
 CHOICES = np.array(list(itertools.product([False, True], repeat=N)))
@@ -40,7 +39,7 @@ def test_a_cut_is_optimal(seed):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng)
     weights = rng.random((2, len(graph.u))) * rng.choice([0, 1, 1e30], (2, len(graph.u)))
-    problem = Binary(rng.normal(size=N), graph.u, graph.v, *weights)
+    problem = BinaryEnergy(rng.normal(size=N), graph.u, graph.v, *weights)
 
     def value(x):
         a, b = x[..., graph.u], x[..., graph.v]
@@ -52,7 +51,7 @@ def test_a_cut_is_optimal(seed):
 def test_certainty_spreads_along_a_chain():
     nodes, chosen = np.arange(5, dtype=np.uint32), np.zeros(5, bool)
     weights = np.array([8.0, 4, 2, 1])
-    problem = Binary(np.array([-9.0, 1, 1, 0.5, 2]), nodes[:-1], nodes[1:], weights, weights)
+    problem = BinaryEnergy(np.array([-9.0, 1, 1, 0.5, 2]), nodes[:-1], nodes[1:], weights, weights)
     assert len(fix_certain(problem, chosen)[1]) == 0
     assert chosen.tolist() == [True, True, True, True, False]
 
@@ -105,13 +104,15 @@ def test_a_fusion_that_is_not_submodular_never_overstates_its_gain(seed):
 
 @pytest.mark.parametrize("layout", ["nested", "stacked"])
 @pytest.mark.parametrize("seed", range(20))
-def test_climbing_any_ladders_breaks_no_rule_and_never_overstates_its_gain(layout, seed):
+def test_an_ishikawa_cut_breaks_no_rule_and_never_overstates_its_gain(layout, seed):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng)
     leaves = leaves_of(rules_of(f"S -> 0 1 2 3 [layout={layout}]"), [(0,), (1,), (2,), (3,)])
-    ladders = [[1, *rng.permutation([0, 2, 3])[: rng.integers(4)]] for _ in range(N)]
-    starts = np.cumsum([0, *map(len, ladders)])
-    moved, gain = climb(graph, leaves.terms, np.concatenate(ladders).astype(np.uint32), starts)
+    candidates = [[1, *rng.permutation([0, 2, 3])[: rng.integers(4)]] for _ in range(N)]
+    starts = np.cumsum([0, *map(len, candidates)])
+    moved, gain = ishikawa_cut(
+        graph, leaves.terms, np.concatenate(candidates).astype(np.uint32), starts
+    )
     assert is_finite(after := energy(graph, leaves, moved))
     assert 0 <= gain <= energy(graph, leaves, [1] * N) - after + 1e-9
 
@@ -122,11 +123,11 @@ def test_climbing_any_ladders_breaks_no_rule_and_never_overstates_its_gain(layou
 def test_the_solver_is_spared_what_would_hang_it(unary, weight):
     ends, weights = np.array([[0], [1]], np.uint32), np.array([weight], float)
     with pytest.raises(ValueError, match="finite costs and non-negative"):
-        min_cut(Binary(np.array([unary, 1.0]), *ends, weights, weights))
+        min_cut(BinaryEnergy(np.array([unary, 1.0]), *ends, weights, weights))
 
 
 def test_a_cut_that_would_not_fit_is_refused(monkeypatch):
     monkeypatch.setattr(_memory, "available_memory", lambda: 10**6)
     nodes, weights = np.arange(10**6, dtype=np.uint32), np.ones(10**6 - 1)
     with pytest.raises(MemoryError, match="graph cut of 1,000,000 nodes.*multiscale"):
-        min_cut(Binary(np.zeros(10**6), nodes[1:], nodes[:-1], weights, weights))
+        min_cut(BinaryEnergy(np.zeros(10**6), nodes[1:], nodes[:-1], weights, weights))

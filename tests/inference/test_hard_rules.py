@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from sklearn_sspn import Grammar, infer_sspn
-from sklearn_sspn.inference import _elimination, _instances, _methods, _search
+from sklearn_sspn.inference import _moves, _search
 from tests.oracle import best_energy, pixel_pairs, random_grammar, random_problem, tree_energy
 
 METHODS = ["pixel", "superpixel", "multiscale"]
@@ -24,7 +24,7 @@ def rings(shape, centre, *radii):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("seed", range(24))
 def test_no_rule_is_broken_and_the_energy_is_true(method, seed, monkeypatch):
-    monkeypatch.setattr(_methods, "_SEARCHED_CELLS", 0)  # or these images have one level only
+    monkeypatch.setattr(_search, "_SEARCHED_CELLS", 0)  # or these images have one level only
     rng = np.random.default_rng(seed)
     shape = [(23, 31), (6, 11, 9), (26, 21)][seed % 3]
     grammar = random_grammar(rng, 4, height=2 + seed % 4 // 2, repeat=0.5 * (seed % 2), hard=0.7)
@@ -82,13 +82,13 @@ def chain_gaps(text, shape, n_seeds):
 )
 def test_a_single_chain_is_parsed_exactly(body, layout, shape, monkeypatch):
     if layout == "nested" or body == "0 1":  # one cut solves these, at any size
-        monkeypatch.setattr(_elimination, "_MAX_ENTRIES", 0)
+        monkeypatch.setattr(_moves, "_MAX_ENTRIES", 0)
     gaps = chain_gaps(f"S -> {body} [boundary=1.5, layout={layout}]", shape, 20)
     assert np.abs(gaps).max() < 1e-9
 
 
 def test_cuts_alone_come_close_to_the_best_stack(monkeypatch):
-    monkeypatch.setattr(_elimination, "_MAX_ENTRIES", 0)
+    monkeypatch.setattr(_moves, "_MAX_ENTRIES", 0)
     # A jump over a missing layer pays one boundary and not two, which no single cut can express.
     gaps = chain_gaps("S -> 0 1 2 3 [boundary=1.5, layout=stacked]", (4, 12), 30)
     assert gaps.min() > -1e-9
@@ -212,7 +212,7 @@ def test_counts_are_met_without_the_last_resort(text, method, monkeypatch):
 
 @pytest.mark.parametrize("text", COUNTED)
 def test_finite_costs_have_a_parse_even_if_no_count_can_be_mended(text, monkeypatch):
-    monkeypatch.setattr(_instances, "merge_instances", lambda graph, parse: parse)
+    monkeypatch.setattr(_search, "merge_instances", lambda graph, parse: parse)
     costs, image = random_problem(np.random.default_rng(0), (24, 28), 4, smooth=1.5)
     parse = infer_sspn(costs, text, image=image)
     assert parse.energy == pytest.approx(tree_energy(parse, costs, image))
@@ -228,10 +228,8 @@ def test_a_surplus_object_does_not_become_another_that_is_counted(method):
 
 
 def test_surplus_objects_take_only_the_room_that_another_constituent_has(monkeypatch):
-    # One merging must do, without the sweeps and mergings that follow it.
-    monkeypatch.setattr(
-        _search, "_improve", lambda g, best, _, p: best.offer(*_search.settle(g, p))
-    )
+    # One merging must do, without the sweeps that could mend its result.
+    monkeypatch.setattr(_search, "sweep", lambda graph, parse, schedule: parse)
     spots = np.kron([[0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0]], np.ones((4, 4), int))
     costs = np.array([[0, 9, 9], [9, 0, 9], [9, 9, 0], [9, 9, 0], [5, 1, 0], [3, 1, 0]])[spots]
     parse = infer_sspn(costs, "S -> 0 1+ 2+ [boundary=0.1, most=2]")

@@ -6,7 +6,7 @@ import pytest
 
 from sklearn_sspn import Grammar, GrammarError, infer_sspn
 from sklearn_sspn._utils import image_threads
-from sklearn_sspn.inference import _lattice, _methods, _pyramid
+from sklearn_sspn.inference import _graph, _pyramid, _search
 from sklearn_sspn.inference._internal import Problem, measure_contrast, parse_image
 from tests.oracle import best_energy, random_grammar, random_problem, tree_energy
 
@@ -17,7 +17,7 @@ POTTS = "S -> 0 1 2 [boundary=1]"
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("seed", range(24))
 def test_energy_is_that_of_a_valid_tree_and_never_rises(method, seed, monkeypatch):
-    monkeypatch.setattr(_methods, "_SEARCHED_CELLS", 0)  # or these images have one level only
+    monkeypatch.setattr(_search, "_SEARCHED_CELLS", 0)  # or these images have one level only
     rng = np.random.default_rng(seed)
     shape, spacing = [((23, 31), None), ((6, 11, 9), (3, 1, 1)), ((1, 600), (1, 2))][seed % 3]
     grammar = random_grammar(rng, 4, height=3, repeat=0.5 * (seed % 2))
@@ -82,7 +82,7 @@ def test_gap_to_the_best_parse_is_small():
 
 
 def test_multiscale_is_close_to_pixel_also_across_tiles(monkeypatch):
-    monkeypatch.setattr(_lattice, "_SLAB", 900)
+    monkeypatch.setattr(_graph, "_SLAB", 900)
     costs, image = random_problem(np.random.default_rng(0), (70, 83), 3, smooth=4)
     costs -= costs.min(axis=-1, keepdims=True)
     parse = infer_sspn(costs, "S -> 0 1 2 [boundary=3]", image=image)
@@ -96,8 +96,8 @@ def test_multiscale_is_close_to_pixel_also_across_tiles(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_slabs_keep_the_energy_true_and_threads_change_nothing(monkeypatch, seed):
-    monkeypatch.setattr(_lattice, "_SLAB", 500)
-    monkeypatch.setattr(_pyramid, "_LARGE", 1000 if seed % 3 else 10**9)
+    monkeypatch.setattr(_graph, "_SLAB", 500)
+    monkeypatch.setattr(_pyramid, "_LARGE_IMAGE", 1000 if seed % 3 else 10**9)
     rng = np.random.default_rng(seed)
     shape = [(150, 20), (50, 7, 8)][seed // 3]
     grammar = random_grammar(rng, 4, repeat=0.5 * (seed % 2), hard=0.5 * (seed % 3))

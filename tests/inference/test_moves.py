@@ -7,24 +7,7 @@ import pytest
 
 from benchmarks.layered import layered_grammar
 from sklearn_sspn import infer_sspn
-from sklearn_sspn.inference import (
-    _band,
-    _bottom_up,
-    _cut,
-    _elimination,
-    _expansion,
-    _fusion,
-    _instances,
-    _layered,
-    _methods,
-    _path_move,
-    _pyramid,
-    _regroup,
-    _reparse,
-    _search,
-    _sweep,
-    _vacancies,
-)
+from sklearn_sspn.inference import _cut, _energy, _moves, _pyramid, _search, _trees
 from sklearn_sspn.inference._rules import NESTED, Rules
 from tests.oracle import random_grammar, random_problem
 
@@ -53,26 +36,33 @@ def parse(grammar, size, seed):
     return infer_sspn(costs - costs.min(axis=-1, keepdims=True), text, image=image, method=method)
 
 
-def forced(module, name, **options):
-    """Return the patch that overrides some keyword arguments of a function."""
-    function = getattr(module, name)
-    return module, name, lambda *args, **given: function(*args, **given | options)
+def rescheduled(name, **fields):
+    """Return the patch that changes some fields of a schedule."""
+    return (_moves, _search), name, getattr(_moves, name)._replace(**fields)
 
 
-def first_parses(graph, rules, pruned, function=_search._first_parses):
-    return function(graph, rules, False)
+def switch_off(monkeypatch, modules, name, value):
+    for module in modules if isinstance(modules, tuple) else [modules]:
+        monkeypatch.setattr(module, name, value)
 
 
-def sweep_unless(wanted, graph, parse, function=_sweep.sweep, **options):
-    return parse if wanted.items() <= options.items() else function(graph, parse, **options)
+def sweep_with(refine, graph, parse, schedule):
+    return (
+        refine(graph, parse) if schedule is _moves.REFINE else _moves.sweep(graph, parse, schedule)
+    )
 
 
-def reparse_unless_mending(graph, parse, *args, function=_reparse.reparse, **options):
-    return function(graph, parse, *args, **options) if args or options else parse
+def sweep_unrefined(graph, parse):
+    return _moves.sweep(graph, parse, _moves.REFINE._replace())
 
 
-def sweep_the_top_to_the_end(graph, parse, function=_sweep.sweep, **options):
-    return function(graph, parse, **options | {"once": "refining" in options})
+def regrouping_only(*args, function=_search._tree_moves):
+    return function(*args)[:2]
+
+
+def reparse_unless_mending(graph, parse, schedule, function=_search.reparse):
+    is_mending = not _energy.is_finite(parse.energy(graph))
+    return parse if is_mending else function(graph, parse, schedule)
 
 
 def fix_nothing(problem, chosen):
@@ -82,69 +72,54 @@ def fix_nothing(problem, chosen):
 # The patch that switches each off, and its case.
 MOVES = {
     "choice of constituents": (
-        (_bottom_up, "_complementary", lambda s: [0] * len(s)),
+        (_trees, "_choose_parses", lambda s: [0] * len(s)),
         ("random", "pixel", 8),
     ),
-    "second start": ((_search, "_STARTS", 1), ("tall", "pixel", 21)),
-    "expansion": ((_expansion, "expand", lambda g, p, *_: (p.leaf, 0)), ("flat", "pixel", 2)),
-    "vacancies": ((_vacancies, "completed", lambda leaves: leaves), ("tall", "small", 0)),
-    "path move": (
-        (_path_move, "move_along_path", lambda g, p, *_, **__: (p.leaf, 0)),
-        ("nest", "pixel", 2),
-    ),
-    "regroup disputed": (
-        (_regroup, "regroup_disputed", lambda g, r, p: p),
-        ("random", "pixel", 33),
-    ),
-    "regroup detached": ((_regroup, "regroup_detached", lambda g, r, p: p), ("tall", "pixel", 11)),
-    "reparse": ((_reparse, "reparse", lambda g, p, **_: p), ("tall", "pixel", 13)),
-    "merge instances": ((_instances, "merge_instances", lambda g, p: p), ("cells", "pixel", 2)),
-    "closing in": (
-        (_sweep, "sweep", partial(sweep_unless, {"pruned": False, "new_instances": False})),
-        ("cells", "pixel", 2),
-    ),
-    "elimination": ((_elimination, "label_exactly", lambda *_: None), ("flat", "tiny", 30)),
-    "refining": (
-        (_sweep, "sweep", partial(sweep_unless, {"refining": True})),
-        ("flat", "small", 3),
-    ),
-    "band": ((_band, "move_outlines", lambda *_: 0), ("flat", "small", 0)),
-    "band around instances": ((_band, "move_outlines", lambda *_: 0), ("cells", "small", 1)),
-    "mend conflicts": ((_reparse, "reparse", reparse_unless_mending), ("parts", "pixel", 5)),
-    "nests on ragged cells": ((_layered, "STACKED", NESTED), ("nest", "large", 0)),
-    "later bands": ((_band, "_MAX_PASSES", 1), ("flat", "small", 3)),
-    "shift layers": ((_path_move, "shift_layers", lambda g, p: p.leaf), ("nest", "small", 2)),
-    "offers nearby": ((_sweep, "_HOPS", 0), ("flat", "small", 1)),
-    "fine offers nearby": ((_sweep, "_FINE_HOPS", 0), ("flat", "large", 1)),
-    "fine offers at outlines": ((_sweep, "_NEAR", 0), ("flat", "large", 2)),
-    "fine offers afar": ((_sweep, "_REPAID", 1e9), ("flat", "large", 1)),
-    "finer search": ((_methods, "_SEARCHED_CELLS", 0), ("tall", "small", 3)),
+    "expansion": ((_moves, "expand", lambda g, p, *_: (p.leaf, 0)), ("flat", "pixel", 2)),
+    "empty leaves": ((_energy, "add_empty_leaves", lambda leaves: leaves), ("tall", "small", 0)),
+    "path move": ((_moves, "path_move", lambda g, p, *_: (p.leaf, 0)), ("nest", "pixel", 2)),
+    "regroup disputed": ((_search, "regroup_disputed", lambda g, r, p: p), ("random", "pixel", 33)),
+    "regroup detached": ((_search, "regroup_detached", lambda g, r, p: p), ("tall", "pixel", 5)),
+    "reparse": ((_search, "_tree_moves", regrouping_only), ("tall", "pixel", 13)),
+    "merge instances": ((_search, "merge_instances", lambda g, p: p), ("cells", "pixel", 2)),
+    "elimination": ((_search, "label_exactly", lambda *_: None), ("flat", "tiny", 30)),
+    "refining": ((_search, "sweep", partial(sweep_with, lambda g, p: p)), ("flat", "small", 3)),
+    "band": ((_search, "band_move", lambda *_: 0), ("flat", "small", 0)),
+    "band around instances": ((_search, "band_move", lambda *_: 0), ("cells", "small", 1)),
+    "mend conflicts": ((_search, "reparse", reparse_unless_mending), ("parts", "pixel", 5)),
+    "nests on ragged cells": ((_pyramid, "STACKED", NESTED), ("nest", "large", 0)),
+    "later bands": ((_moves, "_MAX_BAND_CUTS", 1), ("flat", "small", 3)),
+    "shift layers": ((_moves, "shift_layers", lambda g, p: p.leaf), ("nest", "small", 2)),
+    "offers nearby": (rescheduled("COARSE", hops=0), ("flat", "small", 1)),
+    "fine offers nearby": (rescheduled("REFINE", hops=0), ("flat", "large", 1)),
+    "fine offers at outlines": ((_moves, "_NEAR", 0), ("flat", "large", 2)),
+    "fine offers afar": ((_moves, "_LARGE_GAIN", 1e9), ("flat", "large", 1)),
+    "finer search": ((_search, "_SEARCHED_CELLS", 0), ("tall", "small", 3)),
     "distrust of the flat start": ((_search, "_FEW_PIXELS", 2), ("low", "small", 1)),
 }
 PRUNING = {
     "certain nodes": ((_cut, "fix_certain", fix_nothing), ("flat", "small", 2)),
-    "dear leaves": ((_sweep, "_SLACK", np.inf), ("flat", "small", 1)),
-    "refused leaves": ((_sweep, "_NEAR", 1000), ("flat", "large", 1)),
-    "small gains": ((_sweep, "_ENOUGH", 0), ("nest", "small", 5)),
-    "one sweep": (forced(_sweep, "sweep", once=False), ("flat", "small", 2)),
-    "one sweep at the top": ((_sweep, "sweep", sweep_the_top_to_the_end), ("tall", "small", 1)),
-    "twin leaves": (forced(_sweep, "sweep", refining=False), ("twins", "large", 0)),
-    "no new instances": (forced(_sweep, "sweep", new_instances=True), ("cells", "small", 3)),
-    "short paths": (forced(_path_move, "move_along_path", pruned=False), ("nest", "small", 3)),
-    "small trees": ((_reparse, "MAX_GROUPS", 0), ("random", "small", 1)),
+    "dear leaves": (rescheduled("COARSE", slack=np.inf), ("flat", "small", 1)),
+    "refused leaves": ((_moves, "_NEAR", 1000), ("flat", "large", 1)),
+    "one sweep": (rescheduled("REFINE", n_sweeps=1000), ("flat", "small", 2)),
+    "one sweep at the top": (rescheduled("COARSE", n_sweeps=1000), ("tall", "small", 1)),
+    "twin leaves": (
+        (_search, "sweep", partial(sweep_with, sweep_unrefined)),
+        ("twins", "large", 0),
+    ),
+    "local path move": ((_moves, "local_path_move", _moves.path_move), ("nest", "small", 3)),
+    "small trees": ((_search, "MAX_GROUPS", 0), ("random", "small", 1)),
     "plain grammars": ((Rules, "is_plain", False), ("flat", "small", 3)),
-    "one start": ((_search, "_first_parses", first_parses), ("random", "small", 3)),
     "flat start": ((_search, "_MANY_PRODUCTIONS", np.inf), ("tall", "small", 1)),
-    "settled outlines": ((_band, "_SETTLED", 0), ("flat", "small", 3)),
-    "few moved": ((_band, "_RESTLESS", 0), ("flat", "small", 5)),
-    "sure pixels": ((_pyramid, "_SURE", np.inf), ("flat", "small", 3)),
+    "free outlines": ((_moves, "_FREE_CONTRAST", 0), ("flat", "small", 3)),
+    "sure pixels": ((_pyramid, "_SURE_MARGIN", np.inf), ("flat", "small", 3)),
 }
 
 
 @pytest.mark.parametrize(("patch", "case"), MOVES.values(), ids=MOVES)
 def test_a_move_lowers_the_energy(patch, case, monkeypatch):
     energy = parse(*case).energy
-    monkeypatch.setattr(*patch)
+    switch_off(monkeypatch, *patch)
     assert energy < parse(*case).energy - 0.1
 
 
@@ -156,9 +131,9 @@ def count_work(monkeypatch):
         function = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a: (work.append(size(*a)), function(*a))[1])
 
-    count(_fusion, "min_cut", lambda problem: len(problem.unary))
+    count(_cut, "min_cut", lambda problem: len(problem.unary))
     count(_cut, "_solve", lambda problem: len(problem.unary))
-    count(_regroup, "parse_exactly", lambda graph, rules: 2**graph.n_nodes)
+    count(_trees, "parse_exactly", lambda graph, rules: 2**graph.n_nodes)
     return work
 
 
@@ -167,7 +142,7 @@ def test_a_pruning_rule_saves_work_and_loses_little(patch, case, monkeypatch):
     work = count_work(monkeypatch)
     energy, spent = parse(*case).energy, sum(work)
     work.clear()
-    monkeypatch.setattr(*patch)
+    switch_off(monkeypatch, *patch)
     assert energy < 1.005 * parse(*case).energy
     assert spent < sum(work)
 
@@ -178,7 +153,24 @@ def test_productions_that_divide_a_region_alike_share_a_cut(monkeypatch):
     infer_sspn(costs, "S -> A\nA -> 0 1", method="pixel")
     n_whole = work.count(400)
     work.clear()
-    monkeypatch.setattr(_search, "_STARTS", 1)
     monkeypatch.setattr(_search, "_tree_moves", lambda *_: [])
     infer_sspn(costs, "S -> A | B | C\nA -> 0 1\nB -> 0 1\nC -> 0 1", method="pixel")
     assert work.count(400) == n_whole > 0
+
+
+@pytest.mark.parametrize("with_init", [False, True])
+def test_a_band_move_that_raises_the_energy_of_instances_is_rejected(with_init, monkeypatch):
+    # The band move does not see what instances pay, so only the search can uphold Theorem 1.
+    def shift_outlines(grid, leaves, index):
+        index[:] = np.roll(index, 2)
+        return 1.0
+
+    truth = np.zeros((40, 50), int)
+    truth[10:30, 10:30] = 1
+    costs, text = 3.0 * (1 - np.eye(2))[truth], "S -> 0 1+ [boundary=1, each=10]"
+    init = infer_sspn(costs, text) if with_init else None
+    monkeypatch.setattr(_search, "band_move", shift_outlines)
+    result = infer_sspn(costs, text, init=init)
+    np.testing.assert_array_equal(result.labels, truth)
+    assert result.energy == pytest.approx(4 * 20 + 10)
+    assert result.energy == min(result.energy_history)

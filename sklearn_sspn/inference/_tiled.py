@@ -14,13 +14,12 @@ import numpy as np
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import fill_weights
-from sklearn_sspn.inference._graph import ALL_SIDES, Graph, concatenate_edges
-from sklearn_sspn.inference._grid import Grid
+from sklearn_sspn.inference._energy import leaves_of
+from sklearn_sspn.inference._graph import ALL_SIDES, Graph, Grid, Lattice, concatenate_edges
+from sklearn_sspn.inference._infer import parse_image
 from sklearn_sspn.inference._input import read_only
-from sklearn_sspn.inference._labelling import leaves_of
-from sklearn_sspn.inference._lattice import Lattice
+from sklearn_sspn.inference._moves import FULL
 from sklearn_sspn.inference._parse import Parse
-from sklearn_sspn.inference._problem import parse_image
 from sklearn_sspn.inference._rules import STACKED, Path, rules_for
 from sklearn_sspn.inference._search import search
 
@@ -55,7 +54,7 @@ class TiledGrammar:
     ) -> None:
         self.grammar, self.classes, self._names = fill_weights(grammar), classes, names
         self.rules = rules = rules_for(self.grammar, classes.tolist(), names, n_axes)
-        # The nonterminals that occur outside all instances, as one, and within one.
+        # The nonterminals that occur outside all instances, that are repeated, and inside those.
         self._outside, self._instances, self._within = {rules.start}, set[int](), set[int]()
         for head, options in enumerate(rules.options):
             for step in (s for p in options for s in rules.steps[p] if rules.symbol[s] >= 0):
@@ -92,7 +91,7 @@ class TiledGrammar:
             if len(self.rules.options[head]) > 1:
                 name = self.grammar.nonterminals[head]
                 return f"{name} has one production throughout an instance, however far that reaches"
-        for head in self._twins():
+        for head in self._layout_choices():
             name = self.grammar.nonterminals[head]
             return f"only the layout of the whole image tells the productions of {name} apart"
         return None
@@ -100,7 +99,7 @@ class TiledGrammar:
     def relaxed(self, *, stacks: bool) -> "TiledGrammar":
         """Lift the counts, the layouts that a choice depends on, and the `stacks` too if asked."""
         rules = self.rules
-        options = [option for head in self._twins() for option in rules.options[head]]
+        options = [option for head in self._layout_choices() for option in rules.options[head]]
         options += [option for head in rules.below(options) for option in rules.options[head]]
         productions = []
         for number, production in enumerate(self.grammar.productions):
@@ -109,8 +108,8 @@ class TiledGrammar:
             productions.append(replace(production, most=None))
         return self.of(productions)
 
-    def _twins(self) -> list[int]:
-        """List the heads outside instances with two productions of the same classes, laid out."""
+    def _layout_choices(self) -> list[int]:
+        """List the heads outside instances with two productions that only a layout tells apart."""
         rules = self.rules
 
         def classes(option: int) -> set[int]:
@@ -129,8 +128,10 @@ class TiledGrammar:
             )
         ]
 
-    def evidence(self, costs: Array, contrast: Array, valid: Array | None) -> ProductionStatistics:
-        """Sum up a window for `chosen`. One small object counts fully, as in no coarse image."""
+    def statistics(
+        self, costs: Array, contrast: Array, valid: Array | None
+    ) -> ProductionStatistics:
+        """Summarise a window for `chosen`. Unlike downsampling, this keeps small objects."""
         n, shape = len(self.rules.columns), costs.shape[:-1]
         costs = costs.take(self.rules.columns, axis=-1)
         flat = self.rules.flat.grammar, np.arange(n), None
@@ -140,27 +141,29 @@ class TiledGrammar:
         pairs = np.asarray(parse_image(costs, contrast, *flat, valid=valid).labels).ravel()
         np.put_along_axis(costs, best, kept, -1)
         pairs += n * best.ravel()
-        is_found = (
+        is_present = (
             np.bincount(pairs if valid is None else pairs[valid.ravel()], minlength=n * n) > 0
         )
-        groups = (is_found.cumsum(dtype=np.int32) - 1)[pairs]
+        groups = (is_present.cumsum(dtype=np.int32) - 1)[pairs]
         if valid is not None:
             groups[~valid.ravel()] = -1
         arrays = costs.reshape(-1, n), contrast.reshape(len(shape), -1)
         grid = Grid(Lattice.of(shape, valid), read_only(arrays[0]), read_only(arrays[1]))
         return ProductionStatistics(
-            np.flatnonzero(is_found), grid.contract(groups, int(is_found.sum()))[0]
+            np.flatnonzero(is_present), grid.contract(groups, int(is_present.sum()))[0]
         )
 
-    def chosen(self, evidence: ProductionStatistics) -> "TiledGrammar":
+    evidence = statistics
+
+    def chosen(self, statistics: ProductionStatistics) -> "TiledGrammar":
         """Keep one production at each node outside the instances: the best for all windows."""
-        # Groups of scattered pixels are no instances, and lie in no layout.
+        # The graph's nodes are scattered pixels, so instances and layouts mean nothing on it.
         rules, productions = self.rules, self.grammar.productions
         loose = self.of(replace(p, layout=None, axis=None, each=p.each and 0) for p in productions)
-        paths = search(evidence.graph, loose.rules, None, pruned=False).parse.pruned().leaves.paths
+        paths = search(statistics.graph, loose.rules, None, FULL).parse.pruned().leaves.paths
         choices = {path[:i]: rules.production[s] for path in paths for i, s in enumerate(path)}
 
-        # A symbol may take different productions at two nodes, so each node gets its own.
+        # A symbol may take different productions at two nodes, so each node gets a copy of it.
         heads: dict[tuple[int, Path | bool], str] = {}
         bodies: dict[str, list[Production]] = {}
 
@@ -168,7 +171,7 @@ class TiledGrammar:
             key = symbol, path if path in choices and not is_free else is_free
             if key not in heads:
                 name = heads[key] = f"{self.grammar.nonterminals[symbol]}.{len(heads)}"
-                own, options = bodies.setdefault(name, []), rules.options[symbol]
+                copies, options = bodies.setdefault(name, []), rules.options[symbol]
                 for option in options if is_free else [choices.get(path, options[0])]:
                     production = productions[option]
                     body = list(production.body)
@@ -177,19 +180,19 @@ class TiledGrammar:
                             is_many = rules.repeated[step]
                             child = copy(rules.symbol[step], (*path, step), is_free or is_many)
                             body[i] = Repeated(child) if is_many else child
-                    own.append(replace(production, head=name, body=tuple(body)))
+                    copies.append(replace(production, head=name, body=tuple(body)))
             return heads[key]
 
         copy(rules.start, (), False)
-        return self.of(production for own in bodies.values() for production in own)
+        return self.of(production for copies in bodies.values() for production in copies)
 
 
-class Codes:
+class LeafCodes:
     """Numbers for the leaves that windows find, which hold for the whole image. 0 is no data."""
 
-    def __init__(self, reach: TiledGrammar) -> None:
-        self._rules, self._numbers = reach.rules, dict[Path, int]()
-        rules, counts = reach.rules, [0] * len(reach.rules.options)
+    def __init__(self, grammar: TiledGrammar) -> None:
+        self._rules, self._numbers = grammar.rules, dict[Path, int]()
+        rules, counts = grammar.rules, [0] * len(grammar.rules.options)
         for step, head in rules.schedule[0].tolist():
             counts[head] += 1 if rules.symbol[step] < 0 else counts[rules.symbol[step]]
         self.dtype = np.min_scalar_type(min(counts[rules.start], 2**32 - 1))
@@ -202,8 +205,8 @@ class Codes:
 
     def translate(self, paths: Sequence[Path], leaf: Array) -> Array:
         """Return the codes of a window's pixels."""
-        own = [self._numbers.setdefault(path, len(self._numbers) + 1) for path in paths]
-        codes: Array = np.array([0, *own], self.dtype)[leaf]
+        numbers = [self._numbers.setdefault(path, len(self._numbers) + 1) for path in paths]
+        codes: Array = np.array([0, *numbers], self.dtype)[leaf]
         return codes
 
     @property
@@ -220,20 +223,22 @@ class Codes:
         return np.array([0, *(numbers.setdefault(key, len(numbers)) for key in keys)], self.dtype)
 
     @property
-    def barred(self) -> Array:
+    def forbidden(self) -> Array:
         """The pairs of codes that a nest keeps from touching."""
         table = np.zeros((len(self._numbers) + 1,) * 2, bool)
         if self._numbers and self._rules.has_layout:
-            table[1:, 1:] = leaves_of(self._rules, self._numbers).terms.barred[0] == ALL_SIDES
+            table[1:, 1:] = leaves_of(self._rules, self._numbers).terms.forbidden[0] == ALL_SIDES
         return table
 
     @property
-    def rivals(self) -> Array:
+    def conflicting(self) -> Array:
         """The pairs of codes that are two productions for the same repeated constituent."""
-        found = [{}, *map(self._instances, self._numbers)]
+        instances = [{}, *map(self._instances, self._numbers)]
         return np.array(
-            [[any(b.get(k, v) != v for k, v in a.items()) for b in found] for a in found]
+            [[any(b.get(k, v) != v for k, v in a.items()) for b in instances] for a in instances]
         )
+
+    barred, rivals = forbidden, conflicting
 
     def _instances(self, path: Path) -> dict[Path, int]:
         """Return the path to each instance around a leaf, outermost first, and its production."""
