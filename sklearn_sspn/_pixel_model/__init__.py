@@ -3,8 +3,12 @@
 Start with ``_protocol``, which says what the rest of the package may ask of them.
 """
 
-from sklearn_sspn._pixel_model._classifiers import fit_classifier
-from sklearn_sspn._pixel_model._context import Context, Position
+from sklearn_sspn._pixel_model._classifiers import (
+    Probes,
+    check_classifier,
+    fit_classifier,
+    fit_probes,
+)
 from sklearn_sspn._pixel_model._data import (
     N_FOLDS,
     ClassifierTask,
@@ -14,11 +18,15 @@ from sklearn_sspn._pixel_model._data import (
     make_pieces,
 )
 from sklearn_sspn._pixel_model._exposure import Exposure, levels_of, sample_at, sample_places
-from sklearn_sspn._pixel_model._model import ClassModel, Passthrough, UserClassifier
+from sklearn_sspn._pixel_model._model import (
+    ClassModel,
+    Context,
+    Passthrough,
+    Position,
+    UserClassifier,
+)
 from sklearn_sspn._pixel_model._perceptron import Perceptron
-from sklearn_sspn._pixel_model._probes import Probes, fit_probes
 from sklearn_sspn._pixel_model._protocol import GREATEST_COST, HeldOut, PixelModel
-from sklearn_sspn._pixel_model._user import check_classifier
 
 __all__ = [
     "GREATEST_COST",

@@ -1,46 +1,56 @@
-"""Fit the pixel classifier, and one per fold, deciding on the folds what it is to learn from."""
+"""Fit the pixel model that ``classifier=`` asks for, and one without each fold.
+
+The folds decide what it learns from: normalised images or not, turned copies or upright ones with
+their position, deep features, and context.
+"""
 
 import math
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from sklearn_sspn._data import load_labels
-from sklearn_sspn._pixel_model._blend import Blend, Networks
-from sklearn_sspn._pixel_model._context import Context, Position
-from sklearn_sspn._pixel_model._data import N_FOLDS, ClassifierTask, TrainingSet, by_image
+from sklearn_sspn._pixel_model._data import N_FOLDS, ClassifierTask, TrainingSet
 from sklearn_sspn._pixel_model._exposure import Exposure
-from sklearn_sspn._pixel_model._model import ClassModel, Passthrough
+from sklearn_sspn._pixel_model._model import (
+    ClassModel,
+    Context,
+    Passthrough,
+    Position,
+    UserClassifier,
+)
+from sklearn_sspn._pixel_model._network import (
+    NO_FOLD,
+    Blend,
+    Candidate,
+    Recipe,
+    Trainer,
+    training_rows,
+)
+from sklearn_sspn._pixel_model._perceptron import Perceptron
 from sklearn_sspn._pixel_model._protocol import HeldOut, PixelLearner, PixelModel
-from sklearn_sspn._pixel_model._sampling import WHOLE_COPY_PIXELS, Sampler
-from sklearn_sspn._pixel_model._trials import Recipe, Trainer, Trial
-from sklearn_sspn._pixel_model._user import fit_user_classifier
-from sklearn_sspn._pixel_model._variation import Variation
+from sklearn_sspn._pixel_model._sampling import PixelSample, Sampler, Variation
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Extractor
+from sklearn_sspn.features._internal import Maps
 
-_LOOKS = ("narrow", "near", "far", "given", "deep")
-_ANY_WAY_UP = Recipe("any way up", _LOOKS, turned=True)
-_UPRIGHT = Recipe("upright", (*_LOOKS, "position"), turned=False)
+_APPEARANCE = ("narrow", "near", "far", "given", "deep")
+_ANY_WAY_UP = Recipe("any way up", _APPEARANCE, turned=True)
+_UPRIGHT = Recipe("upright", (*_APPEARANCE, "position"), turned=False)
 _LOCAL = Recipe("local", ("narrow",), turned=True)
-_DEEP = Recipe("deep", _LOOKS, turned=True)
-_CONTEXT = Recipe("context", (*_LOOKS, "position", "context"), turned=True, penalty=1.4e-3)
+_DEEP = Recipe("deep", _APPEARANCE, turned=True)
+_CONTEXT = Recipe("context", (*_APPEARANCE, "position", "context"), turned=True, penalty=1.4e-3)
 
-# Of all images together, about this many copies and pixels are filtered, and copies embedded.
-_COPIES, _COPIED_PIXELS, _DEEP_COPIES = 96, 1e7, 32
-_MOST_VIEWS = 12
-# A copy of a thumbnail costs nearly as much as a larger one, and shows little that is new.
-_PIXELS_PER_VIEW = 600
 # Context has 24 features per class.
 _CONTEXT_CLASSES = 24
-# It doubles the time of classifying, so it must lower the loss by this share. That is for up to
-# eight images; more of them can show a smaller gain for certain.
-_CONTEXT_WORTH = 0.03
-# It is not tried if classes that only one fold has make up this share of the sampled pixels.
+# Context doubles the time of classifying, so it must lower the loss by this share. That is for
+# up to eight images. With more of them, a smaller gain is certain enough.
+_CONTEXT_GAIN = 0.03
+# Context is not tried if classes that only one fold has make up this share of the sample.
 _UNSEEN_SHARE = 0.02
-# The default network learns from so many pixels at most, and so many per piece. Other classifiers
-# and other features take more time and memory for each.
-_PIXELS, _FEWER_PIXELS = (400_000, 10_000), (150_000, 4000)
 # An image whose sides differ from all in fit by more than this ratio is framed in another way.
 _OTHER_FRAMING = 2.0
 
@@ -49,137 +59,102 @@ def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel,
     """Fit whichever kind of model ``task.classifier`` asks for, as a `PixelLearner` does."""
     if isinstance(task.classifier, PixelLearner):
         return task.classifier.fit_pixel_model(task, data)
-    variation = Variation.survey(data)
-    choices = [task.normalize == "image"]
-    if task.normalize == "auto" and task.features.quick is not None and data.has_unseen_images:
-        choices.append(True)
-    exposures = [Exposure(variation.levels, choice) for choice in choices]
-    exposures = exposures if task.exposure is None else [task.exposure]
     if isinstance(task.classifier, str):
-        model = ClassModel(Passthrough(task.class_weights))
-        held_out = HeldOut(replace(task, exposure=exposures[0]), [model] * N_FOLDS)
-        # This fails at once if the features are not probabilities.
-        next(data.map(HeldOut.costs, held_out, None, data.labelled[:1]))
-        return model, held_out
+        return _fit_passthrough(task, data)
+    return _fit_network(task, data) if task.classifier is None else _fit_user_classifier(task, data)
 
-    samplers = [_sampler(task, data, variation, exposure) for exposure in exposures]
-    if task.classifier is not None and len(samplers) == samplers[0].n_views == 1:
-        return fit_user_classifier(
-            task.classifier,
-            task.class_weights,
-            data,
-            _full(task, data, samplers[0]),
-            task.needs_folds,
-        )
+
+def _fit_passthrough(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, HeldOut]:
+    """Take the features as the probabilities."""
+    exposure = task.exposure or Exposure(Variation.survey(data).levels, task.normalize == "image")
+    model = ClassModel(Passthrough(task.class_weights))
+    held_out = HeldOut(replace(task, exposure=exposure), [model] * N_FOLDS)
+    # This fails at once if the features are not probabilities.
+    next(data.map(HeldOut.costs, held_out, None, data.labelled[:1]))
+    return model, held_out
+
+
+def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, HeldOut]:
+    """Compare recipes on the folds, and train the best blend of them on everything."""
     trainer = Trainer.plan(data, task.seed)
-    sampler, first = _choose_exposure(data, trainer, samplers)
-    others = [_UPRIGHT] * (sampler.n_views > 1 or sampler.position is not None)
-    others += [_LOCAL] * (task.classifier is None and "narrow" in first.pixels.kinds)
-    trials = [first, *trainer.attempt(data, first.pixels, others)]
-    blend = Blend.fit(trials)
-    # What follows learns from all the features, and in the way that has proved better.
-    may_turn = blend.share(_UPRIGHT) <= blend.share(_ANY_WAY_UP)
-    sampler = replace(_full(task, data, sampler), may_turn=may_turn)
-    if task.classifier is not None:
-        return fit_user_classifier(
-            task.classifier, task.class_weights, data, sampler, task.needs_folds
-        )
-    if task.features.is_slow and task.features.quick is not None:
-        trials += trainer.attempt(data, sampler.draw(data, "Sampling deep features"), [_DEEP])
-        blend = Blend.fit(trials)
-    kinds = trials[-1].pixels.kinds
-    if not blend.share(_UPRIGHT):
+    sampler, candidates, first = _compare_recipes(task, data, trainer, _samplers(task, data))
+    if task.features.is_slow and task.features.filters is not None:
+        pixels = sampler.draw(data, "Sampling deep features")
+        candidates += trainer.cross_validate(data, pixels, [_DEEP])
+        first = Blend.fit(candidates)
+    kinds = candidates[-1].pixels.kinds
+    if not first.share(_UPRIGHT):
         sampler, kinds = replace(sampler, position=None), kinds[kinds != "position"]
     # A crop shows neither where a pixel lies in its image, nor what lies above and below it.
     is_upright = not (sampler.may_turn or data.crops)
-    design = _Design(blend, kinds, sampler.position, task.axis_scales, is_upright)
+
+    def context(networks: Mapping[Recipe, Perceptron]) -> Context:
+        return Context.around(first.network(networks, kinds, 0.0), task.axis_scales, is_upright)
+
+    second, bias = None, _class_bias(task, data, trainer)
     if _may_learn_context(data, trainer):
-        design = _try_context(data, trainer, sampler, design)
-    model, *fold_models = _finish(task, data, trainer, design, trials)
-    return model, HeldOut(sampler.source, fold_models)
+        contexts = [context(_without_fold(candidates, fold)) for fold in range(N_FOLDS)]
+        second = _try_context(data, trainer, replace(sampler, contexts=contexts), first)
+
+    def assemble(networks: Mapping[Recipe, Perceptron]) -> ClassModel:
+        if second is None:
+            return ClassModel(first.network(networks, kinds, bias), sampler.position)
+        read = second.candidates[-1].pixels.kinds
+        network = second.network(networks, np.concatenate([kinds, read[read == "context"]]), bias)
+        return ClassModel(network, sampler.position, context(networks))
+
+    # Images that are framed in another way need a model without position.
+    plain = None
+    if sampler.position is not None:
+        plain = Blend.fit([candidate for candidate in candidates if candidate.recipe != _UPRIGHT])
+    used = {c.recipe: c for blend in (first, second, plain) if blend for c in blend.candidates}
+    networks = trainer.refit(data, list(used.values()))
+    model = assemble(networks)
+    if plain is not None:
+        sides = np.array([load_labels(data.masks, i).shape[-2:] for i in data.labelled])
+        limits = np.array([sides.min(axis=0) / _OTHER_FRAMING, sides.max(axis=0) * _OTHER_FRAMING])
+        network = plain.network(networks, kinds[kinds != "position"], bias)
+        model = replace(model, sides=limits, otherwise=ClassModel(network))
+    fold_models = [assemble(_without_fold(used.values(), fold)) for fold in range(N_FOLDS)]
+    return model, HeldOut(sampler.task, fold_models)
 
 
-def _sampler(
-    task: ClassifierTask, data: TrainingSet, variation: Variation, exposure: Exposure
-) -> Sampler:
-    """Plan the first draw, which is from the filters alone if there are slower features too."""
-    features = task.features.quick or task.features
-    n_views, position = _count_views(task, data, features), None
-    if task.classifier is None and data.has_unseen_images and not data.crops:
-        position = Position.plain()
-    most, per_piece = _PIXELS if task.classifier is None and features.quick else _FEWER_PIXELS
-    n_pixels = min(task.max_pixels or most, per_piece * len(data.pieces))
-    return Sampler(
-        replace(task, features=features, exposure=exposure),
-        variation.jitter(exposure),
-        n_pixels / n_views,
-        task.seed,
-        n_views=n_views,
-        may_turn=True,
-        is_square=math.isclose(*task.axis_scales[-2:], rel_tol=0.1),
-        position=position,
-    )
+def _without_fold(candidates: Iterable[Candidate], fold: int) -> dict[Recipe, Perceptron]:
+    return {candidate.recipe: candidate.networks[fold] for candidate in candidates}
 
 
-def _full(task: ClassifierTask, data: TrainingSet, sampler: Sampler) -> Sampler:
-    """Plan the later draws, which are from all the features."""
-    source = replace(sampler.source, features=task.features)
-    return replace(sampler, source=source, n_views=_count_views(task, data, task.features))
+def _samplers(task: ClassifierTask, data: TrainingSet) -> list[Sampler]:
+    """Plan a draw for each way of exposing the images that is to be tried."""
+    variation, choices = Variation.survey(data), [task.normalize == "image"]
+    if task.normalize == "auto" and task.features.filters is not None and data.has_unseen_images:
+        choices.append(True)
+    exposures = [Exposure(variation.levels, choice) for choice in choices]
+    exposures = exposures if task.exposure is None else [task.exposure]
+    return [Sampler.plan(task, data, variation, exposure) for exposure in exposures]
 
 
-def _count_views(task: ClassifierTask, data: TrainingSet, features: Extractor) -> int:
-    """Return how many copies of each image there is time for, itself included.
+def _compare_recipes(
+    task: ClassifierTask, data: TrainingSet, trainer: Trainer, samplers: list[Sampler]
+) -> tuple[Sampler, list[Candidate], Blend]:
+    """Choose the exposure, and whether to turn copies, by networks that read the filters.
 
-    Channels and users' features may have a meaning that copies would not keep.
+    Returns a sampler of all the features that does so, the candidates, and their blend.
     """
-    if not (task.augment and features.is_built_in):
-        return 1
-    sizes = [sum(piece.size for piece in own) for own in by_image(data.pieces).values()]
-    affordable = _COPIED_PIXELS / np.minimum(sizes, WHOLE_COPY_PIXELS).sum()
-    n_views = min(_COPIES / len(sizes), affordable, _MOST_VIEWS, np.mean(sizes) / _PIXELS_PER_VIEW)
-    if features.is_slow:
-        return max(1, round(float(n_views) * _DEEP_COPIES / _COPIES))
-    return max(3, round(float(n_views)))
-
-
-def _choose_exposure(
-    data: TrainingSet, trainer: Trainer, samplers: list[Sampler]
-) -> tuple[Sampler, Trial]:
-    """Return the sampler whose pixels teach the better network, and that trial."""
-    trials = [
-        trainer.attempt(data, s.draw(data, "Sampling pixels"), [_ANY_WAY_UP])[0] for s in samplers
-    ]
-    blends = [Blend.fit([trial]) for trial in trials]
+    draws = (sampler.draw(data, "Sampling pixels") for sampler in samplers)
+    by_exposure = [trainer.cross_validate(data, pixels, [_ANY_WAY_UP])[0] for pixels in draws]
+    blends = [Blend.fit([candidate]) for candidate in by_exposure]
     best = int(np.argmin([blend.loss for blend in blends]))
     # Normalising several channels discards an image's overall colour, which may be all that tells
     # a rare class. So it must win on every fold.
     if len(samplers[0].jitter.amount) > 1 and (blends[best].by_fold > blends[0].by_fold).any():
         best = 0
-    return samplers[best], trials[best]
-
-
-@dataclass(frozen=True)
-class _Design:
-    """A blend over features of some `kinds`, and maybe a `second` that reads its results too."""
-
-    first: Blend
-    kinds: Array
-    position: Position | None
-    axis_scales: Array
-    is_upright: bool
-    second: Blend | None = None
-
-    def context(self, networks: Networks) -> Context:
-        network = self.first.network(networks, self.kinds, 0.0)
-        return Context.around(network, self.axis_scales, self.is_upright)
-
-    def model(self, networks: Networks, bias: Array) -> ClassModel:
-        if self.second is None:
-            return ClassModel(self.first.network(networks, self.kinds, bias), self.position)
-        read = self.second.trials[-1].pixels.kinds
-        kinds = np.concatenate([self.kinds, read[read == "context"]])
-        network = self.second.network(networks, kinds, bias)
-        return ClassModel(network, self.position, self.context(networks))
+    sampler, pixels = samplers[best], by_exposure[best].pixels
+    others = [_UPRIGHT] * (sampler.n_views > 1 or sampler.position is not None)
+    others += [_LOCAL] * (task.classifier is None and "narrow" in pixels.kinds)
+    candidates = [by_exposure[best], *trainer.cross_validate(data, pixels, others)]
+    blend = Blend.fit(candidates)
+    sampler = replace(sampler, may_turn=blend.share(_UPRIGHT) <= blend.share(_ANY_WAY_UP))
+    return sampler.with_features(task.features, data), candidates, blend
 
 
 def _may_learn_context(data: TrainingSet, trainer: Trainer) -> bool:
@@ -194,34 +169,124 @@ def _may_learn_context(data: TrainingSet, trainer: Trainer) -> bool:
     return bool(data.has_unseen_images and is_fair and 1 < len(data.classes) <= _CONTEXT_CLASSES)
 
 
-def _try_context(data: TrainingSet, trainer: Trainer, sampler: Sampler, design: _Design) -> _Design:
-    """Train a network on what the first blend makes of images that it has not seen."""
-    contexts = [design.context(fold) for fold in range(N_FOLDS)]
-    pixels = replace(sampler, contexts=contexts).draw(data, "Sampling context")
-    worth = _CONTEXT_WORTH * math.sqrt(trainer.scarcity)
-    trials = design.first.trials + trainer.attempt(data, pixels, [_CONTEXT])
-    blend = Blend.fit(trials, worth / 2)
-    helps = blend.share(_CONTEXT) and blend.loss < (1 - worth) * design.first.loss
-    return replace(design, second=blend) if helps else design
+def _try_context(
+    data: TrainingSet, trainer: Trainer, sampler: Sampler, first: Blend
+) -> Blend | None:
+    """Return a second blend that also reads the context, if that is worth its time."""
+    added = trainer.cross_validate(data, sampler.draw(data, "Sampling context"), [_CONTEXT])
+    least_gain = _CONTEXT_GAIN * math.sqrt(trainer.scarcity)
+    blend = Blend.fit(first.candidates + added, least_gain / 2)
+    return blend if blend.share(_CONTEXT) and blend.loss < (1 - least_gain) * first.loss else None
 
 
-def _finish(
-    task: ClassifierTask, data: TrainingSet, trainer: Trainer, design: _Design, trials: list[Trial]
-) -> list[ClassModel]:
-    """Return the model that is trained on everything, and then those of the folds."""
+def _class_bias(task: ClassifierTask, data: TrainingSet, trainer: Trainer) -> Array:
+    """Return what is added to the scores to undo the sampling, and to apply the class weights."""
     totals = data.weights @ data.counts
     odds = task.class_weights * totals / np.where(totals > 0, trainer.shares, 1)
     # The floor is low enough for a probability of exactly 0.
-    bias = np.log(np.maximum(odds / odds.max(), 1e-200))
-    plain = None
-    if design.position is not None:
-        plain = Blend.fit([trial for trial in trials if trial.recipe != _UPRIGHT])
-    blends = [blend for blend in (design.first, design.second, plain) if blend is not None]
-    networks = trainer.finish(data, list({t.recipe: t for b in blends for t in b.trials}.values()))
-    model = design.model(networks, bias)
-    if plain is not None:
-        sides = np.array([load_labels(data.masks, i).shape[-2:] for i in data.labelled])
-        limits = np.array([sides.min(axis=0) / _OTHER_FRAMING, sides.max(axis=0) * _OTHER_FRAMING])
-        network = plain.network(networks, design.kinds[design.kinds != "position"], bias)
-        model = replace(model, sides=limits, otherwise=ClassModel(network))
-    return [model, *(design.model(fold, bias) for fold in range(N_FOLDS))]
+    bias: Array = np.log(np.maximum(odds / odds.max(), 1e-200))
+    return bias
+
+
+def _fit_user_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, HeldOut]:
+    """Fit copies of a scikit-learn classifier: to all pixels, and if needed without each fold."""
+    samplers = _samplers(task, data)
+    if len(samplers) == samplers[0].n_views == 1:
+        sampler = samplers[0].with_features(task.features, data)
+    else:
+        sampler = _compare_recipes(task, data, Trainer.plan(data, task.seed), samplers)[0]
+    classifier = clone(task.classifier)
+    parameters = classifier.get_params().items()
+    unseeded = [k for k, v in parameters if k.split("__")[-1] == "random_state" and v is None]
+    classifier.set_params(**dict.fromkeys(unseeded, task.seed))
+    pixels = sampler.draw(data, "Sampling pixels")
+    # Undoing the sampling gives each class its natural share.
+    counts = np.bincount(pixels.targets, minlength=len(data.classes))
+    odds = task.class_weights * (data.weights @ data.counts) / np.maximum(counts, 1)
+    jobs = [(fold,) for fold in range(NO_FOLD, N_FOLDS if task.needs_folds else 0)]
+    shared, models = (classifier, pixels, odds), []
+    for model, caught in data.workers.map(
+        _fit_copy, shared, jobs, total=len(jobs), title="Fitting classifiers"
+    ):
+        models.append(ClassModel(model))
+        for warning in caught:
+            warnings.warn(warning, stacklevel=2)
+    return models[0], HeldOut(sampler.task, models[1:])
+
+
+def _fit_copy(
+    shared: tuple[Any, PixelSample, Array], fold: int
+) -> tuple[UserClassifier, list[Any]]:
+    """Fit without one fold. Also return the warnings, which a worker process would swallow."""
+    classifier, pixels, odds = shared
+    chosen = training_rows(pixels, fold, turned=True)
+    targets = pixels.targets[chosen].astype(np.intp)
+    seen = np.bincount(targets, minlength=len(odds)) > 0
+    odds = np.where(seen, odds, 0.0)
+    odds = odds / odds.max() if odds.any() else seen.astype(float)
+    if seen.sum() == 1:
+        return UserClassifier(None, pixels.mean, pixels.scale, odds), []
+    with warnings.catch_warnings(record=True) as caught:
+        fitted = clone(classifier).fit(pixels.rows[chosen], targets)
+    messages = [warning.message for warning in caught if fold == NO_FOLD]
+    return UserClassifier(fitted, pixels.mean, pixels.scale, odds), messages
+
+
+def check_classifier(classifier: Any) -> None:
+    """Refuse what gives no probabilities, before any slow work."""
+    if classifier is None or (isinstance(classifier, str) and classifier == "passthrough"):
+        return
+    if isinstance(classifier, PixelLearner) and not isinstance(classifier, type):
+        return
+    fitted = classifier
+    if hasattr(type(classifier), "predict_proba") and not hasattr(classifier, "predict_proba"):
+        # Some, such as stacks, know only once they are fitted whether they have the method.
+        rows = np.random.default_rng(0).random((60, 4))
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                fitted = clone(classifier).fit(rows, np.arange(len(rows)) % 2)
+            except ValueError:  # it needs other data, so the real fit will tell
+                return
+    if isinstance(classifier, type) or not hasattr(fitted, "predict_proba"):
+        raise ValueError(
+            "classifier must be None, 'passthrough' or a classifier with predict_proba; got "
+            f"{classifier!r}. CalibratedClassifierCV adds that method to any classifier."
+        )
+
+
+@dataclass(frozen=True)
+class Probes(HeldOut):
+    """One plain network per fold, whose last layer can be trained again to review the masks."""
+
+    networks: list[Perceptron]
+    position: Position | None
+
+    @classmethod
+    def of(
+        cls, task: ClassifierTask, networks: list[Perceptron], position: Position | None
+    ) -> "Probes":
+        """Make a pixel model of each network."""
+        return cls(task, [ClassModel(net, position) for net in networks], networks, position)
+
+    def hidden_units(self, maps: Maps, points: tuple[Array, ...]) -> list[Array]:
+        """Return what the last layer of each fold's network gets for some pixels."""
+        rows = ClassModel(self.networks[0], self.position).inputs(maps).points(points)
+        return [network.hidden_units(rows) for network in self.networks]
+
+    def with_last_layer(self, fold: int, weights: Array, bias: Array) -> "Probes":
+        """Return a copy in which one fold's network has another last layer."""
+        networks = list(self.networks)
+        networks[fold] = replace(networks[fold], output_weights=weights, output_bias=bias)
+        return self.of(self.task, networks, self.position)
+
+
+def fit_probes(task: ClassifierTask, data: TrainingSet, is_upright: bool) -> Probes:
+    """Train without choosing anything on the folds. The networks assume the sampled shares."""
+    variation = Variation.survey(data)
+    exposure = Exposure(variation.levels, task.normalize == "image")
+    sampler = Sampler.plan(task, data, variation, exposure).with_features(task.features, data)
+    position = sampler.position if is_upright else None
+    sampler = replace(sampler, may_turn=not is_upright, position=position)
+    pixels, recipe = sampler.draw(data, "Sampling pixels"), _UPRIGHT if is_upright else _ANY_WAY_UP
+    (candidate,) = Trainer.plan(data, task.seed).cross_validate(data, pixels, [recipe])
+    return Probes.of(sampler.task, candidate.networks, position)

@@ -1,4 +1,7 @@
-"""Divide the labelled images into pieces, the units of validation, and the pieces into folds."""
+"""The training set, its division into folds, and the task that a pixel model is fitted to.
+
+Labelled images are divided into pieces, which are the units of validation. Each lies in one fold.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +15,12 @@ from sklearn_sspn._pixel_model._exposure import Exposure, measure_levels
 from sklearn_sspn._utils import Array, Window, Workers, code_version, tiles
 from sklearn_sspn.features._internal import Extractor, Layer, Maps
 
+Result = TypeVar("Result")
+# The slow features of one image, by the number of its copy.
+Kept = dict[int, tuple[Layer, ...]]
+
+# Slow features are kept for later stages up to this size.
+_KEPT_BYTES = 2**30
 N_FOLDS = 3
 # With fewer images than this, each is cut up, so that there are enough pieces to compare on.
 _ENOUGH_IMAGES = 5
@@ -42,7 +51,7 @@ def make_pieces(
     """
     images = np.flatnonzero(counts.any(axis=1)).tolist()
     n_parts = 1 if len(images) >= _ENOUGH_IMAGES else _WANTED_PIECES / len(images)
-    found, present = [], []
+    places, present = [], []
     for image in images:
         mask = load_labels(masks, image)
         windows = list(tiles(mask.shape, int(np.clip(mask.size / n_parts, *_PIECE_PIXELS))))
@@ -52,7 +61,7 @@ def make_pieces(
                 truth = class_numbers(mask[window], classes)
                 has = np.bincount(truth[truth != IGNORED], minlength=len(classes)) > 0
             if has.any():
-                found.append((image, window))
+                places.append((image, window))
                 present.append(has)
     names, numbers = np.unique(images if groups is None else groups[images], return_inverse=True)
     if len(images) >= N_FOLDS or (groups is not None and len(names) > 1):
@@ -60,9 +69,9 @@ def make_pieces(
         totals = np.zeros((numbers.max() + 1, len(classes)))
         np.add.at(totals, numbers, counts[images])
         fold_of = dict(zip(images, np.take(_deal(totals > 0, rng), numbers).tolist(), strict=True))
-        return [Piece(image, window, fold_of[image]) for image, window in found]
+        return [Piece(image, window, fold_of[image]) for image, window in places]
     folds = _deal(np.array(present), rng)
-    return [Piece(*place, fold) for place, fold in zip(found, folds, strict=True)]
+    return [Piece(*place, fold) for place, fold in zip(places, folds, strict=True)]
 
 
 def _deal(present: Array, rng: np.random.Generator) -> list[int]:
@@ -80,13 +89,6 @@ def by_image(pieces: list[Piece]) -> dict[int, list[Piece]]:
     for piece in pieces:
         groups.setdefault(piece.image, []).append(piece)
     return groups
-
-
-Result = TypeVar("Result")
-# The slow features of one image, by the number of its copy.
-Kept = dict[int, tuple[Layer, ...]]
-
-_KEPT_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -168,13 +170,14 @@ class TrainingSet:
         """Yield ``function(shared, example)`` for `images`, or else for all labelled ones."""
         groups = by_image(self.pieces)
         groups = groups if images is None else {i: groups[i] for i in images}
-        jobs = ((self._example(i, own),) for i, own in groups.items())
+        jobs = ((self._example(i, pieces),) for i, pieces in groups.items())
         return self.workers.map(function, shared, jobs, total=len(groups), title=title)
 
     def keep(self, image: int, features: Kept) -> None:
         """Hold slow features for the later stages, as far as there is room."""
         held = [features, *self.kept.values()]
-        if sum(x.nbytes for own in held for layers in own.values() for x in layers) <= _KEPT_BYTES:
+        layers = (layer for kept in held for view in kept.values() for layer in view)
+        if sum(layer.nbytes for layer in layers) <= _KEPT_BYTES:
             self.kept[image] = {**self.kept.get(image, {}), **features}
 
     def example(self, i: int) -> Example:
@@ -182,9 +185,9 @@ class TrainingSet:
         return self._example(i, [piece for piece in self.pieces if piece.image == i])
 
     def _example(self, i: int, pieces: list[Piece]) -> Example:
-        own = (self.images[i : i + 1], self.masks[i : i + 1], self.spec, self.classes)
+        inputs = (self.images[i : i + 1], self.masks[i : i + 1], self.spec, self.classes)
         return Example(
-            *own, float(self.weights[i]), pieces, self.kept.get(i, {}), self.crops.get(i)
+            *inputs, float(self.weights[i]), pieces, self.kept.get(i, {}), self.crops.get(i)
         )
 
 
@@ -232,8 +235,8 @@ class ClassifierTask:
         if kept is None:
             compute = _slow_layers if self.memory is None else self.memory.cache(_slow_layers)
             kept = compute(self.features, image, valid, code_version())
-        quick = self.features.quick
-        layers = () if quick is None else quick.maps(image, valid).layers
+        filters = self.features.filters
+        layers = () if filters is None else filters.maps(image, valid).layers
         return Maps(image.shape[:-1], layers + kept, valid, image=image), kept
 
 

@@ -111,11 +111,11 @@ class Exposure:
             return None
         spreads = (self.levels[:, 2] - self.levels[:, 0]).mean(axis=1)
         spread, ends = self._spread(levels).mean(), self.levels[:, [0, 2]].mean(axis=2)
-        low, high = own = levels[[0, 2]].mean(axis=1)
+        low, high = both = levels[[0, 2]].mean(axis=1)
         margin = _OFFSET_MARGIN * spreads.mean()
         if not spreads.min() / _GAIN_MARGIN <= spread <= spreads.max() * _GAIN_MARGIN:
             change = "another exposure"
-        elif (own > ends.max(axis=0) + margin).all() or (own < ends.min(axis=0) - margin).all():
+        elif (both > ends.max(axis=0) + margin).all() or (both < ends.min(axis=0) - margin).all():
             change = "an offset"
         else:
             return None

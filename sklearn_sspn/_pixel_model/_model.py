@@ -1,14 +1,38 @@
-"""Pixel models that classify each pixel by its row of features."""
+"""The pixel model that classifies each pixel by its row of features.
 
+Its classifier is our network, a user's, or none. Beside the image's features, it may see each
+pixel's position, and its context: what a first classifier makes of the pixel's surroundings, as in
+auto-context (Tu and Bai, 2010).
+"""
+
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from sklearn_sspn._pixel_model._context import Context, Position
 from sklearn_sspn._pixel_model._protocol import CoarsePass, PixelModel
-from sklearn_sspn._utils import Array, Shape, Window
-from sklearn_sspn.features._internal import Maps
+from sklearn_sspn._utils import Array, Shape, Window, kernel, padded
+from sklearn_sspn.features._internal import (
+    Coarse,
+    Frame,
+    Maps,
+    block_weights,
+    blur,
+    blur_radius,
+    cells_of,
+    pool_strides,
+    shifted,
+)
+
+_POSITION_CELLS = 15
+# The side of a block, in the finest pixels. The lengths that follow are in blocks.
+_BLOCK = 4
+_SIGMAS = (0.0, 1.0, 3.0, 10.0)
+_TRUNCATE = 3.0
+# How far away the probabilities are also read, and after which of the blurs.
+_RINGS = ((2, 1), (5, 2))
 
 
 class Classifier(Protocol):
@@ -25,6 +49,166 @@ class Classifier(Protocol):
         self, maps: Maps, window: Window | None = None, strides: Shape | None = None
     ) -> Array:
         """Return the costs in `window`, at the centres of blocks of `strides` pixels."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """A small grid of features that is stretched over the last two axes of each image."""
+
+    grid: Array
+
+    @classmethod
+    def plain(cls) -> "Position":
+        """Give the height, the distance from the middle column, and the column, from 0 to 1."""
+        y, x = np.meshgrid(*[np.linspace(0, 1, _POSITION_CELLS)] * 2, indexing="ij")
+        return cls(np.stack([y, np.abs(2 * x - 1), x], axis=-1, dtype=np.float32))
+
+    def layer(self, maps: Maps) -> Coarse:
+        """Return the features for the image that `maps` describe."""
+        frame = maps.frame or Frame.of_all(maps.shape)
+        values = self.grid.reshape((1,) * (len(maps.shape) - 2) + self.grid.shape)
+        strides = np.divide(frame.whole, values.shape[:-1]).tolist()
+        return Coarse(values, strides, "position", frame.origin)
+
+
+@dataclass(frozen=True)
+class Context:
+    """A first classifier, whose probabilities are summarised around each block of `strides`.
+
+    Attributes
+    ----------
+    sigmas : ndarray of shape (n_blurs, n_axes)
+        The widths of the nearby summaries, in blocks.
+    whole : bool
+        Whether the means over the image, the row, and what lies above and below follow.
+    offsets : ndarray of shape (n_offsets, 1 + n_axes), or None
+        Last come nearby summaries again, by their number, read so many blocks away.
+    """
+
+    classifier: Classifier
+    strides: Shape
+    sigmas: Array
+    whole: bool
+    offsets: Array | None = None
+
+    @classmethod
+    def around(cls, classifier: Classifier, axis_scales: Array, whole: bool) -> "Context":
+        """Choose summaries that are round in physical space."""
+        strides = pool_strides(axis_scales, _BLOCK)
+        unit = axis_scales * _BLOCK / strides
+        steps = np.array(list(itertools.product((-1, 0, 1), repeat=len(unit))))
+        # In a plane, all eight directions. In a volume, the six along the axes.
+        steps = steps[np.isin(np.abs(steps).sum(axis=1), (1, 2) if len(unit) == 2 else 1)]
+        directions = steps / np.linalg.norm(steps, axis=1, keepdims=True)
+        offsets = [
+            [number, *np.rint(distance * unit * direction)]
+            for distance, number in _RINGS
+            for direction in directions
+        ]
+        return cls(classifier, strides, np.outer(_SIGMAS, unit), whole, np.array(offsets, np.intp))
+
+    @property
+    def reach(self) -> Shape:
+        """How many blocks beyond its own the summaries of a window depend on."""
+        radii = (blur_radius(sigma, _TRUNCATE) for sigma in self.sigmas.max(axis=0))
+        return tuple(radius + self._offset_reach for radius in radii)
+
+    @property
+    def _offset_reach(self) -> int:
+        # The extra block is the one towards which a window's last pixels are interpolated.
+        return 1 + (0 if self.offsets is None else int(np.abs(self.offsets[:, 1:]).max()))
+
+    def first_stage(self, maps: Maps, window: Window | None = None) -> Array:
+        """Return the first classifier's probabilities in each block of `window`.
+
+        They are followed by the block's weight, which is the share of it that has data.
+        """
+        frame = maps.frame or Frame.of_all(maps.shape)
+        sampled = None
+        if window is not None:
+            # Where blocks are sampled depends on the length of the last. So that every window
+            # samples the same pixels, it is extended to end with as long a block as the image.
+            axes = zip(window, frame.whole, self.strides, strict=True)
+            sampled = tuple(slice(s.start, s.stop + (end - s.stop) % n) for s, end, n in axes)
+        cells = cells_of(window or Frame.of_all(maps.shape).outer, self.strides)
+        costs = self.classifier.costs(maps, sampled, self.strides)
+        costs = costs[tuple(slice(span.stop - span.start) for span in cells)]
+        grid = np.ones((*costs.shape[:-1], costs.shape[-1] + 1), np.float32)
+        grid[..., :-1] = np.exp(-np.minimum(costs, 50))
+        if maps.valid is not None:
+            grid[..., -1] = block_weights(maps.valid[window or ...], self.strides)
+        return grid
+
+    def bands(self, grid: Any, parts: Sequence[Window]) -> Array | None:
+        """Return for each row the means over the image, the row, and what lies above and below.
+
+        The `grid` of the first stage may lie on disk, so it is read in `parts` that cover it.
+        """
+        if not self.whole:
+            return None
+        rows = np.zeros((*grid.shape[:-2], 1, grid.shape[-1]))
+        for part in parts:
+            values = grid[part]
+            weights = np.ascontiguousarray(values[..., None, :, -1])
+            rows[part[:-1]][..., :-1] += weights @ values[..., :-1]
+            rows[part[:-1]][..., -1] += weights.sum(axis=-1)
+        above = np.cumsum(rows, axis=-3)
+        below = np.flip(np.cumsum(np.flip(rows, -3), axis=-3), -3)
+        sums = np.stack([np.broadcast_to(above[..., -1:, :, :], rows.shape), rows, above, below])
+        means: Array = np.divide(sums[..., :-1], sums[..., -1:], dtype=np.float32)
+        return means
+
+    def layer(self, maps: Maps, window: Window | None = None) -> Coarse:
+        """Return the summaries for the pixels in `window`.
+
+        The first stage runs here, unless the frame of the maps brings it for a larger image.
+        """
+        if maps.frame is not None and maps.frame.coarse is not None:
+            (grid, bands), origin = maps.frame.coarse, maps.frame.origin
+        else:
+            grid, origin = self.first_stage(maps), (0,) * len(maps.shape)
+            bands = self.bands(grid, [Frame.of_all(grid.shape[:-1]).outer])
+        covered = cells_of(shifted(window or Frame.of_all(maps.shape).outer, origin), self.strides)
+        cells = padded(covered, self._offset_reach, grid.shape[:-1])[0]
+        read = padded(covered, self.reach, grid.shape[:-1])[0]
+        values, inner = grid[read], shifted(cells, [-span.start for span in read])
+        probabilities = np.ascontiguousarray(values[..., :-1])
+        weights = values[..., -1] if values[..., -1].min() < 1 else None
+        parts = [blur(probabilities, sigmas, _TRUNCATE, inner, weights) for sigmas in self.sigmas]
+        if bands is not None:
+            parts += [np.broadcast_to(band[cells[:-1]], parts[0].shape) for band in bands]
+        corner = np.multiply([span.start for span in cells], self.strides)
+        return Coarse(
+            self._features(parts), self.strides, "context", np.subtract(origin, corner).tolist()
+        )
+
+    def _features(self, parts: list[Array]) -> Array:
+        """Join the summaries of each block, and those that are read at the offsets."""
+        # Roots spread out the small probabilities of rare classes.
+        roots = np.stack(parts, dtype=np.float32)
+        np.sqrt(np.maximum(roots, 0, out=roots), out=roots)
+        cells, offsets = roots.shape[1:-1], [] if self.offsets is None else self.offsets.tolist()
+        readings = [[number, 0, 0, 0] for number in range(len(parts))]
+        readings += [[number, *[0] * (3 - len(cells)), *offset] for number, *offset in offsets]
+        roots = roots.reshape(len(parts), -1, *roots.shape[-3:])
+        return _read_around(roots, np.array(readings, np.intp)).reshape(*cells, -1)
+
+
+@kernel()
+def _read_around(parts: Array, readings: Array) -> Array:
+    """Give each cell the values of some parts at some offsets, which stop at the edges."""
+    _, depth, height, width, n_classes = parts.shape
+    values = np.empty((depth, height, width, len(readings), n_classes), np.float32)
+    for z in range(depth):
+        for y in range(height):
+            for i in range(len(readings)):
+                plane = parts[readings[i, 0], min(max(z + readings[i, 1], 0), depth - 1)]
+                row = plane[min(max(y + readings[i, 2], 0), height - 1)]
+                for x in range(width):
+                    source = min(max(x + readings[i, 3], 0), width - 1)
+                    for k in range(n_classes):
+                        values[z, y, x, i, k] = row[source, k]
+    return values
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from sklearn_sspn._utils import Array, Shape, Window, kernel, threaded
-from sklearn_sspn.features._internal import Coarse, Maps, Part
+from sklearn_sspn.features._internal import Coarse, Maps, TilePart
 
 _SERIES = np.array([(-1 / 16) ** n / math.factorial(n) for n in range(6, -1, -1)], np.float32)
+# The rows and columns of a product that are summed together: 8 of AVX2's 16 registers.
+_UNITS, _LANES = 4, 16
+
+_MATRIX = types.Array(types.float32, 2, "C")
+_VECTOR = ir.VectorType(ir.FloatType(), _LANES)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class Perceptron:
         limits, first = limits[:, is_fine].copy(), first[np.append(is_fine, True)]
         flat = (1,) * (3 - len(shape))
 
-        def fill(part: Part) -> None:
+        def fill(part: TilePart) -> None:
             pixels, blocks = part
             planes = _planes(maps, pixels)
             cells, steps, lows, shares, mixes = _project(coarse, pixels, first.shape[1])
@@ -103,7 +108,7 @@ class Perceptron:
                 shares,
                 inputs,
                 weights,
-                _aligned((len(second), LANES), 1),
+                _aligned((len(second), _LANES), 1),
                 second,
                 _aligned((second.shape[1] + 2, inputs.shape[1]), 0),
                 (0,) * len(flat) + tuple(span.start for span in blocks),
@@ -125,8 +130,8 @@ def _aligned(shape: Shape, value: float | None = None) -> Array:
 
 
 def _widened(weights: Array) -> Array:
-    """Add units of no weight, up to a multiple of UNITS."""
-    wide = _aligned((len(weights), UNITS * math.ceil(weights.shape[1] / UNITS)), 0)
+    """Add units of no weight, up to a multiple of _UNITS."""
+    wide = _aligned((len(weights), _UNITS * math.ceil(weights.shape[1] / _UNITS)), 0)
     wide[:, : weights.shape[1]] = weights
     return wide
 
@@ -170,24 +175,24 @@ def _project(
     shares = np.zeros(lows.shape, np.float32)
     columns = np.arange(len(positions[-1]))
     # With an odd number of cache lines to a row, the rows do not compete for the same ones.
-    mixes = [np.zeros((0, LANES * (math.ceil(len(columns) / LANES) | 1)), np.float32)]
-    for i, (box, own_lows, own_shares) in enumerate(boxes):
+    mixes = [np.zeros((0, _LANES * (math.ceil(len(columns) / _LANES) | 1)), np.float32)]
+    for i, (box, box_lows, box_shares) in enumerate(boxes):
         _, limits, weights = coarse[i]
         rows = np.array(box, np.float32, order="C").reshape(-1, box.shape[-1])
         _standardise(rows, limits)
         np.matmul(rows, weights, out=cells[ends[i] : ends[i + 1]])
         for axis in range(-len(pixels), -1):
             steps[i, axis] = math.prod(box.shape[axis:-1])
-            lows[i, axis, : len(positions[axis])] = own_lows[axis] * steps[i, axis]
-            shares[i, axis, : len(positions[axis])] = own_shares[axis]
-        firsts = own_lows[-1][::LANES]
+            lows[i, axis, : len(positions[axis])] = box_lows[axis] * steps[i, axis]
+            shares[i, axis, : len(positions[axis])] = box_shares[axis]
+        firsts = box_lows[-1][::_LANES]
         lows[i, 2, : len(firsts)] = ends[i] + firsts
-        before = own_lows[-1] - firsts[columns // LANES]
-        after = before + (own_shares[-1] > 0)
+        before = box_lows[-1] - firsts[columns // _LANES]
+        after = before + (box_shares[-1] > 0)
         steps[i, 2] = after.max() + 1
         mixes.append(np.zeros((steps[i, 2], mixes[0].shape[1]), np.float32))
-        mixes[-1][after, columns] = own_shares[-1]
-        mixes[-1][before, columns] = 1 - own_shares[-1]
+        mixes[-1][after, columns] = box_shares[-1]
+        mixes[-1][before, columns] = 1 - box_shares[-1]
     return cells.ravel(), steps * n_hidden, lows * n_hidden, shares, np.concatenate(mixes)
 
 
@@ -223,11 +228,11 @@ def _forward(
                 mean, factor, low, high = limits[0, k], limits[1, k], limits[2, k], limits[3, k]
                 for x in range(width):
                     inputs[k, x] = min(max((planes[k, z, y, x] - mean) * factor, low), high)
-            for run in range((width + LANES - 1) // LANES):
+            for run in range((width + _LANES - 1) // _LANES):
                 row = n_planes + 1
                 for i in range(len(steps)):
                     first = lows[i, 0, z] + lows[i, 1, y] + lows[i, 2, run]
-                    _blend(
+                    _interpolate_cells(
                         cells,
                         first,
                         steps[i, 0],
@@ -239,13 +244,13 @@ def _forward(
                         steps[i, 2],
                     )
                     row += steps[i, 2] // weights.shape[1]
-                multiply(weights, inputs, run * LANES, np.float32(0), hidden, 0)
-                multiply(output_weights, hidden, 0, np.float32(-np.inf), scores, run * LANES)
+                _multiply(weights, inputs, run * _LANES, np.float32(0), hidden, 0)
+                _multiply(output_weights, hidden, 0, np.float32(-np.inf), scores, run * _LANES)
             _softmax(scores, width, out[corner[0] + z, corner[1] + y], corner[2])
 
 
 @kernel(fastmath={"contract"})
-def _blend(
+def _interpolate_cells(
     cells: Array,
     first: int,
     z_step: int,
@@ -306,20 +311,15 @@ def _softmax(scores: Array, run: int, out: Array, start: int) -> None:
             out[np.uintp(start + j), k] = scores[k, j] + total[j]
 
 
-# The rows and columns of the result that are summed together: 8 of AVX2's 16 registers.
-UNITS, LANES = 4, 16
-
-_MATRIX = types.Array(types.float32, 2, "C")
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-
-
 @intrinsic  # type: ignore[untyped-decorator]
-def multiply(
+def _multiply(
     typing: Any, weights: Any, inputs: Any, x: Any, floor: Any, out: Any, out_x: Any
 ) -> Any:
-    """Write ``maximum(weights.T @ inputs[:, x : x + LANES], floor)`` to `out`, from `out_x` on.
+    """Write ``maximum(weights.T @ inputs[:, x : x + _LANES], floor)`` to ``out[:, out_x:]``.
 
-    The columns of `weights` are a multiple of UNITS. Only kernels can call this.
+    It is written in LLVM's portable vectors, so that its sums stay in registers. The products are
+    too short for BLAS, which would spend its time packing them, and Numba vectorises only
+    innermost loops. The columns of `weights` are a multiple of _UNITS. Only kernels can call this.
     """
     arguments = _MATRIX, _MATRIX, types.intp, types.float32, _MATRIX, types.intp
     return types.void(*arguments), _generate
@@ -339,12 +339,12 @@ def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Non
 
     def spread(number: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
 
     n_inputs, n_units = cgutils.unpack_tuple(builder, weights.shape)
-    sums = [cgutils.alloca_once(builder, _VECTOR) for _ in range(UNITS)]
-    with cgutils.for_range_slice(builder, x.type(0), n_units, x.type(UNITS)) as (first, _):
-        units = [builder.add(first, x.type(i)) for i in range(UNITS)]
+    sums = [cgutils.alloca_once(builder, _VECTOR) for _ in range(_UNITS)]
+    with cgutils.for_range_slice(builder, x.type(0), n_units, x.type(_UNITS)) as (first, _):
+        units = [builder.add(first, x.type(i)) for i in range(_UNITS)]
         for total in sums:
             builder.store(_VECTOR(None), total)
         with cgutils.for_range(builder, n_inputs) as loop:

@@ -69,9 +69,8 @@ class Plan:
     ) -> "Plan":
         """Choose the windows, or refuse the grammar. Nothing is read."""
         model, n = predictor.image_model, len(shape)
-        context = model.classifier.for_shape(shape).context
         multiples = [model.features.multiple(n), model.contrast.features.multiple(n)]
-        multiples += [(_ALIGNMENT,) * n, (1,) * n if context is None else context.strides]
+        multiples += [(_ALIGNMENT,) * n, model.classifier.for_shape(shape).alignment(n)]
         multiple = tuple(np.lcm.reduce(multiples).tolist())
         reach = TiledGrammar(predictor.grammar, predictor.classes, predictor.class_names, n)
         budget, overlap = _WINDOW_BYTES / predictor.bytes_per_pixel, _PARSE_MARGIN[n]

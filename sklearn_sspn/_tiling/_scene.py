@@ -108,7 +108,7 @@ class Passes:
             return math.prod(np.minimum(sides, plan.shape).tolist())
 
         n_axes = len(plan.shape)
-        if self._features.quick is not None and n_read(False) > 2 * n_read(True):
+        if self._features.filters is not None and n_read(False) > 2 * n_read(True):
             margin = self._features.summary_margin(n_axes, self._has_gaps)
             strides = self._features.multiple(n_axes)
             summaries = self.map(_summarise, plan.windows, "Filtering", margin)
@@ -166,7 +166,7 @@ class Passes:
 
 def _summarise(scene: Scene, job: Job) -> Array:
     (image, valid), model = scene.read(job), scene.predictor.image_model
-    return model.features.summarise(model.exposed(image, scene.survey.levels), valid, job.frame)[1]
+    return model.features.summarise(model.exposed(image, scene.survey.levels), valid, job.frame)
 
 
 def _coarse_cells(scene: Scene, job: Job) -> Array:

@@ -1,8 +1,8 @@
-"""What the built-in feature transformers share."""
+"""What the built-in feature transformers share, and the one that applies a user's function."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, Self
 
@@ -11,10 +11,17 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._data import ImageSpec, as_collection, gather, masked
+from sklearn_sspn._data import (
+    ImageSpec,
+    as_collection,
+    describe,
+    gather,
+    load_image,
+    load_masked,
+    masked,
+)
 from sklearn_sspn._utils import Array, Shape, require_memory
-from sklearn_sspn.features._frame import Frame
-from sklearn_sspn.features._maps import Maps
+from sklearn_sspn.features._maps import Frame, Maps
 
 
 class ImageEstimator(BaseEstimator):
@@ -124,3 +131,83 @@ def sample_pixels(X: Any, spec: ImageSpec, n_images: int = 64, per_image: int = 
         pixels = image.reshape(-1, spec.n_channels) if valid is None else image[valid]
         rows.append(pixels[rng.choice(len(pixels), min(len(pixels), per_image), replace=False)])
     return np.concatenate(rows, dtype=float)
+
+
+class PerImageTransformer(TransformerMixin, ImageEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Apply a function to each image, as a step of a pipeline.
+
+    Unlike :class:`~sklearn.preprocessing.FunctionTransformer`, it works on images of different
+    sizes and on paths.
+
+    Parameters
+    ----------
+    func : callable
+        Maps an image to an array with the same spatial shape. It gets a copy of the image.
+        Pixels without data hold the mean of the others there, and are masked in the result.
+    kw_args : dict, optional
+        Keyword arguments for `func`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skimage.color import rgb2gray
+    >>> images = [np.ones((2, 3, 3)), np.ones((4, 5, 3))]
+    >>> [grey.shape for grey in PerImageTransformer(rgb2gray).fit_transform(images)]
+    [(2, 3), (4, 5)]
+    """
+
+    def __init__(
+        self, func: Callable[..., Any], *, kw_args: Mapping[str, Any] | None = None
+    ) -> None:
+        self.func = func
+        self.kw_args = kw_args
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Do nothing: there is nothing to learn.
+
+        Parameters
+        ----------
+        X, y
+            Not used.
+
+        Returns
+        -------
+        self
+            The transformer.
+        """
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Apply the function.
+
+        Parameters
+        ----------
+        X : collection of images
+            Arrays or paths.
+
+        Returns
+        -------
+        ndarray
+            The results: stacked if `X` is a numeric array, else in an object array.
+        """
+        X = as_collection(X, "X")
+        return gather((self._apply(X, i) for i in range(len(X))), X)
+
+    def _apply(self, X: Any, i: int) -> Array:
+        given = load_masked(X, i)
+        result = np.asarray(self.func(load_image([given], 0).copy(), **(self.kw_args or {})))
+        if not np.ma.is_masked(given):
+            return result
+        n_spatial = 3 if given.shape[:3] == result.shape[:3] and given.ndim > 2 else 2
+        if given.shape[:n_spatial] != result.shape[:n_spatial]:
+            raise ValueError(
+                f"{describe(X, i)} has pixels without data, which cannot be found again after func "
+                f"turned its shape {given.shape} into {result.shape}. Keep the spatial axes first."
+            )
+        hidden = np.ma.getmaskarray(given).reshape(*given.shape[:n_spatial], -1).any(axis=-1)
+        return masked(result, np.asarray(~hidden))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags

@@ -8,14 +8,12 @@ import numpy as np
 from sklearn.base import clone
 
 from sklearn_sspn._data import ImageSpec
-from sklearn_sspn._utils import Array, Shape, Window
-from sklearn_sspn.features._base import MapsTransformer
+from sklearn_sspn._utils import Array, Shape
+from sklearn_sspn.features._base import MapsTransformer, PerImageTransformer
 from sklearn_sspn.features._deep import DeepFeatures
 from sklearn_sspn.features._filters import FilterFeatures
-from sklearn_sspn.features._frame import Frame, shifted
-from sklearn_sspn.features._gaps import fill_gaps
-from sklearn_sspn.features._maps import Dense, Layer, Maps
-from sklearn_sspn.features._per_image import PerImageTransformer
+from sklearn_sspn.features._maps import Dense, Frame, Layer, Maps
+from sklearn_sspn.features._smoothing import fill_gaps
 
 # How far a user's features are taken to look, and how far pixels are mirrored into gaps for them.
 _USERS_MARGIN, _USERS_REACH = 64, 16
@@ -43,14 +41,14 @@ class Extractor:
                 )
             return cls(form, name)
         if isinstance(form, MapsTransformer):
-            own = clone(form).set_params(channel_axis=spec.channel_axis)
-            if own.get_params().get("spacing", ()) is None:
-                own.set_params(spacing=spacing)
-            return cls(own._fit_spec(X, spec), name)
+            copy = clone(form).set_params(channel_axis=spec.channel_axis)
+            if copy.get_params().get("spacing", ()) is None:
+                copy.set_params(spacing=spacing)
+            return cls(copy._fit_spec(X, spec), name)
         if isinstance(form, type):
             raise ValueError(f"{name} is a class. Give an instance: {form.__name__}().")
         if hasattr(form, "fit") and hasattr(form, "transform"):
-            return cls(clone(form, safe=False).fit(_Prepared(X, spec), y), name)
+            return cls(clone(form, safe=False).fit(_TransformerInput(X, spec), y), name)
         if callable(form):
             return cls(PerImageTransformer(form), name)
         raise ValueError(
@@ -77,24 +75,26 @@ class Extractor:
 
     def summary_margin(self, n_axes: int, gaps: bool = True) -> Shape:
         """Return the margin that `summarise` needs."""
-        quick = self.quick
-        return (0,) * n_axes if quick is None else tuple(quick.source._narrow_margin(gaps).tolist())
+        filters = self.filters
+        if filters is None:
+            return (0,) * n_axes
+        return tuple(filters.source._narrow_margin(gaps).tolist())
 
     def multiple(self, n_axes: int) -> Shape:
         """Return the sides of the blocks at which a frame must start, and a summary's cells."""
-        quick = self.quick
-        return (1,) * n_axes if quick is None else quick.source._surroundings().far_strides
+        filters = self.filters
+        return (1,) * n_axes if filters is None else filters.source._surroundings().far_strides
 
-    def summarise(self, image: Array, valid: Array | None, frame: Frame) -> tuple[Window, Array]:
-        """Return some cells of the whole image's summary, and their values, for a first pass.
+    def summarise(self, image: Array, valid: Array | None, frame: Frame) -> Array:
+        """Return the cells of the whole image's summary that cover a frame's inner pixels.
 
         The frame needs only `summary_margin`. Its inner pixels must be whole blocks of `multiple`,
         as far as the image allows. Without filters a cell is empty.
         """
-        if (quick := self.quick) is not None:
-            found: tuple[Window, Array] = quick.source._summarise(image, valid, frame)
-            return found
-        return shifted(frame.inner, frame.origin), image[frame.inner][..., :0]
+        if (filters := self.filters) is None:
+            return image[frame.inner][..., :0]
+        cells: Array = filters.source._summarise(image, valid, frame)
+        return cells
 
     @property
     def is_built_in(self) -> bool:
@@ -112,7 +112,7 @@ class Extractor:
         return not isinstance(self.source, FilterFeatures | slice)
 
     @property
-    def quick(self) -> "Extractor | None":
+    def filters(self) -> "Extractor | None":
         """The filters among these features, if there are any. They come first in the maps."""
         source = self.source.filters_ if isinstance(self.source, DeepFeatures) else self.source
         return Extractor(source, self.name) if isinstance(source, FilterFeatures) else None
@@ -121,8 +121,7 @@ class Extractor:
         """Return the layers that are worth caching: a backbone's, or a user's transformer's."""
         if isinstance(self.source, DeepFeatures):
             return (self.source._tokens(image, valid, None),)
-        is_quick = isinstance(self.source, FilterFeatures | slice)
-        return () if is_quick else self.maps(image, valid).layers
+        return self.maps(image, valid).layers if self.is_slow else ()
 
     def stack(self, image: Array, valid: Array | None = None) -> Array:
         """Return the features of all pixels of a checked image: (*spatial, n_features)."""
@@ -162,7 +161,7 @@ def _squeezed(image: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Prepared(Sequence[Any]):
+class _TransformerInput(Sequence[Any]):
     """The images as a user's transformer sees them, read one at a time."""
 
     images: Any
@@ -173,6 +172,6 @@ class _Prepared(Sequence[Any]):
 
     def __getitem__(self, i: Any) -> Any:
         if isinstance(i, slice):
-            return _Prepared(self.images[i], self.spec)
+            return _TransformerInput(self.images[i], self.spec)
         image, valid = self.spec.read_valid(self.images, range(len(self))[i])
         return _squeezed(_without_gaps(image, valid, _USERS_REACH)).copy()

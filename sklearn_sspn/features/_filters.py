@@ -17,14 +17,17 @@ from sklearn_sspn._utils import (
     tiles,
     warm_allocator,
 )
-from sklearn_sspn.features import _settings
 from sklearn_sspn.features._base import MapsTransformer, sample_images, sample_pixels
-from sklearn_sspn.features._frame import Frame, shifted
-from sklearn_sspn.features._gaps import block_weights, fill_gaps, gap_margin
-from sklearn_sspn.features._maps import Maps, Tiled, cell_counts, cells_of, large_tiles
-from sklearn_sspn.features._responses import FilterBank
-from sklearn_sspn.features._smoothing import pool_strides
-from sklearn_sspn.features._surroundings import Surroundings, logged
+from sklearn_sspn.features._filter_bank import FILTERS, FilterBank, Surroundings, logged
+from sklearn_sspn.features._maps import (
+    Frame,
+    Maps,
+    Tiled,
+    cell_counts,
+    cells_of,
+    large_tiles,
+)
+from sklearn_sspn.features._smoothing import block_weights, fill_gaps, gap_margin, pool_strides
 
 # Full-resolution features are held up to this size. Larger ones are computed again when needed.
 _HELD_BYTES = 2**26
@@ -79,7 +82,7 @@ class FilterFeatures(MapsTransformer):
     def _learn(self, X: Any, spec: ImageSpec) -> None:
         if not (isinstance(self.scale, int | float | np.number) and 0.1 <= self.scale <= 100):
             raise ValueError(f"scale must be a number from 0.1 to 100; got {self.scale!r}.")
-        self.settings_ = _settings.FILTERS
+        self.settings_ = FILTERS
         self.axis_scales_ = float(self.scale) * axis_scales(self.spacing, spec.n_spatial)
         pixels = sample_pixels(X, spec)
         self.mean_ = pixels.mean(axis=0)
@@ -136,11 +139,10 @@ class FilterFeatures(MapsTransformer):
         far = wide.far(summary, cells_of(part.outer, wide.far_strides))
         return Maps(shape, (fine, wide.near(pooled, weights), far), valid, frame)
 
-    def _summarise(self, image: Array, valid: Array | None, frame: Frame) -> tuple[Window, Array]:
+    def _summarise(self, image: Array, valid: Array | None, frame: Frame) -> Array:
         wide = self._surroundings()
-        window = shifted(frame.inner, frame.origin)
         summary = wide.summarise(*self._narrow(image, valid, hold=False)[1:])
-        return cells_of(window, wide.far_strides), summary[cells_of(frame.inner, wide.far_strides)]
+        return summary[cells_of(frame.inner, wide.far_strides)]
 
     def _margin(self, far: bool, gaps: bool) -> Shape:
         return tuple((self._narrow_margin(gaps) + self._surroundings().margin(far)).tolist())

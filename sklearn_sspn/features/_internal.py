@@ -1,13 +1,19 @@
 """What ``features`` offers the rest of the package, beside its public names."""
 
 from sklearn_sspn.features._base import ImageEstimator, MapsTransformer, spread_over
-from sklearn_sspn.features._coarse import Coarse
 from sklearn_sspn.features._extractor import Extractor
-from sklearn_sspn.features._frame import Frame, shifted
-from sklearn_sspn.features._gaps import block_weights
-from sklearn_sspn.features._maps import Dense, Layer, Maps, Part, cells_of
-from sklearn_sspn.features._settings import FilterSettings
-from sklearn_sspn.features._smoothing import blur, blur_radius, pool, pool_strides
+from sklearn_sspn.features._filter_bank import FilterSettings
+from sklearn_sspn.features._maps import (
+    Coarse,
+    Dense,
+    Frame,
+    Layer,
+    Maps,
+    TilePart,
+    cells_of,
+    shifted,
+)
+from sklearn_sspn.features._smoothing import block_weights, blur, blur_radius, pool, pool_strides
 
 __all__ = [
     "Coarse",
@@ -19,7 +25,7 @@ __all__ = [
     "Layer",
     "Maps",
     "MapsTransformer",
-    "Part",
+    "TilePart",
     "block_weights",
     "blur",
     "blur_radius",

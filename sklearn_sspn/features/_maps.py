@@ -1,19 +1,18 @@
-"""Features that are computed when and where they are asked for.
+"""The features of one image, which are computed when and where they are asked for.
 
 A full-resolution stack of features is a hundred times larger than its image. So wide filters are
-kept on a coarse grid and interpolated, and narrow ones are computed tile by tile.
+kept on a coarse grid and interpolated, and narrow ones are computed tile by tile. A `Frame` says
+where a part of an image lies, so that its features can equal those of the whole.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from sklearn_sspn._utils import Array, Shape, Window, threaded, tiles
-from sklearn_sspn.features._coarse import Coarse
-from sklearn_sspn.features._frame import Frame
+from sklearn_sspn._utils import Array, Shape, Window, kernel, threaded, tiles
 
 # Pixels per tile, by the number of axes. A volume's tiles are larger, or would be mostly margin.
 _TILE = {2: 80_000, 3: 2**18}
@@ -21,7 +20,57 @@ _TILE = {2: 80_000, 3: 2**18}
 _PIECE = 4096
 
 # Some pixels of one tile, whose slices have steps, and where their results belong.
-Part: TypeAlias = tuple[Window, Window]
+TilePart: TypeAlias = tuple[Window, Window]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The part of an image of the spatial shape `whole` that is read, with its margin.
+
+    Attributes
+    ----------
+    outer : tuple of slice
+        The pixels to read, in the whole image.
+    inner : tuple of slice
+        Those among them whose features are wanted, counted from the start of `outer`.
+    summary : array-like or None
+        What `Extractor.summarise` gave for the whole image. Only a slice of it is read.
+    coarse : tuple or None
+        Likewise the grid that a pixel model's coarse pass gave, and its totals.
+    """
+
+    whole: Shape
+    outer: Window
+    inner: Window
+    summary: Any = None
+    coarse: tuple[Any, Array | None] | None = None
+
+    @classmethod
+    def around(
+        cls, window: Window, whole: Shape, margin: Shape, multiple: Shape, summary: Any = None
+    ) -> "Frame":
+        """Add at least `margin` to `window`, so that it starts at a `multiple` along each axis."""
+        outer = tuple(
+            slice(max(span.start - m, 0) // n * n, min(span.stop + m, length))
+            for span, length, m, n in zip(window, whole, margin, multiple, strict=True)
+        )
+        return cls(whole, outer, shifted(window, [-span.start for span in outer]), summary)
+
+    @classmethod
+    def of_all(cls, shape: Shape) -> "Frame":
+        """Return the frame of an image that is read whole."""
+        window = tuple(slice(0, length) for length in shape)
+        return cls(shape, window, window)
+
+    @property
+    def origin(self) -> Shape:
+        """The first pixel that is read."""
+        return tuple(span.start for span in self.outer)
+
+
+def shifted(window: Window, offsets: Any) -> Window:
+    """Return a window that is moved along each axis."""
+    return tuple(slice(s.start + n, s.stop + n) for s, n in zip(window, offsets, strict=True))
 
 
 class Layer(Protocol):
@@ -44,6 +93,76 @@ class Layer(Protocol):
 
     def points(self, points: tuple[Array, ...]) -> Array:
         """Return the features at pixels, given as one index array per axis: (n_points, n)."""
+
+
+@dataclass(frozen=True)
+class Coarse:
+    """Features on a grid whose cells span `strides` pixels, interpolated between the centres.
+
+    The grid starts `origin` pixels before the image does, as that of the whole does for a part.
+    `values` is an array, or anything with `shape` and `nbytes` that gives one when it is sliced.
+    """
+
+    values: Any
+    strides: Sequence[float]
+    kind: str = "context"
+    origin: Sequence[float] = (0, 0, 0)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that is held."""
+        return int(self.values.nbytes)
+
+    @property
+    def n_features(self) -> int:
+        """The number of features."""
+        return int(self.values.shape[-1])
+
+    def window(self, window: Window) -> Array:
+        """Return the features in a window."""
+        grid = np.mgrid[window]
+        return self.points(tuple(grid.reshape(len(window), -1))).reshape(*grid.shape[1:], -1)
+
+    def points(self, points: tuple[Array, ...]) -> Array:
+        """Return the features at pixels."""
+        rows = np.zeros((len(points[0]), self.n_features), np.float32)
+        if len(rows):
+            cells, lows, shares = self.around(points)
+            steps = np.array([math.prod(cells.shape[i + 1 :]) for i in range(len(points))], np.intp)
+            values = np.require(cells, np.float32, ["C", "W"]).ravel()
+            _interpolate(values, steps, np.array(lows), np.array(shares), rows)
+        return rows
+
+    def around(self, pixels: Sequence[Array]) -> tuple[Array, list[Array], list[Array]]:
+        """Return the box of cells on which pixels depend, given their positions along each axis.
+
+        Also return, per axis, the cell in that box before each pixel, and the next cell's share.
+        """
+        box, lows, shares = [], [], []
+        axes = zip(pixels, self.origin, self.strides, self.values.shape, strict=False)
+        for along, origin, stride, length in axes:
+            position = np.minimum(np.maximum((along + origin + 0.5) / stride - 0.5, 0), length - 1)
+            low = position.astype(np.intp)
+            box.append(slice(int(low.min()), math.ceil(position.max()) + 1))
+            lows.append(low - box[-1].start)
+            shares.append((position - low).astype(np.float32))
+        return self.values[tuple(box)], lows, shares
+
+
+@kernel(fastmath={"contract"})
+def _interpolate(values: Array, steps: Array, lows: Array, shares: Array, rows: Array) -> None:
+    """Add to each row the corners of its cell, in flat `values`, weighted by their nearness."""
+    for i in range(len(rows)):
+        for corner in range(1 << len(steps)):
+            start, weight = 0, np.float32(1)
+            for axis in range(len(steps)):
+                is_next = (corner >> axis) & 1
+                start += (lows[axis, i] + is_next) * steps[axis]
+                weight *= shares[axis, i] if is_next else np.float32(1) - shares[axis, i]
+            # A corner beyond the grid has no weight.
+            if weight > 0:
+                for j in range(rows.shape[1]):
+                    rows[i, j] += weight * values[np.uintp(start + j)]
 
 
 @dataclass(frozen=True)
@@ -93,8 +212,8 @@ class Tiled:
 
     def window(self, window: Window) -> Array:
         """Return the features in a window."""
-        for own, planes in zip(self.tiles, self.held, strict=False):
-            pairs = list(zip(window, own, strict=True))
+        for held_tile, planes in zip(self.tiles, self.held, strict=False):
+            pairs = list(zip(window, held_tile, strict=True))
             if all(tile.start <= span.start and span.stop <= tile.stop for span, tile in pairs):
                 inner = (slice(s.start - t.start, s.stop - t.start, s.step) for s, t in pairs)
                 return np.moveaxis(planes, 0, -1)[tuple(inner)]
@@ -112,9 +231,9 @@ class Tiled:
         order = np.argsort(numbers, kind="stable")
 
         def fill(chosen: Array) -> None:
-            own = [along[chosen] for along in points]
-            box = tuple(slice(int(along.min()), int(along.max()) + 1) for along in own)
-            inner = tuple(along - span.start for along, span in zip(own, box, strict=True))
+            positions = [along[chosen] for along in points]
+            box = tuple(slice(int(along.min()), int(along.max()) + 1) for along in positions)
+            inner = tuple(along - span.start for along, span in zip(positions, box, strict=True))
             rows[chosen] = self.window(box)[inner]
 
         if len(rows):
@@ -157,7 +276,8 @@ class Maps:
         """The kind of each feature.
 
         The filters' are "narrow" (a few pixels wide), "near" (tens) and "far" (a hundred or more).
-        A backbone's are "deep", channels and users' features "given", and any others "context".
+        A backbone's are "deep", and channels and users' features are "given". The classifier adds
+        "position" and "context".
         """
         return np.repeat([x.kind for x in self.layers], [x.n_features for x in self.layers])
 
@@ -189,22 +309,22 @@ class Maps:
         first = self.points(tuple(np.array([span.start]) for span in parts[0][0]))
         result = np.empty((*shape, function(first).shape[1]), np.float32)
 
-        def fill(part: Part) -> None:
+        def fill(part: TilePart) -> None:
             pixels, out = part[0], result[part[1]]
             fine = [None if isinstance(x, Coarse) else x.window(pixels) for x in self.layers]
             for piece in tiles(out.shape[:-1], _PIECE):
-                own = tuple(map(_subrange, pixels, piece))
+                inner = tuple(map(_subrange, pixels, piece))
                 pairs = zip(self.layers, fine, strict=True)
-                found = [x.window(own) if values is None else values[piece] for x, values in pairs]
-                block = np.empty((*found[0].shape[:-1], self.n_features), np.float32)
-                np.concatenate(found, axis=-1, out=block)
+                blocks = [x.window(inner) if held is None else held[piece] for x, held in pairs]
+                block = np.empty((*blocks[0].shape[:-1], self.n_features), np.float32)
+                np.concatenate(blocks, axis=-1, out=block)
                 rows = function(block.reshape(-1, self.n_features))
                 out[piece] = rows.reshape(*block.shape[:-1], -1)
 
         threaded(fill, parts)
         return result
 
-    def parts(self, window: Window | None, strides: Shape | None) -> tuple[Shape, list[Part]]:
+    def parts(self, window: Window | None, strides: Shape | None) -> tuple[Shape, list[TilePart]]:
         """Return the shape of the grid of blocks in `window`, and their centres tile by tile."""
         window = window or tuple(slice(0, length) for length in self.shape)
         strides = strides or (1,) * len(window)
@@ -213,9 +333,9 @@ class Maps:
             # A short last block must be hit too, so the offset never exceeds its length.
             offset = min(n // 2, (span.stop - span.start - 1) % n)
             centres.append(range(span.start + offset, span.stop, n))
-        own = (layer.tiles for layer in self.layers if isinstance(layer, Tiled))
+        tilings = (layer.tiles for layer in self.layers if isinstance(layer, Tiled))
         parts = []
-        for tile in next(own, None) or large_tiles(self.shape):
+        for tile in next(tilings, None) or large_tiles(self.shape):
             cells = tuple(map(_among, tile, centres))
             if all(span.start < span.stop for span in cells):
                 parts.append((tuple(map(_subrange, centres, cells)), cells))

@@ -1,4 +1,4 @@
-"""Blurs and block averages that are round in physical space."""
+"""Blurs and block averages that are round in physical space, and that skip gaps in the data."""
 
 import math
 from collections.abc import Iterable
@@ -7,12 +7,16 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sklearn_sspn._utils import Array, Shape, Window, kernel
+from sklearn_sspn._utils import Array, Shape, Window, kernel, padded, threaded, tiles
 
 # Taps that one pass over a line adds up, and the length of line that stays in the nearest cache.
 _GROUP, _RUN = 6, 2048
 # Shorter runs of memory than this are not worth a vectorised loop of their own.
 _SHORT = 128
+# Pixels per tile in which gaps are filled, by the number of axes.
+_GAP_TILE = {2: 2**18, 3: 2**21}
+# The weight of a block without data, so that a mean is defined where there are no others.
+_TRACE = 1e-9
 
 
 def pool_strides(axis_scales: Array, side: float) -> Shape:
@@ -36,7 +40,7 @@ def blur(
     """Smooth the leading axes, one per sigma, with Gaussians cut off at `truncate` sigmas.
 
     Values are mirrored at the edges. The result is a new array of `dtype` that covers `window`,
-    which may reach beyond them. With positive `weights`, each position counts by its own.
+    which may reach beyond them. With positive `weights`, each position counts by its weight.
     """
     filters = [_gaussian(float(sigma), truncate) for sigma in sigmas]
     window = window or tuple(slice(0, n) for n in values.shape[: len(filters)])
@@ -63,7 +67,7 @@ def _average(
 ) -> Array:
     if weights is not None:
         weights = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
-        sums, totals = (_average(own, None, passes, dtype) for own in (values * weights, weights))
+        sums, totals = (_average(x, None, passes, dtype) for x in (values * weights, weights))
         mean: Array = sums / totals
         return mean
     values = np.require(values, dtype, ["C", "W"])
@@ -162,3 +166,44 @@ def _weighted_sum(values: Array, starts: Array, weights: Array, out: Array) -> N
             k = np.uintp(j)  # unsigned indices need no check for wrapping, which stops vectorising
             some = u * values[a + k] + v * values[b + k] + w * values[c + k]
             out[j] += some + x * values[d + k] + y * values[e + k] + z * values[f + k]
+
+
+def fill_gaps(image: Array, valid: Array, reach: Array, blank: Array) -> Array:
+    """Return a copy in which the valid pixels are mirrored into the gaps, as at the image's edge.
+
+    So a gap's outline is no edge. Beyond `reach` pixels along each axis, gaps hold `blank`.
+    """
+    from scipy import ndimage  # slow to import, and most images have no gaps
+
+    if image.dtype.kind in "iu":
+        blank = np.clip(np.round(blank), np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
+    filled: Array = np.where(valid[..., None], image, blank.astype(image.dtype))
+    if not reach.any():
+        return filled
+
+    def fill(tile: Window) -> None:
+        outer, inner = padded(tile, gap_margin(reach), valid.shape)
+        known = valid[outer]
+        if valid[tile].all() or not known.any():
+            return
+        nearest = ndimage.distance_transform_edt(~known, reach.max() / reach, False, True)
+        gaps = np.array(np.nonzero(~valid[tile])) + [[span.start] for span in inner]
+        steps = nearest[:, *gaps] - gaps
+        is_near = ((steps / reach[:, None]) ** 2).sum(axis=0) <= 1
+        gaps, steps = gaps[:, is_near], steps[:, is_near]
+        mirrored = np.clip(gaps + 2 * steps - np.sign(steps), 0, np.array(known.shape)[:, None] - 1)
+        sources = np.where(known[*mirrored], mirrored, gaps + steps)
+        filled[outer][*gaps] = image[outer][*sources]
+
+    threaded(fill, tiles(valid.shape, _GAP_TILE[valid.ndim]))
+    return filled
+
+
+def gap_margin(reach: Array) -> Shape:
+    """Return how far away `fill_gaps` looks."""
+    return tuple(math.ceil(2 * n) for n in reach)
+
+
+def block_weights(valid: Array | None, strides: Shape) -> Array | None:
+    """Return the share of each block that has data, as weights for `blur` and `pool`."""
+    return None if valid is None else np.maximum(pool(valid, strides), np.float32(_TRACE))

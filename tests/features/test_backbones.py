@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from sklearn_sspn.features import DeepFeatures, _backbone
+from sklearn_sspn.features import DeepFeatures, _deep
 from sklearn_sspn.io import load_model, save_model
 from tests.features.painting import assert_same, quick, scenes
 
@@ -31,7 +31,7 @@ def make(folder, kind, processor=STATISTICS, seed=0, **config):
     network.save_pretrained(folder)
     if processor:
         (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    _backbone.load_backbone.cache_clear()
+    _deep.load_backbone.cache_clear()
     return network
 
 

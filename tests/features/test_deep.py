@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._utils import image_threads
-from sklearn_sspn.features import DeepFeatures, FilterFeatures, _backbone, _patches
+from sklearn_sspn.features import DeepFeatures, FilterFeatures, _deep
 from sklearn_sspn.features._internal import Extractor, Maps
 from sklearn_sspn.io import load_model, save_model
 from tests.features.painting import assert_same, paint, quick, scenes, use_backbone
@@ -22,7 +22,7 @@ WIDTH = 2 * 384
 
 
 def test_the_missing_extra_is_named(monkeypatch):
-    _backbone.load_backbone.cache_clear()
+    _deep.load_backbone.cache_clear()
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ImportError, match="needs torch and transformers.*'deep' extra"):
         DeepFeatures().fit(X)
@@ -38,7 +38,7 @@ def test_bad_parameters(options):
 def test_tiles_give_each_patch_once(side):
     for n in range(1, 60):
         covered = 0
-        for span in _patches.spans(10 * n, n, side, 3, 14, slice(0, 10 * n)):
+        for span in _deep.spans(10 * n, n, side, 3, 14, slice(0, 10 * n)):
             assert span.target.start == covered
             assert len(range(span.n_patches)[span.kept]) == span.target.stop - covered
             assert span.pixels.start + span.box[0] + 10 * span.kept.start == 10 * covered
@@ -102,7 +102,7 @@ def test_the_backbone_sees_the_principal_components_of_many_channels():
 @pytest.mark.parametrize("form", ["filters", DeepFeatures(), DeepFeatures(filters=False), np.sqrt])
 def test_the_maps_are_the_quick_layers_and_then_the_slow_ones(form):
     extractor = Extractor.fit(form, "features", X, Y, ImageSpec.survey(X, Y, -1), None)
-    quick_maps = extractor.quick.maps(X[0]) if extractor.quick else Maps(Y[0].shape, ())
+    quick_maps = extractor.filters.maps(X[0]) if extractor.filters else Maps(Y[0].shape, ())
     assert set(quick_maps.kinds) <= {"narrow", "near", "far"}
     joined = quick_maps.joined(*pickle.loads(pickle.dumps(extractor.slow_layers(X[0]))))
     assert_same(joined.apply(np.copy), extractor.maps(X[0]).apply(np.copy))
@@ -127,7 +127,7 @@ def test_tokens_are_the_networks_own():
 @pytest.mark.deep
 def test_a_folder_equals_the_hub_and_the_filters_come_first(tmp_path):
     from_hub = DeepFeatures().fit_transform(X)
-    _backbone.load_backbone("facebook/dinov2-small", None, "cpu").network.save_pretrained(tmp_path)
+    _deep.load_backbone("facebook/dinov2-small", None, "cpu").network.save_pretrained(tmp_path)
     assert_same(DeepFeatures(tmp_path).fit_transform(X), from_hub)
     assert_same(from_hub[..., :-WIDTH], FilterFeatures().fit_transform(X))
 
@@ -206,6 +206,6 @@ def test_through_the_segmenter_and_a_file(tmp_path):
     expected = model.predict_proba(images[4:])
     save_model(model, tmp_path / "deep.sspn")
     assert (tmp_path / "deep.sspn").stat().st_size < 10**6
-    _backbone.load_backbone.cache_clear()
+    _deep.load_backbone.cache_clear()
     for copy in load_model(tmp_path / "deep.sspn"), pickle.loads(pickle.dumps(model)):
         assert_same(copy.predict_proba(images[4:]), expected)

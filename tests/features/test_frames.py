@@ -6,7 +6,7 @@ import pytest
 from sklearn_sspn._pixel_model import Position
 from sklearn_sspn._utils import tiles
 from sklearn_sspn.features import FilterFeatures
-from sklearn_sspn.features._internal import Frame
+from sklearn_sspn.features._internal import Frame, cells_of
 from tests.features.painting import random_network
 from tests.features.test_gaps import blobs, fitted, smoothed
 
@@ -21,11 +21,11 @@ def first_pass(extractor, image, valid, n_pixels):
     for window in tiles(whole, n_pixels, multiple):
         frame = Frame.around(window, whole, margin, multiple)
         own = None if valid is None else valid[frame.outer]
-        cells, values = extractor.summarise(image[frame.outer], own, frame)
+        values = extractor.summarise(image[frame.outer], own, frame)
         if summary is None:
             shape = -(np.negative(whole) // multiple)
             summary = np.full((*shape, values.shape[-1]), np.nan, np.float32)
-        summary[cells] = values
+        summary[cells_of(window, multiple)] = values
     return summary
 
 

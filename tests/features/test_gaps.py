@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from sklearn_sspn._data import ImageSpec
-from sklearn_sspn.features import FilterFeatures, PerImageTransformer, _gaps
+from sklearn_sspn.features import FilterFeatures, PerImageTransformer, _smoothing
 from sklearn_sspn.features._internal import Extractor
 from tests.features.painting import assert_same
 
@@ -67,11 +67,11 @@ def test_wide_filters_average_the_data_alone():
 def test_gaps_are_filled_alike_in_tiles(monkeypatch):
     image, valid = np.random.default_rng(0).random((90, 110, 1)), blobs((90, 110))
     arguments = image, valid, np.array([5, 2.5]), np.array([-1])
-    whole = _gaps.fill_gaps(*arguments)
+    whole = _smoothing.fill_gaps(*arguments)
     assert_same(whole[valid], image[valid])
     assert set(whole[~valid].ravel()) - set(image[valid].ravel()) == {-1}
-    monkeypatch.setattr(_gaps, "_TILE", {2: 300})
-    assert_same(_gaps.fill_gaps(*arguments), whole)
+    monkeypatch.setattr(_smoothing, "_GAP_TILE", {2: 300})
+    assert_same(_smoothing.fill_gaps(*arguments), whole)
 
 
 def test_statistics_come_from_pixels_with_data():

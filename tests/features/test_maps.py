@@ -8,7 +8,7 @@ import pytest
 from scipy import ndimage
 
 from sklearn_sspn._utils import image_threads, tiles
-from sklearn_sspn.features import FilterFeatures, _filters, _maps, _surroundings
+from sklearn_sspn.features import FilterFeatures, _filter_bank, _filters, _maps
 from sklearn_sspn.features._internal import Coarse, Dense, Maps
 from tests.features.painting import random_network
 
@@ -17,8 +17,8 @@ from tests.features.painting import random_network
 def shrink_tiles(monkeypatch, request):
     def shrink():
         monkeypatch.setattr(_maps, "_TILE", {2: 700, 3: 700})
-        monkeypatch.setattr(_surroundings, "_TILE", {2: 20, 3: 20})
-        for module in _filters, _surroundings:
+        monkeypatch.setattr(_filter_bank, "_TILE", {2: 20, 3: 20})
+        for module in _filters, _filter_bank:
             monkeypatch.setattr(module, "_HELD_BYTES", request.param)
         monkeypatch.setattr(_maps, "_PIECE", 8)
 

@@ -5,14 +5,15 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from sklearn_sspn.features import FilterFeatures, _settings
+from sklearn_sspn.features import FilterFeatures, _deep, _filters
+from sklearn_sspn.features._internal import FilterSettings
 from sklearn_sspn.io import load_model, save_model
 from tests.features.painting import assert_same, quick, scenes
 from tests.persist.test_fixtures import check, each_fixture
 
 X, Y = scenes(2)
 GAPPED = [np.ma.array(X[0], mask=np.indices(X[0].shape)[1] > 12)]
-DEFAULTS = asdict(_settings.FILTERS)
+DEFAULTS = asdict(_filters.FILTERS)
 OTHERS = {
     name: tuple(2 * x for x in value) if isinstance(value, tuple) else type(value)(value / 2)
     for name, value in DEFAULTS.items()
@@ -20,8 +21,8 @@ OTHERS = {
 
 
 def change_defaults(monkeypatch, values):
-    monkeypatch.setattr(_settings, "TILE_OVERLAP", 1)
-    monkeypatch.setattr(_settings, "FILTERS", _settings.FilterSettings(**DEFAULTS | values))
+    monkeypatch.setattr(_deep, "_TILE_OVERLAP", 1)
+    monkeypatch.setattr(_filters, "FILTERS", FilterSettings(**DEFAULTS | values))
 
 
 @pytest.mark.parametrize("name", OTHERS)

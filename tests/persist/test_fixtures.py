@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sklearn_sspn import Grammar
-from sklearn_sspn._pixel_model import _context
+from sklearn_sspn._pixel_model import _model
 from sklearn_sspn.io import load_model, save_model
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -40,8 +40,8 @@ def test_a_released_model_gives_its_probabilities_also_when_saved_again(fixture,
 
 
 def test_the_defaults_for_context_do_not_reach_a_saved_model(monkeypatch):
-    monkeypatch.setattr(_context, "_SIGMAS", (0.0, 1.0, 2.0, 3.0))
-    monkeypatch.setattr(_context, "_BLOCK", 3)
+    monkeypatch.setattr(_model, "_SIGMAS", (0.0, 1.0, 2.0, 3.0))
+    monkeypatch.setattr(_model, "_BLOCK", 3)
     for fixture in FIXTURES.glob("version_?.sspn"):
         check(load_model(fixture), fixture)
 

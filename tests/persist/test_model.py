@@ -215,13 +215,13 @@ def test_passthrough(path):
 
 
 @pytest.mark.parametrize("kind", [str, Memory, lambda folder: Memory(str(folder), compress=3)])
-def test_memory_caches_in_the_same_folder_and_loading_writes_nothing(kind, path, tmp_path):
+def test_memory_is_stored_as_its_folder_and_loading_writes_nothing(kind, path, tmp_path):
     cache = tmp_path / "cache"
     model = quick(memory=kind(cache)).fit(X, y)
     stages = sorted(entry.parents[1] for entry in cache.rglob("output.pkl"))
     cache.rename(tmp_path / "elsewhere")
     loaded = reloaded(model, path)
-    assert type(loaded.memory) is type(model.memory)
+    assert loaded.memory == str(cache)
     assert not cache.exists()
     clone(loaded).fit(X, y)
     assert stages

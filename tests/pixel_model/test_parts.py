@@ -5,9 +5,9 @@ import pytest
 from scipy.special import log_softmax
 
 from sklearn_sspn._pixel_model import Perceptron
-from sklearn_sspn._pixel_model._context import Context, Position
-from sklearn_sspn._pixel_model._network import Training, join_networks, train_network
-from sklearn_sspn._pixel_model._views import View
+from sklearn_sspn._pixel_model._model import Context, Position
+from sklearn_sspn._pixel_model._network import join_networks, train_network
+from sklearn_sspn._pixel_model._sampling import View
 from sklearn_sspn.features._internal import Dense, Maps
 
 
@@ -44,8 +44,9 @@ def test_pixels_keep_their_position_in_a_view():
 def test_a_network_learns_what_no_plane_separates():
     rows = np.random.default_rng(0).normal(size=(4000, 2)).astype(np.float32)
     targets = (rows.prod(axis=1) > 0).astype(int)
+    sizes = {"n_classes": 2, "n_hidden": 16, "n_steps": 200, "batch_size": 512}
     layers = train_network(
-        rows, targets, np.arange(3000), Training(2, 16, 200, 512, np.zeros(2), 4e-4, 0)
+        rows, targets, np.arange(3000), **sizes, noise=np.zeros(2), penalty=4e-4, seed=0
     )
     net = Perceptron(0, 1, -9, 9, *layers)
     assert np.mean(scores(net, rows[3000:]).argmax(axis=1) == targets[3000:]) > 0.97
