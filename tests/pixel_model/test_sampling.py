@@ -3,16 +3,16 @@
 import numpy as np
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._pixel_model import Context, _sampling
+from sklearn_sspn._pixel_model import _sampling
 from tests.pixel_model.test_classifiers import blobs, noisy
 
 
 def draws(monkeypatch, X, y, **parameters):
-    """Return each sampler that a fit uses, with its training set and its sample."""
+    """Return each sampler that a fit uses, with its sample."""
     draw, seen = _sampling.Sampler.draw, []
 
     def record(sampler, data, title):
-        seen.append((sampler, data, draw(sampler, data, title)))
+        seen.append((sampler, draw(sampler, data, title)))
         return seen[-1][-1]
 
     monkeypatch.setattr(_sampling.Sampler, "draw", record)
@@ -21,24 +21,24 @@ def draws(monkeypatch, X, y, **parameters):
 
 
 def test_context_comes_from_the_network_that_did_not_see_the_image(monkeypatch):
-    # The classes are dark and bright in one fold, and the reverse in the others. So a network that
-    # did not see that fold is wrong about nearly all of it, and one that did is undecided.
-    y = blobs(6, (24, 24))
+    # Each fold has a class that is bright there alone. Only a network that saw it could know that.
     monkeypatch.setattr("sklearn_sspn._pixel_model._data._deal", lambda *_: [0, 1, 2] * 2)
-    X = noisy(np.where((np.arange(6) % 3 == 1)[:, None, None], 1 - y, y), 0.05)
-    sampler, _, pixels = draws(monkeypatch, X, y, features="raw")[-1]
-    assert [type(context) for context in sampler.contexts] == [Context] * 3
-    # The first features of the context are the roots of the probabilities at the pixel itself.
-    roots = (pixels.rows * pixels.scale + pixels.mean)[:, pixels.kinds == "context"]
-    of_truth = roots[np.arange(len(roots)), pixels.targets] ** 2
-    assert of_truth[pixels.folds == 1].mean() < 0.25
+    y = np.broadcast_to(np.arange(24) // 8, (6, 24, 24))
+    is_bright = y == (np.arange(6) % 3)[:, None, None]
+    X = noisy(np.where(is_bright, 10 + 5 * y, y), 0.05)
+    pixels = draws(monkeypatch, X, y, features="raw")[-1][1]
+    # The first features of the context are the roots of the probabilities in the pixel's block.
+    roots = (pixels.rows * pixels.scale + pixels.mean)[:, pixels.kinds == "context"][:, :3]
+    for fold in range(3):
+        bright = (pixels.folds == fold) & (pixels.targets == fold)
+        assert np.mean(roots[bright].argmax(axis=1) == fold) < 0.1
 
 
 def test_augmented_copies_differ_in_exposure(monkeypatch):
     # Each image has two values, which mirroring, turning and zooming would keep.
     y = blobs(4, (24, 24))
     X = y + np.array([0.0, 0.2, 0.4, 0.6])[:, None, None]
-    sampler, _, pixels = draws(monkeypatch, X, y, normalize=None)[0]
+    sampler, pixels = draws(monkeypatch, X, y, normalize=None)[0]
     brightness = pixels.rows[pixels.targets == 0, 0]
     assert sampler.n_views > 1
     assert len(np.unique(brightness)) == len(X) * sampler.n_views
