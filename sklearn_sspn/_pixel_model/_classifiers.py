@@ -33,7 +33,7 @@ from sklearn_sspn._pixel_model._network import (
 )
 from sklearn_sspn._pixel_model._perceptron import Perceptron
 from sklearn_sspn._pixel_model._protocol import HeldOut, PixelLearner, PixelModel
-from sklearn_sspn._pixel_model._sampling import PixelSample, Sampler, Variation
+from sklearn_sspn._pixel_model._sampling import SampledPixels, Sampler, Variation
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Maps
 
@@ -215,7 +215,7 @@ def _fit_user_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[Pixel
 
 
 def _fit_copy(
-    shared: tuple[Any, PixelSample, Array], fold: int
+    shared: tuple[Any, SampledPixels, Array], fold: int
 ) -> tuple[UserClassifier, list[Any]]:
     """Fit without one fold. Also return the warnings, which a worker process would swallow."""
     classifier, pixels, odds = shared

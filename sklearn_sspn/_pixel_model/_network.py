@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from sklearn_sspn._pixel_model._data import N_FOLDS, TrainingSet
 from sklearn_sspn._pixel_model._perceptron import Perceptron
-from sklearn_sspn._pixel_model._sampling import PixelSample, sampled_shares
+from sklearn_sspn._pixel_model._sampling import SampledPixels, sampled_shares
 from sklearn_sspn._utils import Array, report_progress
 
 # The peak learning rate, which is lowered for training longer than so many steps, and the share of
@@ -176,7 +176,7 @@ class Candidate:
     """One network per fold, and their `scores` for the check pixels of that fold."""
 
     recipe: Recipe
-    pixels: PixelSample
+    pixels: SampledPixels
     networks: list[Perceptron]
     scores: Array
 
@@ -219,7 +219,7 @@ class Trainer:
         return min(1.0, 8 / self.n_images)
 
     def cross_validate(
-        self, data: TrainingSet, pixels: PixelSample, recipes: list[Recipe]
+        self, data: TrainingSet, pixels: SampledPixels, recipes: list[Recipe]
     ) -> list[Candidate]:
         """Train each recipe without each fold."""
         jobs = [(recipe, fold) for recipe in recipes for fold in range(N_FOLDS)]
@@ -247,18 +247,18 @@ class Trainer:
         return dict(zip((candidate.recipe for candidate in candidates), networks, strict=True))
 
 
-def training_rows(pixels: PixelSample, fold: int, turned: bool) -> Array:
+def training_rows(pixels: SampledPixels, fold: int, turned: bool) -> Array:
     """Return the numbers of the pixels outside `fold`, or of all if there are no others."""
     allowed = np.ones(len(pixels.folds), bool) if turned else ~pixels.is_turned
     outside = allowed & (pixels.folds != fold)
     return np.flatnonzero(outside if outside.any() else allowed)
 
 
-def _refit(_: None, trainer: Trainer, pixels: PixelSample, recipe: Recipe) -> Perceptron:
+def _refit(_: None, trainer: Trainer, pixels: SampledPixels, recipe: Recipe) -> Perceptron:
     return _train((trainer, pixels), recipe, NO_FOLD)
 
 
-def _train(shared: tuple[Trainer, PixelSample], recipe: Recipe, fold: int) -> Perceptron:
+def _train(shared: tuple[Trainer, SampledPixels], recipe: Recipe, fold: int) -> Perceptron:
     trainer, pixels = shared
     # The kinds come in such an order that each recipe reads the first so many.
     kinds = pixels.kinds[np.isin(pixels.kinds, recipe.kinds)]

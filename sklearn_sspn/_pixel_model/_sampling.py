@@ -212,7 +212,7 @@ def _choose_pixels(where: Array) -> tuple[Array, ...]:
 
 
 @dataclass(frozen=True)
-class PixelSample:
+class SampledPixels:
     """Sampled pixels.
 
     Attributes
@@ -299,7 +299,7 @@ class Sampler:
         task = replace(self.task, features=features)
         return replace(self, task=task, n_views=_count_views(task, data))
 
-    def draw(self, data: TrainingSet, title: str) -> PixelSample:
+    def draw(self, data: TrainingSet, title: str) -> SampledPixels:
         """Sample the pixels, and standardise their features."""
         totals = np.maximum(data.weights @ data.counts, 1e-300)
         per_pixel = sampled_shares(data) / totals
@@ -319,7 +319,7 @@ class Sampler:
         floors = np.select(
             [kinds == "given", np.isin(kinds, ("position", "context"))], [0, 0.15], floor
         )
-        return PixelSample(rows, *_standardise(rows, floors), kinds, *columns)
+        return SampledPixels(rows, *_standardise(rows, floors), kinds, *columns)
 
     def view(
         self, example: Example, number: int, shape: tuple[int, ...]

@@ -6,7 +6,7 @@ from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._pixel_model import Exposure, PixelModel
 from sklearn_sspn._prediction._contrast import ContrastModel
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Extractor, Maps
+from sklearn_sspn.features._internal import Extractor
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,6 @@ class ImageModel:
     classifier: PixelModel
     contrast: ContrastModel
     exposure: Exposure | None = None
-
-    def describe(self, image: Array, valid: Array | None, name: str) -> tuple[Maps, str | None]:
-        """Return the features of a checked image, and a warning if it is unlike those of fit."""
-        levels = self.levels(image, valid)
-        maps = self.features.maps(self.exposed(image, levels), valid)
-        return maps, self.warning(image, levels, name)
 
     def levels(self, image: Array, valid: Array | None) -> Array | None:
         """Measure the exposure of a checked image, if the model has a use for it."""

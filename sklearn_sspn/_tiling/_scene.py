@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Patch:
+class GridPart:
     """Some cells of a grid on disk, sliced as the whole grid is. Other machines get a copy."""
 
     values: Any
@@ -39,7 +39,7 @@ class Patch:
         return values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Patch, (self[self.cells], self.cells, self.shape, True)
+        return GridPart, (self[self.cells], self.cells, self.shape, True)
 
 
 class Job(NamedTuple):
@@ -48,7 +48,7 @@ class Job(NamedTuple):
     window: Window
     part: Part
     frame: Frame
-    coarse: Patch | None = None
+    coarse: GridPart | None = None
 
 
 @dataclass(frozen=True)
@@ -145,13 +145,13 @@ class Passes:
             n = len(window)
             far = padded(frame.outer, self._features.margin(n), plan.shape)[0]
             cells = cells_of(far, self._features.multiple(n))
-            frame = replace(frame, summary=Patch(self._summary, cells, self._summary.shape))
+            frame = replace(frame, summary=GridPart(self._summary, cells, self._summary.shape))
         job = Job(window, self._source.part(frame.outer), frame)
         if coarse is None or self._coarse is None:
             return job
         shape = self._coarse.shape
         cells = padded(cells_of(plan.parsed(window), coarse.strides), coarse.reach, shape[:-1])[0]
-        return job._replace(coarse=Patch(self._coarse, cells, shape))
+        return job._replace(coarse=GridPart(self._coarse, cells, shape))
 
     def _store(self, name: str, strides: Shape, results: Iterator[Array]) -> NpyFile:
         """Write the cells that a pass gives for each window into one grid on disk."""

@@ -1,6 +1,6 @@
 """What ``features`` offers the rest of the package, beside its public names."""
 
-from sklearn_sspn.features._base import ImageEstimator, MapsTransformer, spread_over
+from sklearn_sspn.features._base import ImageEstimator, spread_over
 from sklearn_sspn.features._extractor import Extractor
 from sklearn_sspn.features._filter_bank import FilterSettings
 from sklearn_sspn.features._maps import (
@@ -24,7 +24,6 @@ __all__ = [
     "ImageEstimator",
     "Layer",
     "Maps",
-    "MapsTransformer",
     "TilePart",
     "block_weights",
     "blur",

@@ -225,7 +225,11 @@ def test_memory_is_stored_as_its_folder_and_loading_writes_nothing(kind, path, t
     assert not cache.exists()
     clone(loaded).fit(X, y)
     assert stages
-    assert sorted(entry.parents[1] for entry in cache.rglob("output.pkl")) == stages
+    # Given a path, joblib keeps its stages in a subfolder, unless Memory itself got a Path.
+    expected = (
+        [cache / "joblib" / s.relative_to(cache) for s in stages] if kind is Memory else stages
+    )
+    assert sorted(entry.parents[1] for entry in cache.rglob("output.pkl")) == expected
 
 
 def test_deep_features_name_their_backbone_and_do_not_load_it(path, monkeypatch):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._pixel_model import _sampling
+from sklearn_sspn._pixel_model import Context, _sampling
 from tests.pixel_model.test_classifiers import blobs, noisy
 
 
@@ -21,17 +21,19 @@ def draws(monkeypatch, X, y, **parameters):
 
 
 def test_context_comes_from_the_network_that_did_not_see_the_image(monkeypatch):
-    # Each fold has a class that is bright there alone. Only a network that saw it could know that.
+    # The classes are dark and bright in fold 1, and the reverse in the others. So a network that
+    # did not see that fold is wrong about most of it, and one that did is undecided.
     monkeypatch.setattr("sklearn_sspn._pixel_model._data._deal", lambda *_: [0, 1, 2] * 2)
-    y = np.broadcast_to(np.arange(24) // 8, (6, 24, 24))
-    is_bright = y == (np.arange(6) % 3)[:, None, None]
-    X = noisy(np.where(is_bright, 10 + 5 * y, y), 0.05)
-    pixels = draws(monkeypatch, X, y, features="raw")[-1][1]
+    y = blobs(6, (24, 24))
+    X = noisy(np.where((np.arange(6) % 3 == 1)[:, None, None], 1 - y, y), 0.05)
+    layer, used = Context.layer, []
+    monkeypatch.setattr(Context, "layer", lambda *given: used.append(given[0]) or layer(*given))
+    sampler, pixels = draws(monkeypatch, X, y, features="raw")[-1]
+    assert list(map(id, used[:6])) == list(map(id, sampler.contexts * 2))
     # The first features of the context are the roots of the probabilities in the pixel's block.
-    roots = (pixels.rows * pixels.scale + pixels.mean)[:, pixels.kinds == "context"][:, :3]
-    for fold in range(3):
-        bright = (pixels.folds == fold) & (pixels.targets == fold)
-        assert np.mean(roots[bright].argmax(axis=1) == fold) < 0.1
+    roots = (pixels.rows * pixels.scale + pixels.mean)[:, pixels.kinds == "context"]
+    of_truth = roots[np.arange(len(roots)), pixels.targets] ** 2
+    assert of_truth[pixels.folds == 1].mean() < 0.42
 
 
 def test_augmented_copies_differ_in_exposure(monkeypatch):

@@ -56,7 +56,7 @@ def test_windows_have_the_costs_of_the_whole(shape, window, is_summarised, has_g
     valid = patches(shape, 4, width=12) > 0 if has_gaps else np.ones(shape, bool)
     model, image = predictor.image_model, masked(image, valid)
     whole = model.spec.read_valid([image], 0)
-    expected = model.classifier.costs(model.describe(*whole, "")[0], 3)
+    expected = model.classifier.costs(predictor.prepare([image], "").maps, 3)
 
     source, plan = Source.of(image, len(shape), -1), Plan.make(predictor, shape, window)
     found = survey(model, source, plan, Workers())

@@ -8,7 +8,7 @@ import tifffile
 from joblib import parallel_config
 
 from sklearn_sspn._data import NpyFile
-from sklearn_sspn._tiling._scene import Patch
+from sklearn_sspn._tiling._scene import GridPart
 from tests.test_parallel import local_cluster
 from tests.tiling.painting import in_windows, parser, patches, probabilities
 
@@ -85,7 +85,7 @@ def test_two_dask_workers_give_the_same_result(expected, tmp_path):
 def test_a_worker_needs_no_access_to_the_coarse_grids(tmp_path):
     grid = NpyFile.create(tmp_path / "grid.npy", (9, 9, 2), float)
     grid[...] = values = np.random.default_rng(0).random(grid.shape)
-    sent = pickle.dumps(Patch(grid, (slice(2, 7), slice(3, 9)), grid.shape))
+    sent = pickle.dumps(GridPart(grid, (slice(2, 7), slice(3, 9)), grid.shape))
     (tmp_path / "grid.npy").unlink()
     assert (pickle.loads(sent)[slice(3, 5), slice(3, 8)] == values[3:5, 3:8]).all()
 
