@@ -19,7 +19,7 @@ from sklearn_sspn._prediction import PreparedImage
 from sklearn_sspn._tiling import Plan, RuleError, Source, segment
 from sklearn_sspn._utils import Array, Window, Workers, tiles
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inspection._internal import UncertaintyPredictor
+from sklearn_sspn.inspection._internal import uncertainty_function
 from sklearn_sspn.measure._internal import ObjectFinder, Tables
 
 # The longest side of a windowed image's preview, and the pixels that are read for it at once.
@@ -93,7 +93,7 @@ class FilePrediction:
     @cached_property
     def uncertainty(self) -> Array:
         """How doubtful each pixel's class is, with NaN where there are no data."""
-        return self._float_maps(UncertaintyPredictor.of(self.model.predictor).measure)
+        return self._float_maps(uncertainty_function(self.model.predictor))
 
     @property
     def ids(self) -> Array:

@@ -1,4 +1,4 @@
-"""The commands' options."""
+"""The options of all commands. They stand apart from the commands so that ``--help`` is quick."""
 
 import argparse
 import sys
@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-# The library's own lists are slow to import.
+# These repeat the library's lists, which are slow to import.
 _METHODS = ("multiscale", "pixel", "superpixel")
 _OBJECTIVES = ("regions", "accuracy", "mean_iou")
 
@@ -48,7 +48,8 @@ def _fit_options(parser: Any) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an existing model")
     _group_by_folder(parser)
     _instances(parser, "learn to find each object: the masks hold one id per object")
-    add = parser.add_argument_group("the model").add_argument
+    group = parser.add_argument_group("the model")
+    add = group.add_argument
     add(
         "--grammar",
         default="auto",
@@ -84,13 +85,7 @@ def _fit_options(parser: Any) -> None:
         default="auto",
         help="image scales each image by its own statistics, none by those of all (default: auto)",
     )
-    add(
-        "--spacing",
-        type=float,
-        nargs="+",
-        metavar="SIZE",
-        help="a pixel's size along each axis (default: as the files say)",
-    )
+    _spacing(group, "a pixel's size along each axis")
     add(
         "--channel-axis",
         type=int,
@@ -137,13 +132,7 @@ def _predict_options(parser: Any) -> None:
         help="number and measure the objects (default: for a model fitted with --instances)",
     )
     _background(group)
-    group.add_argument(
-        "--spacing",
-        type=float,
-        nargs="+",
-        metavar="SIZE",
-        help="a pixel's size along each axis, for the measurements (default: as the files say)",
-    )
+    _spacing(group, "a pixel's size along each axis, for the measurements")
     group.add_argument("--unit", help="the unit of --spacing, for the tables: um")
     add = parser.add_argument_group("large images").add_argument
     add(
@@ -235,6 +224,11 @@ def _labelled_folder(parser: Any) -> None:
 
 def _instances(parser: Any, text: str) -> None:
     parser.add_argument("--instances", action="store_true", help=text)
+
+
+def _spacing(group: Any, what: str) -> None:
+    text = f"{what} (default: as the files say)"
+    group.add_argument("--spacing", type=float, nargs="+", metavar="SIZE", help=text)
 
 
 def _background(parser: Any) -> None:

@@ -114,13 +114,10 @@ def _tabulate(result: DemoResult) -> str:
     return table(
         [
             ["", *result.labels],
-            ["pixel accuracy", *(f"{pixel_accuracy(truth, labels):.1%}" for labels in columns)],
-            ["mean IoU", *(f"{mean_iou(truth, labels):.1%}" for labels in columns)],
-            [
-                "region count error",
-                *(f"{region_count_error(truth, labels):.2f}" for labels in columns),
-            ],
-            ["cavities that leak", *(str(sum(map(_leaks, labels))) for labels in columns)],
+            ["pixel accuracy", *(f"{pixel_accuracy(truth, y):.1%}" for y in columns)],
+            ["mean IoU", *(f"{mean_iou(truth, y):.1%}" for y in columns)],
+            ["region count error", *(f"{region_count_error(truth, y):.2f}" for y in columns)],
+            ["cavities that leak", *(str(sum(map(_leaks, y))) for y in columns)],
         ]
     )
 

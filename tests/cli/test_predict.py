@@ -12,7 +12,9 @@ from PIL import Image
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
+from sklearn_sspn._batch import FileRunner, Outcome, PredictOptions, SavedModel, predict_folder
 from sklearn_sspn._cli import main
+from sklearn_sspn._utils import Workers
 from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.io import read_image, save_model
 from sklearn_sspn.plot import overlay
@@ -316,3 +318,21 @@ def test_names_as_long_as_can_be(farm, sspn, refused, stem):
 def test_a_files_name_is_not_reworded(farm, sspn):
     Path("farm/images/snap=False `ignore`.png").write_text("damaged")
     assert "snap=False `ignore`.png" in sspn(PREDICT, status=1).err
+
+
+def test_a_folder_is_predicted_without_the_command(farm, sspn, capsys):
+    Path("farm/images/e.png").write_bytes(b"no picture")
+    notes, errors = [], []
+    outcomes = predict_folder(
+        SavedModel(Path("model.sspn")),
+        [Path("farm/images")],
+        Path("out"),
+        PredictOptions(objects=True),
+        FileRunner(Workers(), notes.append, errors.append),
+    )
+    assert tuple(capsys.readouterr()) == ("", "")
+    assert list(outcomes.values()) == [Outcome.NEW] * 4 + [Outcome.FAILED]
+    assert [note.split()[0] for note in notes] == ["objects.csv"]
+    assert ["e.png" in error for error in errors] == [True]
+    printed = sspn("predict model.sspn farm/images -o out --objects", status=1)
+    assert "4 already done, 1 failed" in printed.err
