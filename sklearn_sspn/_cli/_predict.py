@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections import Counter
 from dataclasses import fields
+from typing import Any
 
 from sklearn_sspn._batch import Outcome, PredictOptions, predict_folder
 from sklearn_sspn._cli import _console as console
@@ -11,7 +12,7 @@ from sklearn_sspn._cli._inputs import saved_model
 
 def predict(options: Namespace) -> int:
     """Write the results of every image that does not have them yet."""
-    flags = vars(options) | {"overlays": not options.no_overlays}
+    flags: dict[str, Any] = vars(options) | {"overlays": not options.no_overlays}
     wanted = PredictOptions(**{field.name: flags[field.name] for field in fields(PredictOptions)})
     outcomes = predict_folder(
         saved_model(options), options.images, options.output, wanted, console.runner(options)
