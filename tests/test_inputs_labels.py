@@ -232,6 +232,8 @@ def test_whole_masks_of_small_structures_are_not_doubted():
     organ = np.zeros((40, 60), int)
     organ[10:14, 5:30], organ[10:14, 30:55] = 1, 2
     assert not doubts([organ], [np.random.default_rng(0).normal(size=(40, 60, 1))])
+    slices = np.pad(np.ones((8, 6, 6), int) + (np.arange(8) > 3)[:, None, None], 6)
+    assert not doubts([slices], [np.random.default_rng(0).normal(size=(*slices.shape, 1))])
 
 
 def test_dabs_are_told_from_objects_by_their_colour():

@@ -33,35 +33,18 @@ from sklearn_sspn._data._masks import (
 )
 from sklearn_sspn._data._spec import ImageSpec, axis_scales, check_nodata, check_spacing
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion
-from sklearn_sspn._formats import (
-    UNKNOWN,
-    Header,
-    LazyImage,
-    Metadata,
-    NpyFile,
-    PixelSize,
-    Raster,
-    image_files,
-    masked,
-    read_header,
-    read_image,
-    read_raster,
-)
+from sklearn_sspn._formats import Header, LazyImage, NpyFile, masked, read_header
 
 __all__ = [
     "IGNORED",
     "MAX_CLASSES",
-    "UNKNOWN",
     "Frames",
     "Header",
     "ImageSpec",
     "Labels",
     "LazyImage",
     "Loaded",
-    "Metadata",
     "NpyFile",
-    "PixelSize",
-    "Raster",
     "accuracy",
     "as_collection",
     "axis_scales",
@@ -79,7 +62,6 @@ __all__ = [
     "frame_shape",
     "gather",
     "header_of",
-    "image_files",
     "load",
     "load_image",
     "load_labels",
@@ -91,8 +73,6 @@ __all__ = [
     "pixel_size",
     "pooled_confusion",
     "read_header",
-    "read_image",
-    "read_raster",
     "stamp",
     "without_channel",
 ]

@@ -181,8 +181,8 @@ class _LabelShapes:
     regions: Array
     pixels: Array
     in_strokes: Array  # pixels in long and thin regions
-    outline: Array  # edges to any other label
-    on_ground: Array  # edges to the ground
+    borders: int  # the sides of labelled pixels that face another label, along any axis
+    on_ground: int  # those of them that face the ground
     runs: int  # along rows and columns
     ramps: Array  # runs between a lower and a higher label: all, the short, and those of 1 pixel
     mimics: bool  # some label has the colour of the ground
@@ -272,8 +272,7 @@ def _is_scribbled(shapes: list[_LabelShapes]) -> bool:
 
 def _share_on_ground(shapes: list[_LabelShapes]) -> float:
     """Return the share of the other labels' outlines that borders on the ground."""
-    on_ground = sum(s.on_ground[1:].sum() for s in shapes)
-    return float(on_ground / max(1, sum(s.outline[1:].sum() for s in shapes)))
+    return sum(s.on_ground for s in shapes) / max(1, sum(s.borders for s in shapes))
 
 
 def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes:
@@ -285,7 +284,7 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes
     area = np.bincount(regions.ravel(), minlength=n_regions + 1)
     boxes = ndimage.find_objects(regions)
     n_planes = np.array([1] + [regions[box].shape[0] if regions.ndim > 2 else 1 for box in boxes])
-    outline, on_ground = np.zeros((2, n_regions + 1))
+    outline = np.zeros(n_regions + 1)
     runs, ramps = 0, np.zeros((3, n_labels))
     # People draw, and programs resize, in the plane of the last two axes.
     for axis in -1, -2:
@@ -296,7 +295,6 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes
         before, after = lines[row, column], lines[row, column + 1]
         for region, other in (ids[row, column], after), (ids[row, column + 1], before):
             outline += np.bincount(region, other >= 0, n_regions + 1)
-            on_ground += np.bincount(region, other == 0, n_regions + 1)
         direction = np.where((before < 0) | (after < 0), 0, np.sign(after - before))
         is_between = (np.diff(row) == 0) & (direction[1:] * direction[:-1] > 0)
         runs += int(np.count_nonzero(direction))
@@ -311,12 +309,21 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes
         by_label(np.ones_like(area)),
         by_label(area),
         by_label(area * (outline**2 >= _STROKE * area * n_planes)),
-        by_label(outline),
-        by_label(on_ground),
+        *_count_borders(numbers),
         runs,
         ramps,
         image is not None and _mimics(numbers, image),
     )
+
+
+def _count_borders(numbers: Array) -> tuple[int, int]:
+    borders = on_ground = 0
+    for axis in range(numbers.ndim):
+        planes = np.moveaxis(numbers, axis, 0)
+        for here, there in (planes[1:], planes[:-1]), (planes[:-1], planes[1:]):
+            borders += int(np.count_nonzero((here > 0) & (there >= 0) & (here != there)))
+            on_ground += int(np.count_nonzero((here > 0) & (there == 0)))
+    return borders, on_ground
 
 
 def _labelled_window(numbers: Array) -> tuple[slice, ...]:

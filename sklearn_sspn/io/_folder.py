@@ -38,7 +38,7 @@ from sklearn_sspn.io._raw import MASKS_OPTION, SUFFIX_OPTION, MaskSource, map_fi
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _LazyFile:
     """One file of a lazy sequence."""
 
     source: MaskSource  # with absolute paths, because workers may run in another folder
@@ -53,7 +53,7 @@ class LazyFiles(Sequence[Array]):
     lazy sequence.
     """
 
-    def __init__(self, entries: Iterable[_Entry], mask_format: MaskFormat | None = None) -> None:
+    def __init__(self, entries: Iterable[_LazyFile], mask_format: MaskFormat | None = None) -> None:
         self._entries = tuple(entries)
         self._format = mask_format
 
@@ -101,7 +101,7 @@ class LazyFiles(Sequence[Array]):
         source = self._entries[i].source
         return str(source.path), () if source.frame is None else (source.frame,)
 
-    def _read(self, entry: _Entry) -> Array:
+    def _read(self, entry: _LazyFile) -> Array:
         if self._format is None:
             return read_raster(entry.source.path, frame=entry.source.frame).image()
         labels = self._format._legend.decode(read_raw_mask(entry.source))
@@ -129,7 +129,7 @@ def split_frames(files: LazyFiles, frame_shape: Callable[[Header], Shape]) -> La
     for entry in files._entries:
         outer = frame_shape(read_header(entry.source.path))
         frames = range(outer[0] if len(outer) == 1 else 0)
-        split = [_Entry(replace(entry.source, frame=i), f"{entry.name}[{i}]") for i in frames]
+        split = [_LazyFile(replace(entry.source, frame=i), f"{entry.name}[{i}]") for i in frames]
         entries += split or [entry]
     return LazyFiles(entries)
 
@@ -295,7 +295,9 @@ def load_images(
             f"one of {', '.join(image_suffixes())}."
         )
     root = os.path.commonpath([s if _is_folder(s) else s.parent for s in sources])
-    return LazyFiles(_Entry(MaskSource(path), path.relative_to(root).as_posix()) for path in paths)
+    return LazyFiles(
+        _LazyFile(MaskSource(path), path.relative_to(root).as_posix()) for path in paths
+    )
 
 
 def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
@@ -405,8 +407,8 @@ def load_pairs(
         name = source.path.relative_to(mask_folder).as_posix() if inside else source.path.name
         for frame in range(header.shape[0]) if is_series else [None]:
             end = "" if frame is None else f"[{frame}]"
-            images.append(_Entry(MaskSource(image.path, frame=frame), image.name + end))
-            masks.append(_Entry(replace(source, frame=frame), name + end, turns[i]))
+            images.append(_LazyFile(MaskSource(image.path, frame=frame), image.name + end))
+            masks.append(_LazyFile(replace(source, frame=frame), name + end, turns[i]))
     if doubts:
         warn(doubts[0], f". So are {len(doubts) - 1} more masks." if doubts[1:] else ".")
     if stacks:

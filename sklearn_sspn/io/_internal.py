@@ -1,20 +1,16 @@
 """What ``io`` offers the rest of the package, beside its public names."""
 
-from sklearn_sspn._formats import write_tiff
 from sklearn_sspn._persist import is_model_file
 from sklearn_sspn.io._folder import load_pairs, load_set, split_frames
 from sklearn_sspn.io._format import write_labels, write_result
-from sklearn_sspn.io._model import final_segmenter
-from sklearn_sspn.io._pairing import KINDS, RECORDS, TIFFS, File, fold_name
+from sklearn_sspn.io._pairing import KINDS, RECORDS, File, fold_name
 from sklearn_sspn.io._raw import MaskSource, from_text, to_text
 
 __all__ = [
     "KINDS",
     "RECORDS",
-    "TIFFS",
     "File",
     "MaskSource",
-    "final_segmenter",
     "fold_name",
     "from_text",
     "is_model_file",
@@ -24,5 +20,4 @@ __all__ = [
     "to_text",
     "write_labels",
     "write_result",
-    "write_tiff",
 ]

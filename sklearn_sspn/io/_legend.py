@@ -34,7 +34,7 @@ from sklearn_sspn.io._raw import (
     to_text,
     warn,
 )
-from sklearn_sspn.io._snap import Survey, find_classes, refuse_scattered, snap_colors, survey
+from sklearn_sspn.io._snap import MaskSurvey, find_classes, refuse_scattered, snap_colors, survey
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,9 @@ class Legend:
             colors = {k: mask.palette[k] for k in names if k < len(mask.palette)} | colors
         return replace(self, names=dict(sorted(names.items())), colors=colors)
 
-    def extended(self, surveys: list[Survey], snap: bool) -> tuple["Legend", dict[Path, list[int]]]:
+    def extended(
+        self, surveys: list[MaskSurvey], snap: bool
+    ) -> tuple["Legend", dict[Path, list[int]]]:
         """Give new classes new labels; also return the colours to be snapped, by their masks."""
         for s in surveys:
             self.check(s.mask)
@@ -191,7 +193,7 @@ class Legend:
         ), snapped
 
     def _new_labels(
-        self, new: list[int], colors: dict[int, int], surveys: list[Survey]
+        self, new: list[int], colors: dict[int, int], surveys: list[MaskSurvey]
     ) -> dict[int, int]:
         """Return the `new` colours by their labels."""
         if self.form == "values":
@@ -276,10 +278,10 @@ def _choose_legend(masks: list[RawMask]) -> Legend:
     return Legend("colors", {}, {})
 
 
-def _changed(mask: RawMask, found: str) -> ValueError:
+def _changed(mask: RawMask, content: str) -> ValueError:
     return ValueError(
-        f"{mask.path} holds {found}, which the mask format has no label for. Load the masks again "
-        "with load_folder(..., mask_format=...), which gives a new class a new label."
+        f"{mask.path} holds {content}, which the mask format has no label for. Load the masks "
+        "again with load_folder(..., mask_format=...), which gives a new class a new label."
     )
 
 
@@ -372,12 +374,12 @@ def warn_snapped(snapped: dict[Path, list[int]]) -> None:
         )
 
 
-def _survey_objects(legend: Legend, source: MaskSource) -> Survey:
+def _survey_objects(legend: Legend, source: MaskSource) -> MaskSurvey:
     mask = read_raw_mask(source)
-    return Survey(mask.emptied(), legend.decode(mask).shape, {})
+    return MaskSurvey(mask.emptied(), legend.decode(mask).shape, {})
 
 
-def _survey_classes(snap: bool, source: MaskSource) -> tuple[Survey, set[int | str]]:
+def _survey_classes(snap: bool, source: MaskSource) -> tuple[MaskSurvey, set[int | str]]:
     """Also return the values, colours and names that some pixel has."""
     mask = read_raw_mask(source)
     result = survey(mask, snap)
@@ -388,7 +390,7 @@ def _survey_classes(snap: bool, source: MaskSource) -> tuple[Survey, set[int | s
 
 
 def _find_legend(
-    surveys: list[Survey], used: set[int | str], base: Legend | None, ignore: Any, snap: bool
+    surveys: list[MaskSurvey], used: set[int | str], base: Legend | None, ignore: Any, snap: bool
 ) -> Legend:
     masks = [s.mask for s in surveys]
     start = base or _choose_legend(masks)

@@ -90,8 +90,3 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
     form = None if state is None else MaskFormat.from_dict(state)
     model.mask_format_ = unwrap(model)[1].mask_format_ = form
     return model
-
-
-def final_segmenter(model: Any) -> Any:
-    """Return the segmenter that a model is, or that its pipelines end in."""
-    return unwrap(model)[1]

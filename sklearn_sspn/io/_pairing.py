@@ -21,15 +21,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from sklearn_sspn._formats import (
-    FORMATS,
-    PNG,
-    TIFF,
-    Format,
-    folder_format,
-    format_named,
-    split_suffix,
-)
+from sklearn_sspn._formats import FORMATS, PNG, Format, folder_format, format_named, split_suffix
 from sklearn_sspn._utils import listing
 from sklearn_sspn.io._raw import (
     IMAGE_SUFFIX_OPTION,
@@ -40,8 +32,6 @@ from sklearn_sspn.io._raw import (
     refusal,
     warn,
 )
-
-TIFFS = TIFF.suffixes
 
 # What ``sspn predict`` writes: a folder of records, and beside it one for each kind of result.
 RECORDS = ".sspn"

@@ -1,4 +1,12 @@
-"""Telling a picture's classes from JPEG noise, anti-aliasing and stray pixels."""
+"""Telling a picture's classes from JPEG noise, anti-aliasing and stray pixels.
+
+`survey` counts how each colour of one mask lies: in areas, in lines, scattered, or between two
+others. `find_classes` pools those counts over the set and chooses the classes, and `snap_colors`
+moves every other colour to one of them. Masks that show no clear classes are refused.
+
+These rules are final, since a change can give an existing set other labels. A set that they
+misjudge is read with ``snap=False``, or exported again.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -26,30 +34,32 @@ _MAX_JPEG_CLASSES = 24
 _MAX_SHADES = 50_000
 _MAX_SCATTERED = 16
 _MAX_STRAY_SHARE = 0.3
+# What is counted for a colour: its pixels, those that are surrounded by it, the neighbours of its
+# pixels that have it too, and the pixels that lie between a lower and a higher colour.
+_PIXELS, _INNER, _ALIKE, _BETWEEN = range(4)
 _NEIGHBOURS = [step for step in product((-1, 0, 1), repeat=2) if any(step)]
 
 
 @dataclass(frozen=True)
-class Survey:
+class MaskSurvey:
     """What the set needs to know of one mask, without its pixels."""
 
     mask: RawMask
     shape: Shape
-    # For each colour: its pixels, those amid their own colour, their neighbours of that colour,
-    # and those that lie between a lower and a higher colour. For a JPEG, pixels per class.
+    # Four counts for each colour, at the positions named above. A JPEG has only the first.
     tally: dict[int, Array]
 
 
-def survey(mask: RawMask, snap: bool) -> Survey:
+def survey(mask: RawMask, snap: bool) -> MaskSurvey:
     """Count how each colour of a mask lies."""
     tally = {}
     if mask.is_picture:
         tally = _jpeg_classes(mask) if mask.lossy and snap else _tally(mask)
-    return Survey(mask.emptied(), mask.codes.shape, tally)
+    return MaskSurvey(mask.emptied(), mask.codes.shape, tally)
 
 
 def find_classes(
-    surveys: list[Survey], known: Collection[int], void: Collection[int], snap: bool
+    surveys: list[MaskSurvey], known: Collection[int], void: Collection[int], snap: bool
 ) -> set[int]:
     """Return the colours that are classes; all the others are to be snapped."""
     exact = [s for s in surveys if not (snap and s.mask.lossy)]
@@ -63,13 +73,13 @@ def find_classes(
             _refuse_mostly_stray(s, strays, classes)
         refuse_scattered(exact, pooled.keys() - strays - set(known))
     lossy = _pool(s for s in surveys if snap and s.mask.lossy)
-    for color in sorted(lossy, key=lambda color: -lossy[color][0]):
+    for color in sorted(lossy, key=lambda color: -lossy[color][_PIXELS]):
         if not classes or distance(color, list(classes)).min() > _JPEG_NOISE:
             classes.add(color)
     return classes
 
 
-def refuse_scattered(surveys: list[Survey], colors: Collection[int]) -> None:
+def refuse_scattered(surveys: list[MaskSurvey], colors: Collection[int]) -> None:
     """Refuse masks in which many of `colors` form neither areas nor lines."""
     pooled = _pool(surveys)
     scattered = {color for color in colors if _is_scattered(pooled[color])}
@@ -147,7 +157,7 @@ def _tally(mask: RawMask) -> dict[int, Array]:
     return {int(shades[i]): table[i].copy() for i in np.flatnonzero(pixels)}
 
 
-def _pool(surveys: Iterable[Survey]) -> dict[int, Array]:
+def _pool(surveys: Iterable[MaskSurvey]) -> dict[int, Array]:
     pooled: dict[int, Array] = {}
     for s in surveys:
         for color, counts in s.tally.items():
@@ -159,7 +169,7 @@ def _pool(surveys: Iterable[Survey]) -> dict[int, Array]:
 
 def _is_scattered(counts: Array) -> bool:
     # A line has nearly 2 like neighbours a pixel, and a 2x2 dot has 3.
-    return bool(counts[2] < 1.5 * counts[0])
+    return bool(counts[_ALIKE] < 1.5 * counts[_PIXELS])
 
 
 def _are_numbers(colors: set[int]) -> bool:
@@ -170,9 +180,12 @@ def _are_numbers(colors: set[int]) -> bool:
 
 
 def _strays(pooled: dict[int, Array], known: Collection[int]) -> set[int]:
+    """Return the colours that are scattered pixels, or are among many blends along edges."""
     scattered = {color for color, counts in pooled.items() if _is_scattered(counts)}
-    between = {color for color, counts in pooled.items() if counts[3] > 0.5 * counts[0]}
-    areas = {color for color, counts in pooled.items() if counts[1] >= 0.1 * counts[0]}
+    between = {
+        color for color, counts in pooled.items() if counts[_BETWEEN] > 0.5 * counts[_PIXELS]
+    }
+    areas = {color for color, counts in pooled.items() if counts[_INNER] >= 0.1 * counts[_PIXELS]}
     if len({*areas, *known}) > MAX_CLASSES:
         return set()  # objects rather than classes, and too many to compare with each other
     noisy = len(scattered) >= _MAX_SCATTERED
@@ -183,8 +196,10 @@ def _strays(pooled: dict[int, Array], known: Collection[int]) -> set[int]:
         return set()
     if not (solid % GREY).any() and np.diff(solid // GREY).min() < _APART:
         return set()  # plain numbers, of which a single pixel may be a class
-    total = sum(counts[0] for counts in pooled.values())
-    thin = {c for c, counts in pooled.items() if counts[0] < 0.1 * total} - set(solid.tolist())
+    total = sum(counts[_PIXELS] for counts in pooled.values())
+    thin = {c for c, counts in pooled.items() if counts[_PIXELS] < 0.1 * total} - set(
+        solid.tolist()
+    )
     scattered &= thin
     blends = {
         color
@@ -205,21 +220,21 @@ def _reach(color: int) -> int:
 def _without_ripples(areas: set[int], pooled: dict[int, Array], known: Collection[int]) -> set[int]:
     """Drop the flat patches that resampling, or an earlier JPEG, leaves near a class's colour."""
     kept = set(known)
-    for color in sorted(areas, key=lambda color: -pooled[color][0]):
+    for color in sorted(areas, key=lambda color: -pooled[color][_PIXELS]):
         gap = distance(color, list(kept)).min(initial=255)
-        compact = pooled[color][1] >= 0.6 * pooled[color][0]
+        compact = pooled[color][_INNER] >= 0.6 * pooled[color][_PIXELS]
         # Compact greys may be plain numbers, however close they are.
         if gap > _reach(color) or (compact and (gap > _NEAR or color % GREY == 0)):
             kept.add(color)
     return kept
 
 
-def _refuse_mostly_stray(s: Survey, strays: set[int], classes: set[int]) -> None:
+def _refuse_mostly_stray(s: MaskSurvey, strays: set[int], classes: set[int]) -> None:
     colors = list(strays & s.tally.keys())
     gaps = np.full(len(colors), 255)
     for color in classes if colors else ():
         gaps = np.minimum(gaps, distance(colors, color))
-    share = np.dot([s.tally[color][0] for color in colors], gaps > _NEAR) / np.prod(s.shape)
+    share = np.dot([s.tally[color][_PIXELS] for color in colors], gaps > _NEAR) / np.prod(s.shape)
     if share > _MAX_STRAY_SHARE:
         raise _not_a_mask(s.mask, f"{share:.0%} of its pixels in no clear class")
 

@@ -8,9 +8,9 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from sklearn_sspn._data import LazyImage, NpyFile, pixel_size, read_header, read_raster
+from sklearn_sspn._data import pixel_size
+from sklearn_sspn._formats import LazyImage, NpyFile, read_header, read_raster, write_tiff
 from sklearn_sspn.io import read_image
-from sklearn_sspn.io._internal import write_tiff
 
 GREY = {"photometric": "minisblack"}
 PLACE = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -20, 4e6)}
@@ -182,6 +182,13 @@ def test_a_window_decodes_only_its_own_tiles(tmp_path):
     assert_array_equal(LazyImage(path)[:48], array[:48])
     with pytest.raises(ValueError, match="a.tif"):
         LazyImage(path)[48:]
+
+
+def test_a_window_of_a_sparse_file_has_no_data_where_tiles_are_left_out(tmp_path):
+    tiles = iter([np.ones((16, 16), "i2"), None])
+    options = {"tile": (16, 16), "compression": "zlib", "extratags": [(42113, "s", 0, "-9", True)]}
+    tifffile.imwrite(path := tmp_path / "a.tif", tiles, shape=(16, 32), dtype="i2", **options)
+    assert LazyImage(path)[3, 14:18].tolist() == [1, 1, None, None]
 
 
 def test_alpha_is_judged_on_the_whole_image(tmp_path):

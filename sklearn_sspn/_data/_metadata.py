@@ -1,5 +1,0 @@
-"""Temporary alias."""
-
-from sklearn_sspn._formats import UNKNOWN, Header
-
-__all__ = ["UNKNOWN", "Header"]
