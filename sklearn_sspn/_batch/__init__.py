@@ -3,7 +3,7 @@
 Nothing here prints. Notes and the errors of single files go to the callbacks of a `FileRunner`.
 """
 
-from sklearn_sspn._batch._folder import Outcome, predict_folder
+from sklearn_sspn._batch._folder import FileOutcome, predict_folder
 from sklearn_sspn._batch._model import FileModel, SavedModel
 from sklearn_sspn._batch._prediction import PredictOptions
 from sklearn_sspn._batch._runner import Compiling, FileRunner, error_text, note_compiling
@@ -12,9 +12,9 @@ from sklearn_sspn._batch._scoring import FolderScores, score_classes, score_obje
 __all__ = [
     "Compiling",
     "FileModel",
+    "FileOutcome",
     "FileRunner",
     "FolderScores",
-    "Outcome",
     "PredictOptions",
     "SavedModel",
     "error_text",

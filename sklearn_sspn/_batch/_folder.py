@@ -40,7 +40,7 @@ _MEASURING_OPTIONS = ("background", "spacing", "unit")
 _DECIDING_OPTIONS = ("format", "window", "relax", *_MEASURING_OPTIONS)
 
 
-class Outcome(Enum):
+class FileOutcome(Enum):
     """What became of one image."""
 
     NEW = "predicted"
@@ -56,7 +56,7 @@ def predict_folder(
     output: Path,
     options: PredictOptions,
     runner: FileRunner,
-) -> dict[str, Outcome]:
+) -> dict[str, FileOutcome]:
     """Bring the results of some files and folders up to date. Return the outcomes, by path."""
     estimator = saved.load()
     model = FileModel.of(estimator)
@@ -80,12 +80,14 @@ def predict_folder(
         done = runner.map(_Batch.update, batch, jobs, len(jobs), "Predicting")
         outcomes = dict(zip(images.values(), done, strict=True))
         # Large images take turns, and the workers share the windows of each.
-        large = [(path, stem, runner) for path, stem in jobs if outcomes[path] is Outcome.TOO_LARGE]
+        large = [
+            (path, stem, runner) for path, stem in jobs if outcomes[path] is FileOutcome.TOO_LARGE
+        ]
         done = runner.in_turn().map(_Batch.update, batch, large, len(large))
         outcomes.update(zip((path for path, *_ in large), done, strict=True))
         if needs_tables:
             runner.on_note(f"objects.csv lists {write_tables(results):,} object(s).")
-    return {path: outcome or Outcome.FAILED for path, outcome in outcomes.items()}
+    return {path: outcome or FileOutcome.FAILED for path, outcome in outcomes.items()}
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class _Batch:
         names = {name for stem in stems for example in examples for name in _files(example, stem)}
         return [self.results.folder / name for name in sorted(names)]
 
-    def update(self, path: str, stem: str, runner: FileRunner | None = None) -> Outcome:
+    def update(self, path: str, stem: str, runner: FileRunner | None = None) -> FileOutcome:
         """Bring an image's results up to date. A large image needs a `runner` for its windows."""
         old = self.results.read(stem)
         had_results = bool(self.results.existing(old))
@@ -110,12 +112,12 @@ class _Batch:
             prediction = FilePrediction(self.model, self.options, path, read_header(path))
         is_large = self.options.window is not None or prediction.n_pixels > _MOST_WHOLE_PIXELS
         if is_large and runner is None:
-            return Outcome.TOO_LARGE
+            return FileOutcome.TOO_LARGE
         # The digest comes before the pixels, so that an image that changes meanwhile is done again.
         files = dict.fromkeys(_files(prediction, stem))
         new = ResultRecord(self.results.run, path, image_digest(path), files, stem)
         if self.results.is_finished(old, new):
-            return Outcome.SKIPPED
+            return FileOutcome.SKIPPED
         with ExitStack() as stack:
             with _noting_stale_results(had_results):
                 if runner is not None:
@@ -124,7 +126,7 @@ class _Batch:
                 prediction.compute()
             writers = wanted_writers(self.options).values()
             self.results.write(new, [partial(writer.write, prediction) for writer in writers])
-        return Outcome.REDONE if had_results else Outcome.NEW
+        return FileOutcome.REDONE if had_results else FileOutcome.NEW
 
 
 def _files(prediction: FilePrediction, stem: str) -> list[str]:

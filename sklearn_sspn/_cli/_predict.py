@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import fields
 from typing import Any
 
-from sklearn_sspn._batch import Outcome, PredictOptions, predict_folder
+from sklearn_sspn._batch import FileOutcome, PredictOptions, predict_folder
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import saved_model
 
@@ -18,6 +18,6 @@ def predict(options: Namespace) -> int:
         saved_model(options), options.images, options.output, wanted, console.runner(options)
     )
     tally = Counter(outcomes.values())
-    counts = ", ".join(f"{tally[kind]} {kind.value}" for kind in Outcome if tally[kind])
+    counts = ", ".join(f"{tally[kind]} {kind.value}" for kind in FileOutcome if tally[kind])
     console.note(f"{len(outcomes)} image(s): {counts}. Results are in {options.output}.")
-    return int(tally[Outcome.FAILED] > 0)
+    return int(tally[FileOutcome.FAILED] > 0)

@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from sklearn_sspn._batch import FileRunner, Outcome, PredictOptions, SavedModel, predict_folder
+from sklearn_sspn._batch import FileOutcome, FileRunner, PredictOptions, SavedModel, predict_folder
 from sklearn_sspn._cli import main
 from sklearn_sspn._utils import Workers
 from sklearn_sspn.features import PerImageTransformer
@@ -331,7 +331,7 @@ def test_a_folder_is_predicted_without_the_command(farm, sspn, capsys):
         FileRunner(Workers(), notes.append, errors.append),
     )
     assert tuple(capsys.readouterr()) == ("", "")
-    assert list(outcomes.values()) == [Outcome.NEW] * 4 + [Outcome.FAILED]
+    assert list(outcomes.values()) == [FileOutcome.NEW] * 4 + [FileOutcome.FAILED]
     assert [note.split()[0] for note in notes] == ["objects.csv"]
     assert ["e.png" in error for error in errors] == [True]
     printed = sspn("predict model.sspn farm/images -o out --objects", status=1)
