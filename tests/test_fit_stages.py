@@ -7,7 +7,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._estimator import _fitting
+from sklearn_sspn._estimator import _stages
 from sklearn_sspn._pixel_model import _network
 from tests.features.painting import scenes
 
@@ -49,7 +49,7 @@ def test_another_grammar_reuses_the_classifier_but_an_upgrade_does_not(fits, tmp
     n_fits = len(fits)
     model.set_params(grammar="auto").fit(X, Y)
     assert len(fits) == n_fits
-    monkeypatch.setattr(_fitting, "code_version", lambda: "another")
+    monkeypatch.setattr(_stages, "code_version", lambda: "another")
     model.fit(X, Y)
     assert len(fits) == 2 * n_fits
 

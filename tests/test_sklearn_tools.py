@@ -57,9 +57,9 @@ def fits(monkeypatch):
     """The number of images in each fit that was not answered from a cache."""
     sizes, fit = [], _segmenter.fit_segmenter
 
-    def counted(settings, inputs, *rest):
-        sizes.append(len(inputs.X))
-        return fit(settings, inputs, *rest)
+    def counted(state):
+        sizes.append(len(state.inputs.X))
+        return fit(state)
 
     monkeypatch.setattr(_segmenter, "fit_segmenter", counted)
     return sizes

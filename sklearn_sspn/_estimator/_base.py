@@ -3,22 +3,17 @@
 import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, check_memory
 
-from sklearn_sspn._data import (
-    as_collection,
-    check_sample_weight,
-    file_stamps,
-    gather,
-)
-from sklearn_sspn._estimator._fitting import Inputs, Settings, stamps
-from sklearn_sspn._pixel_model import Passthrough, UserClassifier, check_classifier
-from sklearn_sspn._prediction import ImageModel, Output, Predictor
+from sklearn_sspn._data import as_collection, check_sample_weight, gather
+from sklearn_sspn._estimator._stages import Fit, Fitted, Inputs, Settings, survey
+from sklearn_sspn._pixel_model import check_classifier
+from sklearn_sspn._prediction import ImageModel, Predictor
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.features._internal import ImageEstimator
 from sklearn_sspn.grammar import Grammar
@@ -26,8 +21,6 @@ from sklearn_sspn.grammar._internal import as_grammar, check_boundary_factor, sc
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inference._internal import check_method
 from sklearn_sspn.learning._internal import DEFAULT_OBJECTIVE, check_objective
-
-Result = TypeVar("Result")
 
 
 class Segmenter(ImageEstimator):
@@ -106,8 +99,8 @@ class Segmenter(ImageEstimator):
         For this method, :func:`~sklearn.model_selection.cross_val_predict` takes `y` for one label
         per image, and fails. Give it the masks as ``params={"y": y}`` instead.
         """
-        X = self._check_images(X)
-        return gather(self._map(X, "probabilities"), X)
+        X, predictor = self._check_images(X), self._predictor()
+        return gather(predictor.map(predictor.probabilities, X, self._workers()), X)
 
     def parse(self, X: Any) -> list[Parse]:
         """Find each image's parse tree.
@@ -122,7 +115,8 @@ class Segmenter(ImageEstimator):
         list of Parse
             One per image. Their grammar includes `boundary_factor`.
         """
-        return list(self._map(self._check_images(X), "parse"))
+        X, predictor = self._check_images(X), self._predictor()
+        return list(predictor.map(predictor.parse, X, self._workers()))
 
     @property
     def features_(self) -> Any:
@@ -132,10 +126,7 @@ class Segmenter(ImageEstimator):
     @property
     def classifier_(self) -> Any:
         """The fitted copy of `classifier`, or the default network, or ``"passthrough"``."""
-        fitted = self._image_model.classifier.classifier
-        if isinstance(fitted, UserClassifier):
-            return fitted.estimator
-        return "passthrough" if isinstance(fitted, Passthrough) else fitted
+        return self._image_model.classifier.estimator
 
     @property
     def normalize_(self) -> str | None:
@@ -150,34 +141,35 @@ class Segmenter(ImageEstimator):
 
     def _fit(
         self,
-        stages: Callable[..., Result],
+        stages: Callable[[Fit], Fitted],
         X: Any,
         y: Any,
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
-        **masks: Any,
-    ) -> Result:
-        """Check the arguments of ``fit``, and run its stages unless their result is cached."""
+        labels: Any = None,
+    ) -> Fitted:
+        """Check the arguments of ``fit``, run its stages unless they are cached, and keep that."""
         settings = self._settings()
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         X, y = as_collection(X, "X"), as_collection(y, "y")
-        inputs = Inputs(
-            X, y, check_sample_weight(sample_weight, len(X)), check_groups(groups, len(X))
-        )
+        weights, groups = check_sample_weight(sample_weight, len(X)), check_groups(groups, len(X))
+        inputs = Inputs(X, y, weights, groups, labels)
         memory = _memory(self.memory, settings)
         run = _run if memory is None else memory.cache(_run, ignore=["workers", "memory"])
         # A generator advances with each fit, so the cache is keyed on what it draws.
         state = self.random_state
         state = None if state is None else check_random_state(state).randint(2**31 - 1)
-        key = memory and [*stamps(inputs), *map(file_stamps, masks.values())]
-        fitted: Result = run(stages, settings, inputs, masks, state, key, self._workers(), memory)
-        check_boundary_factor(self.boundary_factor, cast(Any, fitted).grammar)
+        stamps = memory and inputs.stamps()
+        fitted: Fitted = run(stages, settings, inputs, state, stamps, self._workers(), memory)
+        check_boundary_factor(self.boundary_factor, fitted.grammar)
         # A loaded model's format describes the masks of its earlier fit.
         self.__dict__.pop("mask_format_", None)
-        self._class_names = None if self.class_names is None else dict(self.class_names)
+        self.classes_, self.grammar_ = fitted.classes, fitted.grammar
+        self._class_names = None if fitted.class_names is None else dict(fitted.class_names)
+        self._image_model = fitted.image_model
         return fitted
 
     def _settings(self) -> Settings:
@@ -227,9 +219,9 @@ class Segmenter(ImageEstimator):
         options = (self.classes_, self._class_names, self.method, self.superpixels)
         return Predictor(self._image_model, grammar, *options)
 
-    def _map(self, X: Any, output: Output) -> Iterator[Any]:
+    def _predict(self, X: Any) -> Iterator[Array]:
         predictor = self._predictor()
-        return predictor.map(getattr(predictor, output), X, self._workers())
+        return predictor.map(predictor.labels, X, self._workers())
 
 
 def check_groups(groups: ArrayLike | None, n_images: int) -> Array | None:
@@ -260,15 +252,14 @@ def _memory(memory: Any, settings: Settings) -> Any:
 
 
 def _run(
-    stages: Callable[..., Result],
+    stages: Callable[[Fit], Fitted],
     settings: Settings,
     inputs: Inputs,
-    masks: dict[str, Any],
     seed: int | None,
     stamps: Any,
     workers: Workers,
     memory: Any,
-) -> Result:
+) -> Fitted:
     """Fit. `stamps` only makes the cache notice code and files that have changed."""
     seed = check_random_state(None).randint(2**31 - 1) if seed is None else seed
-    return stages(settings, inputs, seed, workers, memory, **masks)
+    return stages(survey(settings, inputs, seed, workers, memory))

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._data import as_collection, check_pairs, gather
 from sklearn_sspn._estimator._base import Segmenter
-from sklearn_sspn._estimator._object_fitting import fit_objects
+from sklearn_sspn._estimator._object_stages import fit_objects
 from sklearn_sspn._objects import ObjectMasks, ObjectScores
 from sklearn_sspn._prediction import InstanceSplitter, ObjectPredictor
 from sklearn_sspn._tiling import objects_into
@@ -18,10 +18,9 @@ from sklearn_sspn._utils import Array
 class SSPNInstanceSegmenter(Segmenter):
     """Find each object in images, also where objects touch.
 
-    It parses images as :class:`SSPNSegmenter` does, and parts touching objects with what it has
-    learned about their insides and the gaps between them. ``fit`` chooses how readily they are
-    parted, and how small they may be, on held-out images. Read more in the
-    :doc:`guide </objects>`.
+    It parses images as :class:`SSPNSegmenter` does, and splits touching objects with a watershed
+    on their predicted depth. ``fit`` chooses how readily they are split, and how small they may
+    be, on held-out images. Read more in the :doc:`guide </objects>`.
 
     Parameters
     ----------
@@ -34,7 +33,7 @@ class SSPNInstanceSegmenter(Segmenter):
         As for :class:`SSPNSegmenter`. With ``classifier="passthrough"``, the features are the
         probabilities of the classes, and a network learns the objects' insides from those.
     boundary_factor, fit_weights, objective, method, superpixels
-        As for :class:`SSPNSegmenter`. The parting is fitted whatever `fit_weights` is.
+        As for :class:`SSPNSegmenter`. The splitting is fitted whatever `fit_weights` is.
     ignore_label : label or list of labels, default=-1
         Marks unlabelled pixels, in `y` and in `labels`.
     classes, class_names, class_weight
@@ -78,7 +77,7 @@ class SSPNInstanceSegmenter(Segmenter):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the classifier, the grammar and the parting.
+        """Fit the classifier, the grammar and the splitting of objects.
 
         Parameters
         ----------
@@ -99,9 +98,10 @@ class SSPNInstanceSegmenter(Segmenter):
         self
             The fitted segmenter.
         """
-        masks = {} if labels is None else {"labels": as_collection(labels, "labels")}
-        fitted = self._fit(fit_objects, X, y, sample_weight, groups, **masks)
-        self.classes_, self._class_names, self._image_model, self.grammar_, self._parting = fitted
+        labels = None if labels is None else as_collection(labels, "labels")
+        splitter = self._fit(fit_objects, X, y, sample_weight, groups, labels).splitter
+        assert splitter is not None
+        self._parting = splitter
         return self
 
     def predict(self, X: Any) -> Array:
@@ -119,7 +119,7 @@ class SSPNInstanceSegmenter(Segmenter):
             `X` is a numeric array, else in an object array. Pixels without data are masked.
         """
         X = self._check_images(X)
-        return gather(self._map(X, "labels"), X)
+        return gather(self._predict(X), X)
 
     def predict_into(
         self,
@@ -175,7 +175,7 @@ class SSPNInstanceSegmenter(Segmenter):
         X, y = self._check_images(X), as_collection(y, "y")
         check_pairs(X, y, ("X", "y"))
         truths = ObjectMasks.survey(y, self.ignore_label)
-        return ObjectScores.of(truths, self._map(X, "labels"), sample_weight).f1()
+        return ObjectScores.of(truths, self._predict(X), sample_weight).f1()
 
     def _predictor(self) -> ObjectPredictor:
         return ObjectPredictor(**vars(super()._predictor()), parting=self._parting)

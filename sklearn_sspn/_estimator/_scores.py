@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import confusion_scores
+from sklearn_sspn._data import IGNORED, confusion_scores
+from sklearn_sspn._estimator._stages import Fit
+from sklearn_sspn._pixel_model import N_FOLDS, Example, HeldOut, TrainingSet
 from sklearn_sspn._utils import Array, listing, printable, table
+from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.learning._internal import Contrast, Evaluator
 
 # With fewer images than this, scores differ much from one training set to the next.
 _ENOUGH_IMAGES = 5
@@ -57,7 +61,7 @@ class Scores:
 
     @property
     def recall(self) -> Array:
-        """The share of each class's true pixels that are found, or NaN if there are none."""
+        """The share of each class's true pixels that are sentences, or NaN if there are none."""
         return self._hits_over(self.confusion.sum(axis=1))
 
     def _hits_over(self, totals: Array) -> Array:
@@ -71,11 +75,13 @@ class Scores:
 def pooled_scores(confusions: Iterable[Array]) -> Scores:
     """Add up the confusion matrices of one or more images, holding one at a time."""
     total: Any = 0
-    own = []
+    per_image = []
     for confusion in confusions:
         total = total + confusion
-        own.append((confusion_scores.accuracy(confusion), confusion_scores.mean_iou(confusion)))
-    return Scores(total, *np.array(own).T)
+        per_image.append(
+            (confusion_scores.accuracy(confusion), confusion_scores.mean_iou(confusion))
+        )
+    return Scores(total, *np.array(per_image).T)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,22 +121,24 @@ class Validation:
     @property
     def caveats(self) -> list[str]:
         """Sentences on where there was too little data, and what that does to the scores."""
-        found = []
+        sentences = []
         if self.held_out == "windows":
-            found.append(
+            sentences.append(
                 "There are too few images to hold any out, so these scores are for other parts of "
                 "the same ones. Expect lower scores on new images."
             )
         elif self.held_out == "given":
-            found.append("The scores are too high if the probabilities' model saw these images.")
+            sentences.append(
+                "The scores are too high if the probabilities' model saw these images."
+            )
         elif len(self.images) < _ENOUGH_IMAGES:
-            found.append("With so few images, these scores are a rough guide.")
+            sentences.append("With so few images, these scores are a rough guide.")
         if self.unseen:
-            found.append(
+            sentences.append(
                 f"Too few images show {listing(map(self._name, self.unseen))} for a fair score, "
                 "which lowers the mean. Label more."
             )
-        return found
+        return sentences
 
     def _name(self, label: Any) -> str:
         return str((self.class_names or {}).get(label, label))
@@ -164,3 +172,52 @@ def _rows(alone: Scores, parsed: Scores, names: list[str]) -> list[list[str]]:
 def percent(share: float) -> str:
     """Write a share, or a dash for one that is not defined."""
     return "-" if np.isnan(share) else f"{share:.1%}"
+
+
+def validate(
+    fit: Fit,
+    data: TrainingSet,
+    held_out: HeldOut,
+    evaluator: Evaluator,
+    classes: Array,
+    grammar: Grammar,
+    contrast: Contrast,
+) -> Validation | None:
+    """Score a fit on its held-out images, unless the classifier saw their pixels."""
+    origins, groups, unseen = fit.origins, fit.inputs.groups, []
+    if held_out.models[0].is_passthrough:
+        how = "given"
+    elif len({piece.fold for piece in data.pieces}) == 1:
+        return None
+    else:
+        n_images = len(set(origins[data.labelled]))
+        how = "images"
+        if len({(origins[piece.image], piece.fold) for piece in data.pieces}) > n_images:
+            how = "windows"
+        elif groups is not None and 1 < len(set(groups[data.labelled])) < n_images:
+            how = "groups"
+        unseen = classes[_folds_by_class(data).sum(axis=0) == 1].tolist()
+    confusions = evaluator.confusions(grammar, contrast, origins)
+    images = sorted(confusions)
+    alone, parsed = (pooled_scores(confusions[i][k].toarray() for i in images) for k in (0, 1))
+    names = None if fit.settings.class_names is None else dict(fit.settings.class_names)
+    return Validation(alone, parsed, classes, names, np.array(images), how, unseen)
+
+
+def _folds_by_class(data: TrainingSet) -> Array:
+    """Mark the classes that each fold has."""
+    if not data.has_unseen_images:
+        marks: Array = np.any(list(data.map(_classes_of_pieces, None, None)), axis=0)
+        return marks
+    marks = np.zeros((N_FOLDS, len(data.classes)), bool)
+    for piece in data.pieces:
+        marks[piece.fold] |= data.counts[piece.image] > 0
+    return marks
+
+
+def _classes_of_pieces(_: None, example: Example) -> Array:
+    truth, marks = example.truth(), np.zeros((N_FOLDS, len(example.classes)), bool)
+    for piece in example.pieces:
+        numbers = truth[piece.window]
+        marks[piece.fold, numbers[numbers != IGNORED]] = True
+    return marks

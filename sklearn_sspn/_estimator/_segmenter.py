@@ -1,6 +1,7 @@
-"""The scikit-learn estimator. It checks its parameters, and leaves the work to other modules."""
+"""The scikit-learn estimator for classes, and the order of the stages of its fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -13,10 +14,15 @@ from sklearn_sspn._data import (
     gather,
     pooled_confusion,
 )
+from sklearn_sspn._estimator import _stages as stages
 from sklearn_sspn._estimator._base import Segmenter
-from sklearn_sspn._estimator._fitting import Fitted, Inputs, Settings, fit_segmenter, labelled_parts
+from sklearn_sspn._estimator._scores import validate
+from sklearn_sspn._estimator._stages import Fit, Fitted
+from sklearn_sspn._prediction import ImageModel
 from sklearn_sspn._tiling import predict_into
-from sklearn_sspn._utils import Array, Workers
+from sklearn_sspn._utils import Array
+from sklearn_sspn.grammar._internal import clear_weights
+from sklearn_sspn.learning._internal import search_grammar
 
 
 class SSPNSegmenter(Segmenter):
@@ -150,9 +156,7 @@ class SSPNSegmenter(Segmenter):
         self
             The fitted segmenter.
         """
-        self.classes_, self._image_model, self.grammar_, self.validation_ = self._fit(
-            _fit, X, y, sample_weight, groups
-        )
+        self.validation_ = self._fit(fit_segmenter, X, y, sample_weight, groups).validation
         return self
 
     def predict(self, X: Any) -> Array:
@@ -170,7 +174,7 @@ class SSPNSegmenter(Segmenter):
             an image has no data, its mask is masked.
         """
         X = self._check_images(X)
-        return gather(self._map(X, "labels"), X)
+        return gather(self._predict(X), X)
 
     def predict_into(
         self,
@@ -236,9 +240,35 @@ class SSPNSegmenter(Segmenter):
         """
         X, y = self._check_images(X), as_collection(y, "y")
         check_pairs(X, y, ("X", "y"))
-        confusion, _ = pooled_confusion(y, self._map(X, "labels"), self.ignore_label, sample_weight)
+        confusion, _ = pooled_confusion(y, self._predict(X), self.ignore_label, sample_weight)
         return float(accuracy(confusion))
 
 
-def _fit(settings: Settings, inputs: Inputs, seed: int, workers: Workers, memory: Any) -> Fitted:
-    return fit_segmenter(*labelled_parts(settings, inputs), seed, workers, memory)[0]
+def fit_segmenter(fit: Fit) -> Fitted:
+    """Run the stages of ``SSPNSegmenter.fit``. The result can be cached."""
+    settings = fit.settings
+    masks = fit.spec.void_without_data(fit.inputs.X, fit.inputs.y)
+    labels = stages.read_labels(fit, masks)
+    features, contrast = stages.fit_features(fit, masks)
+    classes = stages.choose_classes(fit, labels, features)
+    grammar = stages.check_grammar(settings, labels, classes)
+    data = stages.make_folds(fit, masks, labels, classes)
+    weights = stages.weigh_classes(settings.class_weight, classes, data)
+
+    # A grammar with every weight written is still searched, for the contrast that suits it.
+    searches = grammar is None or bool(settings.fit_weights)
+    model, held_out = stages.fit_pixel_model(fit, data, features, weights, needs_folds=searches)
+    image_model = ImageModel(fit.spec, features, model, contrast, held_out.exposure)
+    if grammar is not None and not held_out.models:
+        return Fitted(classes, settings.class_names, image_model, grammar, None)
+
+    evaluator = stages.hold_out(
+        fit, data, held_out, contrast, classes, weights, tries_contrasts=searches
+    )
+    form = contrast.form
+    if grammar is None or searches:
+        grammar, form = search_grammar(evaluator, grammar)
+        grammar = grammar if settings.fit_weights else clear_weights(grammar)
+    validation = validate(fit, data, held_out, evaluator, classes, grammar, form)
+    image_model = replace(image_model, contrast=replace(contrast, form=form))
+    return Fitted(classes, settings.class_names, image_model, grammar, validation)

@@ -1,11 +1,23 @@
-"""Objects as arrays of ids: reading them, matching them, and parting those that touch."""
+"""Objects as arrays of ids: reading them, matching them, and splitting those that touch."""
 
-from sklearn_sspn._objects._depth import GAP, N_ZONES, OUTSIDE, ZONE_DEPTHS, depths, zones
-from sklearn_sspn._objects._fragments import CUES, Fragments
-from sklearn_sspn._objects._grammar import Anatomy, object_symbols
-from sklearn_sspn._objects._ids import Derived, ObjectMasks, number_objects
-from sklearn_sspn._objects._matching import Comparison, ObjectScores, overlaps
-from sklearn_sspn._objects._merging import Merger, TrainingGraph
+from sklearn_sspn._objects._ids import (
+    Comparison,
+    MappedMasks,
+    ObjectMasks,
+    ObjectScores,
+    number_objects,
+    object_symbols,
+    overlaps,
+)
+from sklearn_sspn._objects._watershed import CUES, BasinGraph, Merger, TrainingGraph
+from sklearn_sspn._objects._zones import (
+    GAP,
+    N_ZONES,
+    OUTSIDE,
+    ZONE_DEPTHS,
+    distance_transform,
+    zones,
+)
 
 __all__ = [
     "CUES",
@@ -13,15 +25,14 @@ __all__ = [
     "N_ZONES",
     "OUTSIDE",
     "ZONE_DEPTHS",
-    "Anatomy",
+    "BasinGraph",
     "Comparison",
-    "Derived",
-    "Fragments",
+    "MappedMasks",
     "Merger",
     "ObjectMasks",
     "ObjectScores",
     "TrainingGraph",
-    "depths",
+    "distance_transform",
     "number_objects",
     "object_symbols",
     "overlaps",

@@ -4,23 +4,23 @@ from sklearn_sspn._prediction._contrast import ContrastModel
 from sklearn_sspn._prediction._image_model import ImageModel
 from sklearn_sspn._prediction._predicting import Output, Parser, Predictor, PreparedImage
 from sklearn_sspn._prediction._splitting import (
-    Insides,
     InstanceSplitter,
     ObjectPredictor,
-    costs_of,
-    pool_zones,
+    Oversegmentation,
+    ZoneMaps,
+    pooled_costs,
 )
 
 __all__ = [
     "ContrastModel",
     "ImageModel",
-    "Insides",
     "InstanceSplitter",
     "ObjectPredictor",
     "Output",
+    "Oversegmentation",
     "Parser",
     "Predictor",
     "PreparedImage",
-    "costs_of",
-    "pool_zones",
+    "ZoneMaps",
+    "pooled_costs",
 ]

@@ -22,10 +22,10 @@ from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar, check_producible, resolve_terminals
 from sklearn_sspn.inference._internal import check_classes, check_costs, check_image
 from sklearn_sspn.learning._contrast import PLAIN, UNIFORM
-from sklearn_sspn.learning._learner import Sampling, learn
-from sklearn_sspn.learning._masks import Masks, MaskSummary
+from sklearn_sspn.learning._held_out import Evaluator, GrammarTask, HeldOutSample
+from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
 from sklearn_sspn.learning._objectives import DEFAULT_OBJECTIVE, check_objective
-from sklearn_sspn.learning._validation import Task
+from sklearn_sspn.learning._search import search_grammar
 
 
 def learn_grammar(
@@ -147,32 +147,33 @@ def _fit(
     if images is not None:
         images = as_collection(images, "images")
         check_pairs(images, masks, ("images", "masks"))
-    found = Labels(masks, ignore_label)
+    given = Labels(masks, ignore_label)
     labels = check_classes(classes, np.atleast_1d(load(costs, 0)).shape[-1])
     weights = check_sample_weight(sample_weight, len(masks))
-    counts = found.counts(labels, weights)
+    counts = given.counts(labels, weights)
     if grammar is not None:
-        check_producible(grammar, found.found.tolist(), class_names)
+        check_producible(grammar, given.found.tolist(), class_names)
         resolve_terminals(grammar, labels.tolist(), class_names)
 
-    known = found.among(labels)
+    known = given.among(labels)
 
     def truth(i: int) -> Array:
         return class_numbers(load_labels(masks, i), known)
 
     labelled = np.flatnonzero(counts.any(axis=1)).tolist()
-    summaries = Masks({i: MaskSummary.of(truth(i), len(labels)) for i in labelled})
-    sizes = check_spacing(spacing, len(summaries.summaries[labelled[0]].shape))
-    task = Task(labels.tolist(), class_names, objective, np.ones(len(labels)), sizes)
-    sampling, cases = Sampling.of(task, summaries, 0, (UNIFORM if images is None else PLAIN,)), []
-    for i in sampling.plan.images:
-        own, shape = load(costs, i), summaries.summaries[i].shape
-        if own.shape != (*shape, len(labels)):
+    statistics = MaskStatistics({i: MaskSummary.of(truth(i), len(labels)) for i in labelled})
+    spacing = check_spacing(spacing, len(statistics.summaries[labelled[0]].shape))
+    contrast = UNIFORM if images is None else PLAIN
+    sample, held_out = HeldOutSample.choose(statistics, (contrast,), spacing, seed=0), []
+    for i in sample.images:
+        image_costs, shape = load(costs, i), statistics.summaries[i].shape
+        if image_costs.shape != (*shape, len(labels)):
             raise ValueError(
-                f"The costs of image {i} have shape {own.shape}, but its mask has shape "
+                f"The costs of image {i} have shape {image_costs.shape}, but its mask has shape "
                 f"{shape}. Give one cost per pixel for each of the {len(labels)} classes."
             )
         image = np.zeros(shape, np.uint8) if images is None else load_image(images, i)
         channels = check_image(image, shape)
-        cases += sampling.cases(i, check_costs(own), channels, truth(i), weights[i])
-    return learn(task, grammar, summaries, sampling, cases, n_jobs).grammar
+        held_out += sample.crop(i, check_costs(image_costs), channels, truth(i), weights[i])
+    task = GrammarTask(labels.tolist(), class_names, np.ones(len(labels)), objective, statistics)
+    return search_grammar(Evaluator(task, sample, held_out, n_jobs), grammar)[0]

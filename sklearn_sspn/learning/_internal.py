@@ -1,22 +1,27 @@
 """What ``learning`` offers the rest of the package, beside its public names."""
 
-from sklearn_sspn.learning._cases import Case
-from sklearn_sspn.learning._contrast import PLAIN, Contrast
-from sklearn_sspn.learning._learner import Sampling, learn
-from sklearn_sspn.learning._masks import Masks, MaskSummary
+from sklearn_sspn.learning._contrast import CONTRASTS, PLAIN, Contrast
+from sklearn_sspn.learning._held_out import Evaluator, GrammarTask, HeldOutImage, HeldOutSample
+from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
 from sklearn_sspn.learning._objectives import DEFAULT_OBJECTIVE, OBJECTIVES, check_objective
-from sklearn_sspn.learning._validation import Task
+from sklearn_sspn.learning._search import Scored, line_search, search_grammar
+from sklearn_sspn.learning._structure import ObjectComposition
 
 __all__ = [
+    "CONTRASTS",
     "DEFAULT_OBJECTIVE",
     "OBJECTIVES",
     "PLAIN",
-    "Case",
     "Contrast",
+    "Evaluator",
+    "GrammarTask",
+    "HeldOutImage",
+    "HeldOutSample",
+    "MaskStatistics",
     "MaskSummary",
-    "Masks",
-    "Sampling",
-    "Task",
+    "ObjectComposition",
+    "Scored",
     "check_objective",
-    "learn",
+    "line_search",
+    "search_grammar",
 ]

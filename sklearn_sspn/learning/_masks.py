@@ -1,4 +1,4 @@
-"""What whole masks show: which classes occur, what touches what, and in how many pieces."""
+"""Statistics of the masks: which classes occur, what touches what, and in how many pieces."""
 
 import math
 from dataclasses import dataclass
@@ -18,35 +18,36 @@ _SPECK = 0.02
 
 
 @dataclass(frozen=True)
-class Regions:
+class RegionGraph:
     """The connected regions of a mask, as a graph.
 
     Attributes
     ----------
-    classes, sizes, rims : ndarray of shape (n_regions,)
+    classes, sizes, edge_pixels : ndarray of shape (n_regions,)
         Each region's class, its pixels, and those on the edges of the last two axes.
     steps : ndarray of shape (4, n_steps)
         Two regions, an axis, and how often the second follows the first along that axis.
     films : ndarray of shape (n_axes, 4)
-        For each axis: the commonest class at which columns start, the columns, those that hold
-        another class, and the pixels of the former that lie between pixels of others.
+        For the lines of pixels along each axis: the class that most lines start with, the number
+        of lines, the number that cross another class, and how many pixels of the first class lie
+        between pixels of others. These tell whether a thin layer runs across the image.
     n_open : int
         The length of the outline between labelled and unlabelled pixels.
     """
 
     classes: Array
     sizes: Array
-    rims: Array
+    edge_pixels: Array
     steps: Array
     films: Array
     n_open: int
 
     @classmethod
-    def of(cls, truth: Array) -> "Regions":
+    def of(cls, truth: Array) -> "RegionGraph":
         """Read a mask of class numbers."""
         regions, classes = find_regions(truth, diagonal=False)
         edges = [regions[..., [0, -1], :].ravel(), regions[..., [0, -1]].ravel()]
-        rims, steps = np.bincount(np.concatenate(edges), minlength=len(classes)), []
+        edge_pixels, steps = np.bincount(np.concatenate(edges), minlength=len(classes)), []
         for axis in range(truth.ndim):
             first, second = (regions[side] for side in neighbours(axis))
             differ = first != second
@@ -54,12 +55,12 @@ class Regions:
             pairs, counts = np.unique(pairs, return_counts=True)
             u, v = np.divmod(pairs, len(classes))
             steps.append(np.array([u - 1, v - 1, np.full_like(u, axis), counts]))
-        found = np.hstack(steps)
-        is_open = (found[:2] < 0).any(axis=0)
+        borders = np.hstack(steps)
+        is_open = (borders[:2] < 0).any(axis=0)
         films = np.array([_film(np.moveaxis(truth, axis, 0)) for axis in range(truth.ndim)])
         sizes = np.bincount(regions.ravel(), minlength=len(classes))
-        n_open = int(found[3, is_open].sum())
-        return cls(classes[1:], sizes[1:], rims[1:], found[:, ~is_open], films, n_open)
+        n_open = int(borders[3, is_open].sum())
+        return cls(classes[1:], sizes[1:], edge_pixels[1:], borders[:, ~is_open], films, n_open)
 
     def objects(self, classes: list[int]) -> Array:
         """Return the sizes of the connected objects that some classes make up together."""
@@ -86,12 +87,12 @@ class MaskSummary:
 
     shape: Shape
     areas: Array
-    regions: list[Regions]
+    regions: list[RegionGraph]
 
     @classmethod
     def of(cls, truth: Array, n_classes: int) -> "MaskSummary":
         """Summarise a mask of class numbers."""
-        regions = [Regions.of(truth[tile]) for tile in tiles(truth.shape, LARGEST_WHOLE)]
+        regions = [RegionGraph.of(truth[tile]) for tile in tiles(truth.shape, LARGEST_WHOLE)]
         areas = np.sum([np.bincount(r.classes, r.sizes, n_classes) for r in regions], axis=0)
         return cls(truth.shape, areas, regions)
 
@@ -102,7 +103,7 @@ class MaskSummary:
 
 
 @dataclass(frozen=True)
-class Masks:
+class MaskStatistics:
     """The summaries of all training masks, by image. They may be crops of larger masks."""
 
     summaries: dict[int, MaskSummary]
@@ -117,9 +118,9 @@ class Masks:
         return np.array([summary.areas for summary in self.summaries.values()])
 
     @cached_property
-    def regions(self) -> list[Regions]:
+    def regions(self) -> list[RegionGraph]:
         """The regions of each mask, or of each tile of a very large one."""
-        return [own for summary in self.summaries.values() for own in summary.regions]
+        return [graph for summary in self.summaries.values() for graph in summary.regions]
 
     @cached_property
     def are_partial(self) -> bool:
@@ -129,8 +130,8 @@ class Masks:
     @cached_property
     def are_scribbles(self) -> bool:
         """Whether the labels are partial, and mostly stop short of the outlines between classes."""
-        closed = sum(int(own.steps[3].sum()) for own in self.regions)
-        return self.are_partial and closed < 0.2 * sum(own.n_open for own in self.regions)
+        closed = sum(int(graph.steps[3].sum()) for graph in self.regions)
+        return self.are_partial and closed < 0.2 * sum(graph.n_open for graph in self.regions)
 
     @cached_property
     def steps(self) -> Array:
@@ -149,30 +150,34 @@ class Masks:
         return steps + steps.T
 
     @cached_property
-    def n_inland(self) -> Array:
-        """The regions of each class that keep off the image's edge."""
-        classes = np.concatenate([own.classes[own.rims == 0] for own in self.regions])
+    def n_interior(self) -> Array:
+        """The number of regions of each class that do not touch the image's edge."""
+        classes = np.concatenate([graph.classes[graph.edge_pixels == 0] for graph in self.regions])
         return np.bincount(classes, minlength=self.areas.shape[1])
 
     @cached_property
     def outside(self) -> int:
-        """The class that has the most of the images' edges."""
+        """The class that covers the most of the images' edges."""
         n_classes = self.areas.shape[1]
-        rims = np.sum([np.bincount(r.classes, r.rims, n_classes) for r in self.regions], axis=0)
-        return int(np.lexsort([self.areas.sum(axis=0), rims])[-1])
+        edge_pixels = np.sum(
+            [np.bincount(r.classes, r.edge_pixels, n_classes) for r in self.regions], axis=0
+        )
+        return int(np.lexsort([self.areas.sum(axis=0), edge_pixels])[-1])
 
     def count(self, classes: list[int]) -> Array:
-        """Count, in each mask, the objects that some classes make up together, specks apart."""
-        sizes = [own.objects(classes) for own in self.regions]
+        """Count in each mask the objects that some classes make up together, without specks."""
+        sizes = [graph.objects(classes) for graph in self.regions]
         pooled = np.concatenate(sizes).astype(float)
         typical = (pooled**2).sum() / max(pooled.sum(), 1)
         # A mask's largest object is no speck, or the grammar could not produce that class there.
-        return np.array([max((own >= _SPECK * typical).sum(), min(len(own), 1)) for own in sizes])
+        return np.array(
+            [max((each >= _SPECK * typical).sum(), min(len(each), 1)) for each in sizes]
+        )
 
     def typical_size(self) -> float:
         """Return the size of the region that a typical pixel lies in, for the median class."""
-        classes = np.concatenate([own.classes for own in self.regions])
-        sizes = np.concatenate([own.sizes for own in self.regions]).astype(float)
+        classes = np.concatenate([graph.classes for graph in self.regions])
+        sizes = np.concatenate([graph.sizes for graph in self.regions]).astype(float)
         areas = np.bincount(classes, sizes)
         typical = np.bincount(classes, sizes**2)[areas > 0] / areas[areas > 0]
         return float(np.quantile(typical, 0.5, method="lower"))

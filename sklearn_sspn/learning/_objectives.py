@@ -11,7 +11,7 @@ _TINY = 1e-300
 _SMALL_ERROR = 0.25
 # In nats. Costs are seldom calibrated further out than this.
 _GREATEST_BIAS = 2.5
-# A class that held-out models miss is found better by the final one, so it gets no extreme bias.
+# A class that held-out models miss is solution better by the final one, so it gets no extreme bias.
 _LEAST_IOU = 0.2
 
 
@@ -23,7 +23,7 @@ class Objective(NamedTuple):
     regions: float
 
     def __call__(self, counts: Array) -> Array:
-        """Score `counts`, whose last two axes are as in `count`."""
+        """Score `counts`, whose last two axes are as in `class_counts`."""
         hits, true, _, n_regions, n_wrong = np.moveaxis(counts.sum(axis=-1), -1, 0)
         doublings = np.log2(1 + n_wrong.clip(0) / np.maximum(_SMALL_ERROR * n_regions, _TINY))
         right = self.iou * mean_iou(counts) + self.accuracy * hits / np.maximum(true, _TINY)
@@ -50,8 +50,8 @@ class Objective(NamedTuple):
         weights = (confused + 1e-6 / len(seen)) * np.sqrt(loss * loss.T)
         # Adding a constant makes the Laplacian invertible, and only shifts the solution.
         laplacian = np.diag(weights.sum(axis=1)) - weights + weights.mean()
-        found = np.linalg.solve(laplacian, (weights * np.log(loss.T / loss)).sum(axis=1))
-        biases[seen] = found - found[true[seen].argmax()]
+        solution = np.linalg.solve(laplacian, (weights * np.log(loss.T / loss)).sum(axis=1))
+        biases[seen] = solution - solution[true[seen].argmax()]
         return biases.clip(-_GREATEST_BIAS, _GREATEST_BIAS)
 
 
@@ -69,7 +69,7 @@ def check_objective(objective: str) -> None:
         raise ValueError(f"objective={objective!r} is unknown. Use one of {tuple(OBJECTIVES)}.")
 
 
-def count(confusion: Array, true_regions: Array, region_errors: Array) -> Array:
+def class_counts(confusion: Array, true_regions: Array, region_errors: Array) -> Array:
     """Return five rows per class: right, true and predicted pixels, regions, and their error."""
     pixels = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     return np.array([*pixels, true_regions, region_errors])

@@ -1,239 +1,294 @@
-"""The search for a grammar's weights, its contrast and its structure.
+"""A coordinate search for a grammar's weights, its contrast and its structure.
 
-It starts from mild smoothing and the class biases that theory gives. Then it turns one dial at a
-time, either way, for as long as the held-out cases parse no worse, and keeps the best position.
-Dials that all productions share come first, and any gain moves them. Then come the structures that
-the masks suggest, each with its own boundaries, and last single costs. The weights of single
-productions must gain more than noise. If the result is worse than no smoothing, that is returned.
+It starts from mild smoothing, and from the class biases that would suit calibrated costs. It then
+adjusts one coordinate at a time with `line_search`, and keeps what `improves` the held-out score.
+The weights that all productions share come first, then the structures that the masks suggest, and
+last the weights of single productions. Those must gain more than the noise between images.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
-from sklearn_sspn.grammar import Grammar
+from sklearn_sspn._utils import Array, report_progress
+from sklearn_sspn.grammar import Grammar, Repeated
+from sklearn_sspn.grammar._internal import flat_grammar
 from sklearn_sspn.learning._contrast import PLAIN, Contrast
-from sklearn_sspn.learning._masks import Masks
-from sklearn_sspn.learning._proposals import PROPOSERS, Proposal
-from sklearn_sspn.learning._trees import Part, Tree, write_grammar
-from sklearn_sspn.learning._validation import Outcome, Validation
-from sklearn_sspn.learning._weights import BOUNDARY, EACH, FreeWeights, Setting
+from sklearn_sspn.learning._held_out import Agreement, Evaluator, work
+from sklearn_sspn.learning._structure import (
+    PROPOSERS,
+    Part,
+    Proposal,
+    Tree,
+    without_zero_cost_wrappers,
+    write_grammar,
+)
+from sklearn_sspn.learning._weights import BOUNDARY, EACH, Coordinates, FreeWeights
 
-_FIRST_SMOOTHING = 2.0
-_LEAST_SMOOTHING = 0.05
+# Smaller differences in the score are ties. Chasing them would fit the held-out images too closely.
+_TOLERANCE = 1e-3
+# A rule that the masks prove may lose this much, if that is within noise.
+_LEEWAY = 0.005
+_HOPELESS = 0.05
+_FIRST_SMOOTHING, _LEAST_SMOOTHING = 2.0, 0.05
 # Strong smoothing erases what the classifier is less sure of. A few images do not show how unsure
 # it can be on new ones, so the limit grows with the masks. Scribbled masks count less.
 _MOST_SMOOTHING, _SMOOTHING_PER_MASK, _SMOOTHING_PER_SCRIBBLE = (5.0, 50.0), 1.6, 0.2
 _MOST_BIAS = 2.6
 # Charges per instance, in nats per pixel of a typical region.
 _EACHES = (0.004, 0.016, 0.06, 0.25, 1.0)
-# Smaller differences in the objective are ties. Chasing them would lead to the very edge of what
-# the held-out cases bear, and past what new images do.
-_TIE = 1e-3
-# A rule that the masks prove may lose this much within noise; one that loses more is not tuned.
-_LEEWAY, _HOPELESS = 0.005, 0.05
 # The search stops after this much work, but gets a number of trials within these bounds.
 _WORK, _TRIALS, _SCRIBBLE_TRIALS = 2.4e7, (24, 80), 10
 # Only hundreds of classes reach this.
 _MOST_WORK = 2e8
 
-Way = Iterable[Setting]
+
+@dataclass(frozen=True)
+class Scored:
+    """A score on held-out images. Its `jackknife`, if known, leaves out each part in turn."""
+
+    score: float
+    jackknife: Array = field(default_factory=lambda: np.zeros(1), kw_only=True)
+
+
+Point = TypeVar("Point", bound=Scored)
+
+
+def improves(new: Scored, old: Scored, n_errors: float = 0, tolerance: float = _TOLERANCE) -> bool:
+    """Tell whether the score gains more than `tolerance` plus so many standard errors.
+
+    With a negative `n_errors`, tell whether it loses no more than that, nor more than _LEEWAY.
+    """
+    differences = new.jackknife - old.jackknife
+    noise = n_errors * float(differences.std() * np.sqrt(len(differences) - 1))
+    least_gain = tolerance + noise if n_errors >= 0 else -tolerance - min(-noise, _LEEWAY)
+    return new.score > old.score + least_gain
+
+
+def line_search(
+    start: Point,
+    directions: Iterable[Iterable[Point]],
+    n_errors: float = 0,
+    tolerance: float = _TOLERANCE,
+    patience: int = 2,
+    floor: float = -np.inf,
+) -> Point:
+    """Return the best point that `improves` on `start`, from the first direction that has one.
+
+    A direction yields ever more distant points, and should score them lazily. It is left when the
+    score falls, or after `patience` ties. Ties below the score `floor` do not count.
+    """
+    best = start
+    for direction in directions:
+        highest, n_ties = start.score, 0
+        for point in direction:
+            if improves(point, best, 0, tolerance) and improves(point, start, n_errors, tolerance):
+                best = point
+            n_ties = n_ties + 1 if point.score < highest + tolerance else 0
+            if point.score < highest - tolerance or (n_ties >= patience and point.score >= floor):
+                break
+            highest = max(highest, point.score)
+        if best is not start:
+            break
+    return best
+
+
+def search_grammar(evaluator: Evaluator, grammar: Grammar | None) -> tuple[Grammar, Contrast]:
+    """Fit the unwritten weights of `grammar`, or with None a whole grammar, and a contrast."""
+    evaluator = evaluator.with_rare_classes_learned()
+    flat = grammar or flat_grammar(evaluator.task.classes, evaluator.task.class_names)
+    best = _GrammarSearch(evaluator).run(flat, learns_structure=grammar is None)
+    fitted = _with_least_sizes(best, evaluator)
+    if best.weights.grammar is not flat:
+        fitted = without_zero_cost_wrappers(fitted)
+    return fitted, best.point.contrast
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A grammar with some weights, and how it did."""
+class _Candidate(Scored):
+    """The `grammar` that a `point` of the search makes of some free `weights`, and how it did."""
 
-    space: FreeWeights
-    setting: Setting
+    weights: FreeWeights
+    point: Coordinates
     grammar: Grammar
-    outcome: Outcome
-    merit: float
+    agreement: Agreement
 
 
-class Search:
-    """One search, over the forms of contrast in `contrasts`, of which it starts with the first."""
+class _GrammarSearch:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._task = evaluator, evaluator.task
+        self._masks, self._contrasts = evaluator.task.masks, evaluator.sample.contrasts
+        self._biases, self._baseline = evaluator.biases(), evaluator.score(evaluator.baseline)
+        per_mask = _SMOOTHING_PER_SCRIBBLE if self._masks.are_scribbles else _SMOOTHING_PER_MASK
+        self._most_smoothing = float(np.clip(per_mask * len(self._masks), *_MOST_SMOOTHING))
+        per_trial = sum(work(x.truth.size, len(self._task.classes)) for x in evaluator.images)
+        n_trials = float(np.clip(_WORK / per_trial, *_TRIALS))
+        if self._masks.are_scribbles:
+            n_trials = _SCRIBBLE_TRIALS * min(len(evaluator.images), 3)
+        self._most_trials = min(n_trials, _MOST_WORK / per_trial)
 
-    def __init__(self, validation: Validation, masks: Masks, contrasts: Sequence[Contrast]) -> None:
-        self._validation, self._masks, self._contrasts = validation, masks, contrasts
-        self._biases = validation.biases()
-        per_mask = _SMOOTHING_PER_SCRIBBLE if masks.are_scribbles else _SMOOTHING_PER_MASK
-        self._most = float(np.clip(per_mask * len(masks), *_MOST_SMOOTHING))
-        self._budget = float(np.clip(_WORK / validation.work, *_TRIALS))
-        if masks.are_scribbles:
-            self._budget = _SCRIBBLE_TRIALS * min(len(validation.cases), 3)
-        self._budget = min(self._budget, _MOST_WORK / validation.work)
-
-    def run(self, grammar: Grammar, *, learn: bool, is_whole: bool) -> Trial:
-        """Fit the weights of `grammar`. With `learn` it is flat, and other structures are tried."""
-        space = self._space(grammar)
-        best = self._try(space, Setting(self._contrasts[0], _FIRST_SMOOTHING, bias=1.0))
-        best = self._turn_shared(best, 2.5, 0.5)
-        if space.free[BOUNDARY].any():
-            others = [c for c in self._contrasts[1:] if c != PLAIN]
-            ways = ([replace(best.setting, contrast=other)] for other in others)
-            best = self._turn_smoothing(self._turn(best, ways, every_way=True), 2.5)
-        if learn and not self._masks.are_scribbles:
-            is_whole &= not (self._masks.are_partial or self._masks.are_crops)
-            best = self._restructure(best, is_whole)
+    def run(self, grammar: Grammar, learns_structure: bool) -> _Candidate:
+        """Fit the weights of `grammar`, which is flat if other structures are to be tried."""
+        weights = FreeWeights(grammar, self._task, self._biases)
+        best = self._try(weights, Coordinates(self._contrasts[0], _FIRST_SMOOTHING, bias=1.0))
+        best = self._fit_shared(best, factor=2.5, step=0.5)
+        if weights.free[BOUNDARY].any():
+            for contrast in self._contrasts[1:]:
+                if contrast != PLAIN:
+                    best = self._search(best, [[replace(best.point, contrast=contrast)]])
+            best = self._fit_smoothing(best, 2.5)
+        if learns_structure and not self._masks.are_scribbles:
+            best = self._fit_structure(best)
         else:
-            best = self._turn_boundaries(best)
+            best = self._fit_boundaries(best)
+        best = self._fit_shared(best, factor=1.5, step=0.25)
+        if not self._masks.are_scribbles:
+            best = self._fit_costs(best)
+        if best.score < self._baseline:
+            # Without smoothing or biases, a flat grammar gives the classifier's own labels.
+            plain = self._try(weights, Coordinates(best.point.contrast, smoothing=0.0, bias=0.0))
+            best = plain if plain.score > best.score else best
+        return self._choose_contrast(best)
 
-        best = self._turn_shared(best, 1.5, 0.25)
-        for number in [] if self._masks.are_scribbles else best.space.telling_costs():
-            best = self._turn(best, [_cost_way(best, number)], errors=2)
+    def _fit_shared(self, best: _Candidate, factor: float, step: float) -> _Candidate:
+        """Adjust the smoothing by factors, the strength of the biases by steps, and ``each``."""
+        best = self._fit_smoothing(best, factor)
+        now = best.point
+        sides = np.arange(now.bias, -0.01, -step), np.arange(now.bias, _MOST_BIAS, step)
+        directions = [[replace(now, bias=float(bias)) for bias in side[1:]] for side in sides]
+        return self._fit_each(self._search(best, directions))
 
-        if best.merit < self._validation.merit(self._validation.classifier):
-            plain = self._try(space, Setting(best.setting.contrast, smoothing=0.0, bias=0.0))
-            best = plain if plain.merit > best.merit else best
-        return self._with_best_contrast(best)
+    def _fit_smoothing(self, best: _Candidate, factor: float) -> _Candidate:
+        directions = []
+        for step in (1 / factor, factor):
+            values = best.point.smoothing * step ** np.arange(1, 7)
+            allowed = values[(values >= _LEAST_SMOOTHING) & (values <= self._most_smoothing)]
+            directions.append([replace(best.point, smoothing=float(value)) for value in allowed])
+        return self._search(best, directions)
 
-    def _with_best_contrast(self, best: Trial) -> Trial:
+    def _fit_each(self, best: _Candidate) -> _Candidate:
+        # Under a limit on their number, a least size would only endanger the true objects.
+        numbers = np.flatnonzero(best.weights.free[EACH])
+        if all(best.grammar.productions[number].most for number in numbers):
+            return best
+        now, eaches = best.point, np.array([0, *_EACHES]) * self._masks.typical_size()
+        sides = eaches[eaches < now.each][::-1], eaches[eaches > now.each]
+        directions = [[replace(now, each=float(each)) for each in side] for side in sides]
+        # A charge changes nothing until it reaches the smallest false objects.
+        return self._search(best, directions, 0 if now.each else 1, patience=len(_EACHES))
+
+    def _fit_boundaries(self, best: _Candidate) -> _Candidate:
+        """Adjust the boundary of each production in turn, if there are several."""
+        numbers = best.weights.separated_classes()
+        for n in numbers if len(numbers) > 1 else []:
+            now, directions = best.point, []
+            for step in (0.4, 2.5):
+                values = (now.factors.get(n, 1.0) * step**power for power in (1, 2, 3))
+                directions.append([replace(now, factors=now.factors | {n: v}) for v in values])
+            best = self._search(best, directions, n_errors=1)
+        return best
+
+    def _fit_costs(self, best: _Candidate) -> _Candidate:
+        """Make each production dearer if its classes are predicted too often, and else cheaper."""
+        for n in best.weights.effective_costs():
+            classes = best.weights.classes_of(best.grammar.productions[n].body)
+            true, predicted = best.agreement.counts[:, 1:3, classes].sum(axis=(0, 2))
+            now, step = best.point, 0.5 if predicted > true else -0.5
+            direction = [replace(now, costs=now.costs | {n: step * k}) for k in range(1, 7)]
+            best = self._search(best, [direction], n_errors=2)
+        return best
+
+    def _fit_structure(self, best: _Candidate) -> _Candidate:
+        """Let each proposer change the best tree so far, and keep the changes that parse well."""
+        masks, task = self._masks, self._task
+        are_whole = not (self._evaluator.sample.n_windows or masks.are_partial or masks.are_crops)
+        tree: Tree = Part("all", tuple(range(len(task.classes))))
+        for propose in PROPOSERS:
+            proposal = propose(tree, masks)
+            if proposal is None or (proposal.needs_whole_images and not are_whole):
+                continue
+            grammar = write_grammar(proposal.tree, task.classes, task.class_names)
+            weights = FreeWeights(grammar, task, self._biases)
+            # Where costs forbid classes, a rule may leave no finite parse.
+            with suppress(ValueError):
+                candidate = self._try_structure(proposal, weights, best)
+                if improves(candidate, best, proposal.n_errors):
+                    best, tree = self._fit_boundaries(candidate), proposal.tree
+        return best
+
+    def _try_structure(
+        self, proposal: Proposal, weights: FreeWeights, old: _Candidate
+    ) -> _Candidate:
+        """Try a structure with the weights of the last, and adjust those that it affects most."""
+        # A boundary keeps its factor as long as it separates the same classes.
+        before, after = old.weights.separated_classes(), weights.separated_classes()
+        known = {classes: old.point.factors.get(n, 1.0) for n, classes in before.items()}
+        factors = {n: known.get(classes, 1.0) for n, classes in after.items()}
+        if proposal.kind == "hierarchy":
+            factors = dict.fromkeys(factors, 0.4) | {0: 2.0}
+        point = replace(old.point, factors=factors)
+        if proposal.kind == "objects":
+            # The charge takes over part of the boundary's work.
+            each = _EACHES[2] * self._masks.typical_size()
+            point = replace(point, each=each, smoothing=point.smoothing / 2.5)
+            return self._fit_smoothing(self._fit_each(self._try(weights, point)), 2.5)
+        new = self._try(weights, point)
+        is_close = _TOLERANCE < abs(old.score - new.score) < _HOPELESS
+        if is_close and not improves(new, old, proposal.n_errors):
+            return self._fit_smoothing(new, 2.5)
+        return new
+
+    def _choose_contrast(self, best: _Candidate) -> _Candidate:
         """Choose the contrast for the final weights, as a fit to the printed grammar will."""
         weakest, *others = sorted(self._contrasts, key=lambda contrast: contrast.floor)
         boundary = max(p.boundary or 0.0 for p in best.grammar.productions)
         # Boundaries are rounded to two digits, and so may be a little over the limit.
-        allowed = [c for c in others if boundary * c.strength <= 1.06 * self._most]
-        trials = []
-        for contrast in [weakest, *allowed]:
-            outcome = self._validation.outcome(best.grammar, contrast)
-            setting, merit = (
-                replace(best.setting, contrast=contrast),
-                self._validation.merit(outcome),
-            )
-            trials.append(replace(best, setting=setting, outcome=outcome, merit=merit))
-        highest = max(trial.merit for trial in trials)
-        return next(trial for trial in trials if trial.merit >= highest - _TIE)
+        allowed = [c for c in others if boundary * c.strength <= 1.06 * self._most_smoothing]
+        points = (replace(best.point, contrast=contrast) for contrast in [weakest, *allowed])
+        candidates = [self._try(best.weights, point, best.grammar) for point in points]
+        highest = max(candidates, key=lambda candidate: candidate.score)
+        return next(candidate for candidate in candidates if not improves(highest, candidate))
 
-    def _turn_shared(self, best: Trial, factor: float, step: float) -> Trial:
-        best = self._turn_smoothing(best, factor)
-        return self._turn_each(self._turn(best, _bias_ways(best.setting, step)))
-
-    def _turn_smoothing(self, best: Trial, factor: float) -> Trial:
-        ways = []
-        for step in (1 / factor, factor):
-            values = best.setting.smoothing * step ** np.arange(1, 7)
-            allowed = values[(values >= _LEAST_SMOOTHING) & (values <= self._most)]
-            ways.append([replace(best.setting, smoothing=float(value)) for value in allowed])
-        return self._turn(best, ways)
-
-    def _turn_boundaries(self, best: Trial) -> Trial:
-        numbers = best.space.parted()
-        for number in numbers if len(numbers) > 1 else []:
-            best = self._turn(best, _factor_ways(best.setting, number), errors=1)
-        return best
-
-    def _turn_each(self, best: Trial) -> Trial:
-        # Under a limit on their number, a least size would only endanger the true objects.
-        numbers = np.flatnonzero(best.space.free[EACH])
-        if all(best.grammar.productions[number].most for number in numbers):
-            return best
-        now, eaches = best.setting, np.array([0, *_EACHES]) * self._masks.typical_size()
-        sides = eaches[eaches < now.each][::-1], eaches[eaches > now.each]
-        ways = ([replace(now, each=float(each)) for each in side] for side in sides)
-        # A charge changes nothing until it reaches the smallest false objects.
-        return self._turn(best, ways, errors=0 if now.each else 1, most_ties=len(_EACHES))
-
-    def _turn(
+    def _search(
         self,
-        start: Trial,
-        ways: Iterable[Way],
-        errors: float = 0,
-        *,
-        every_way: bool = False,
-        most_ties: int = 2,
-    ) -> Trial:
-        """Go each way while nothing is lost. Keep the best that gains `errors` standard errors."""
-        best = start
-        for way in ways:
-            highest, n_ties = start.merit, 0
-            for setting in way:
-                if self._validation.n_trials >= self._budget or best.outcome.is_flawless:
-                    return best
-                trial = self._try(start.space, setting)
-                n_ties = n_ties + 1 if trial.merit < highest + _TIE else 0
-                if trial.merit > best.merit + _TIE and self._gains(trial, start, errors):
-                    best = trial
-                # A grammar that smooths everything away lies on a plateau, which must be crossed.
-                is_lost = trial.merit < self._validation.merit(self._validation.classifier)
-                if trial.merit < highest - _TIE or (n_ties >= most_ties and not is_lost):
-                    break
-                highest = max(highest, trial.merit)
-            if best is not start and not every_way:
-                break
-        return best
+        start: _Candidate,
+        directions: list[list[Coordinates]],
+        n_errors: float = 0,
+        patience: int = 2,
+    ) -> _Candidate:
+        """Run a line search, as far as the budget of trials allows."""
 
-    def _restructure(self, best: Trial, is_whole: bool) -> Trial:
-        """Let each proposer change the best tree so far, and keep the changes that hold up."""
-        task = self._validation.task
-        tree: Tree = Part("all", tuple(range(len(task.classes))))
-        for propose in PROPOSERS:
-            proposal = propose(tree, self._masks)
-            if proposal is None or (proposal.needs_whole_images and not is_whole):
-                continue
-            space = self._space(write_grammar(proposal.tree, task.classes, task.class_names))
-            # Where costs forbid classes, a rule may leave no finite parse.
-            with suppress(ValueError):
-                trial = self._introduce(proposal, space, best)
-                if self._holds(proposal, best, trial):
-                    best, tree = self._turn_boundaries(trial), proposal.tree
-        return best
+        def candidates(points: list[Coordinates]) -> Iterator[_Candidate]:
+            for point in points:
+                if self._evaluator.n_trials < self._most_trials and not start.agreement.is_perfect:
+                    yield self._try(start.weights, point)
 
-    def _introduce(self, proposal: Proposal, space: FreeWeights, old: Trial) -> Trial:
-        """Try a structure with the weights of the last, and then with the one it changes most."""
-        # A boundary keeps its factor as long as it parts the same classes.
-        known = {own: old.setting.factors.get(n, 1.0) for n, own in old.space.parted().items()}
-        factors = {n: known.get(own, 1.0) for n, own in space.parted().items()}
-        if proposal.kind == "hierarchy":
-            factors = dict.fromkeys(factors, 0.4) | {0: 2.0}
-        setting = replace(old.setting, factors=factors)
-        if proposal.kind == "objects":
-            # The charge takes over part of the boundary's work.
-            each = _EACHES[2] * self._masks.typical_size()
-            setting = replace(setting, each=each, smoothing=setting.smoothing / 2.5)
-        trial = self._try(space, setting)
-        if proposal.kind == "objects":
-            return self._turn_smoothing(self._turn_each(trial), 2.5)
-        if self._holds(proposal, old, trial) or not _TIE < abs(old.merit - trial.merit) < _HOPELESS:
-            return trial
-        return self._turn_smoothing(trial, 2.5)
+        # A grammar that smooths everything away lies on a plateau, which must be crossed.
+        scored = map(candidates, directions)
+        return line_search(start, scored, n_errors, patience=patience, floor=self._baseline)
 
-    def _holds(self, proposal: Proposal, old: Trial, new: Trial) -> bool:
-        if proposal.errors >= 0:
-            return self._gains(new, old, proposal.errors)
-        noise = self._validation.noise(new.outcome, old.outcome)
-        return new.merit >= old.merit - _TIE - min(-proposal.errors * noise, _LEEWAY)
-
-    def _gains(self, new: Trial, old: Trial, errors: float) -> bool:
-        noise = self._validation.noise(new.outcome, old.outcome) if errors else 0.0
-        return new.merit > old.merit + _TIE + errors * noise
-
-    def _space(self, grammar: Grammar) -> FreeWeights:
-        task = self._validation.task
-        return FreeWeights(grammar, task, self._biases, self._masks.areas.sum(axis=0))
-
-    def _try(self, space: FreeWeights, setting: Setting) -> Trial:
-        grammar = space.fill(setting, self._most)
-        outcome = self._validation.outcome(grammar, setting.contrast)
-        return Trial(space, setting, grammar, outcome, self._validation.merit(outcome))
+    def _try(
+        self, weights: FreeWeights, point: Coordinates, grammar: Grammar | None = None
+    ) -> _Candidate:
+        grammar = grammar or weights.fill(point, self._most_smoothing)
+        agreement = self._evaluator.evaluate(grammar, point.contrast)
+        report_progress("Fitting the grammar", self._evaluator.n_trials)
+        score, jackknife = self._evaluator.score(agreement), self._evaluator.jackknife(agreement)
+        return _Candidate(score, weights, point, grammar, agreement, jackknife=jackknife)
 
 
-def _bias_ways(now: Setting, step: float) -> Iterator[Way]:
-    for values in np.arange(now.bias, -0.01, -step), np.arange(now.bias, _MOST_BIAS, step):
-        yield [replace(now, bias=float(value)) for value in values[1:]]
-
-
-def _factor_ways(now: Setting, number: int) -> Iterator[Way]:
-    for step in (0.4, 2.5):
-        values = now.factors.get(number, 1.0) * step ** np.arange(1, 4)
-        yield [replace(now, factors=now.factors | {number: float(value)}) for value in values]
-
-
-def _cost_way(trial: Trial, number: int) -> Way:
-    """Make a production dearer if its classes are predicted too often, and else cheaper."""
-    classes = trial.space.classes_of(trial.grammar.productions[number].body)
-    true, predicted = trial.outcome.counts[:, 1:3, classes].sum(axis=(0, 2))
-    now, step = trial.setting, 0.5 if predicted > true else -0.5
-    return [replace(now, costs=now.costs | {number: step * n}) for n in range(1, 7)]
+def _with_least_sizes(best: _Candidate, evaluator: Evaluator) -> Grammar:
+    """Say in a comment what size of object each fitted ``each`` erases."""
+    if not (best.point.each and best.weights.free[EACH].any()):
+        return best.grammar
+    productions = list(best.grammar.productions)
+    for number in np.flatnonzero(best.weights.free[EACH]):
+        p = productions[number]
+        classes = best.weights.classes_of(item for item in p.body if isinstance(item, Repeated))
+        size = (p.each or 0) / evaluator.margin(classes)
+        remark = f"each erases objects of under about {max(float(f'{size:.2g}'), 2):,.0f} pixels."
+        productions[number] = replace(p, comment=f"{p.comment or ''} This {remark}")
+    return Grammar(productions)

@@ -1,4 +1,4 @@
-"""Turn a few numbers into all the weights that a grammar leaves unwritten."""
+"""Turn the few numbers that the search adjusts into all of a grammar's unwritten weights."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,13 +17,13 @@ from sklearn_sspn.grammar._internal import (
     with_weights,
 )
 from sklearn_sspn.learning._contrast import Contrast
-from sklearn_sspn.learning._validation import Task
+from sklearn_sspn.learning._held_out import GrammarTask
 
 BOUNDARY, COST, EACH = range(3)
 
 
 @dataclass(frozen=True)
-class Setting:
+class Coordinates:
     """A point of the search.
 
     Attributes
@@ -47,7 +47,7 @@ class Setting:
 
 
 class FreeWeights:
-    """A grammar with unwritten weights, which a `Setting` fills in.
+    """A grammar with unwritten weights, which a `Coordinates` fills in.
 
     Attributes
     ----------
@@ -55,7 +55,7 @@ class FreeWeights:
         Which boundaries, costs and eaches apply and are unwritten.
     """
 
-    def __init__(self, grammar: Grammar, task: Task, biases: Array, areas: Array) -> None:
+    def __init__(self, grammar: Grammar, task: GrammarTask, biases: Array) -> None:
         self.grammar, self._written = grammar, _table(grammar)
         self._least, self._greatest = np.array(boundary_ranges(grammar)).T
         self.free = np.isnan(self._written) & ~np.isnan(_table(fill_weights(grammar)))
@@ -64,27 +64,27 @@ class FreeWeights:
         for head in reversed(grammar.nonterminals):
             items = (item for p in grammar.productions_of(head) for item in p.body)
             self._below[head] = set(self.classes_of(items))
-        self._biases = self._spread(biases, areas)
+        self._biases = self._spread(biases, task.masks.areas.sum(axis=0))
 
     def classes_of(self, items: Iterable[Symbol | Repeated]) -> list[int]:
         """List the class numbers that some constituents can produce."""
         return sorted({k for item in items for k in self._below[symbol_of(item)]})
 
-    def fill(self, setting: Setting, most_smoothing: float) -> Grammar:
-        """Write the weights, so that they obey the ordering rule. More digits would be noise."""
-        shared = setting.smoothing / setting.contrast.strength
-        weights = np.array([[shared], [0.0], [setting.each]]).repeat(self.free.shape[1], axis=1)
-        weights[BOUNDARY, list(setting.factors)] *= list(setting.factors.values())
-        weights[BOUNDARY] = weights[BOUNDARY].clip(0, most_smoothing / setting.contrast.strength)
-        weights[COST] = setting.bias * self._biases
-        weights[COST, list(setting.costs)] += list(setting.costs.values())
+    def fill(self, point: Coordinates, most_smoothing: float) -> Grammar:
+        """Write the weights to two digits, and so that they obey the ordering rule."""
+        shared = point.smoothing / point.contrast.strength
+        weights = np.array([[shared], [0.0], [point.each]]).repeat(self.free.shape[1], axis=1)
+        weights[BOUNDARY, list(point.factors)] *= list(point.factors.values())
+        weights[BOUNDARY] = weights[BOUNDARY].clip(0, most_smoothing / point.contrast.strength)
+        weights[COST] = point.bias * self._biases
+        weights[COST, list(point.costs)] += list(point.costs.values())
         weights = np.vectorize(lambda weight: round(float(f"{weight:.2g}"), 2) + 0.0)(weights)
         weights[BOUNDARY] = weights[BOUNDARY].clip(self._least, self._greatest)
         weights = np.where(self.free, weights, np.nan_to_num(self._written))
         weights[BOUNDARY] = order_boundaries(self.grammar, weights[BOUNDARY].tolist())
         return with_weights(self.grammar, *weights.tolist())
 
-    def telling_costs(self) -> list[int]:
+    def effective_costs(self) -> list[int]:
         """List the productions whose free cost favours some classes, or one alternative."""
         grammar = self.grammar
         return [
@@ -97,22 +97,22 @@ class FreeWeights:
             )
         ]
 
-    def parted(self) -> dict[int, tuple[int, ...]]:
-        """Map each production with a free boundary to the classes that it parts."""
+    def separated_classes(self) -> dict[int, tuple[int, ...]]:
+        """Map each production with a free boundary to the classes that it separates."""
         numbers = np.flatnonzero(self.free[BOUNDARY]).tolist()
         return {n: tuple(self.classes_of(self.grammar.productions[n].body)) for n in numbers}
 
     def _spread(self, biases: Array, areas: Array) -> Array:
-        """Give each production the cost that brings its own classes nearest to their biases."""
+        """Give each production the cost that brings its terminals nearest to their biases."""
         productions, costs = self.grammar.productions, np.zeros(self.free.shape[1])
         rank = {head: i for i, head in enumerate(self.grammar.nonterminals)}
         paid: dict[Symbol, float] = {}
         for number in sorted(range(len(costs)), key=lambda n: rank[productions[n].head]):
             head, body = productions[number].head, list(map(symbol_of, productions[number].body))
-            own = [self._columns[symbol] for symbol in body if symbol in self._columns]
+            classes = [self._columns[symbol] for symbol in body if symbol in self._columns]
             above = paid.get(head, 0.0)
-            if own and self.free[COST, number]:
-                costs[number] = np.average(biases[own], weights=areas[own] + 1) - above
+            if classes and self.free[COST, number]:
+                costs[number] = np.average(biases[classes], weights=areas[classes] + 1) - above
             for symbol in body:
                 paid.setdefault(symbol, above + costs[number])
         if len(self.grammar.productions_of(self.grammar.start)) == 1:

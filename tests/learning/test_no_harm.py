@@ -5,7 +5,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn.learning import _cases, _masks, learn_grammar
+from sklearn_sspn.learning import _held_out, _masks, learn_grammar
 from sklearn_sspn.metrics import mean_iou, region_count_error
 
 COLOURS = np.array([[30, 30, 30], [220, 30, 30], [30, 220, 30], [30, 30, 220], [220, 220, 30]])
@@ -29,10 +29,9 @@ def test_no_class_is_erased_from_a_training_image(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     X, y = far_apart(rng, n_images=seed + 1, side=48 + 16 * (seed % 3))
     if seed % 3 == 2:  # as if these images were huge, so that grammars are tried on windows
-        for module in (_cases, _masks):
+        for module in (_held_out, _masks):
             monkeypatch.setattr(module, "LARGEST_WHOLE", 2000)
-        monkeypatch.setattr(_cases, "_WINDOW", 1000)
-        monkeypatch.setattr(_cases, "_WINDOW_WORK", 1e5)
+        monkeypatch.setattr(_held_out, "_WINDOWS", (1000, 1e5))
     model = SSPNSegmenter(random_state=seed).fit(X, y)
     alone = model.classes_[model.predict_proba(X).argmax(axis=-1)]
     n_found = 0
@@ -63,12 +62,14 @@ def test_no_smoothing_is_chosen_where_any_would_do_harm():
     assert [p.boundary or p.cost for p in grammar.productions] == [0, 0, 0]
 
 
-def test_the_cases_are_bounded_for_many_classes_and_for_huge_images():
+def test_the_held_out_images_are_bounded_for_many_classes_and_for_huge_images():
     def plan(shape, n_images, n_classes):
         summary = _masks.MaskSummary(shape, np.ones(n_classes), [])
-        return _cases.Plan.of(_masks.Masks(dict.fromkeys(range(n_images), summary)), seed=0)
+        masks = _masks.MaskStatistics(dict.fromkeys(range(n_images), summary))
+        return _held_out.HeldOutSample.choose(masks, (), (1, 1), seed=0)
 
-    assert plan((240, 320), 8, 8) == _cases.Plan(list(range(8)))
+    small = plan((240, 320), 8, 8)
+    assert (small.images, small.n_windows) == (list(range(8)), 0)
     assert len(plan((20, 20), 39, 1000).images) == 1
     huge = plan((20_000, 20_000), 50, 3)
-    assert 1e6 < len(huge.images) * huge.n_windows * huge.window < 3e6
+    assert 1e6 < len(huge.images) * huge.n_windows * huge.window_size < 3e6

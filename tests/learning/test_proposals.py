@@ -3,20 +3,23 @@
 import numpy as np
 import pytest
 
-from sklearn_sspn.learning._masks import Masks, MaskSummary
-from sklearn_sspn.learning._proposals import (
+from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
+from sklearn_sspn.learning._structure import (
+    Part,
     propose_counts,
     propose_enclosure,
     propose_exclusions,
     propose_hierarchy,
     propose_objects,
     propose_order,
+    write_grammar,
 )
-from sklearn_sspn.learning._trees import Part, write_grammar
 
 
 def read(masks, n_classes):
-    return Masks({i: MaskSummary.of(np.atleast_2d(m), n_classes) for i, m in enumerate(masks)})
+    return MaskStatistics(
+        {i: MaskSummary.of(np.atleast_2d(m), n_classes) for i, m in enumerate(masks)}
+    )
 
 
 def proposed(propose, masks, tree=None):

@@ -7,7 +7,7 @@ from scipy import ndimage
 from sklearn_sspn import Grammar, infer_sspn
 from sklearn_sspn.grammar import Repeated
 from sklearn_sspn.learning import fit_weights, learn_grammar
-from sklearn_sspn.learning._trees import Part, write_grammar
+from sklearn_sspn.learning._structure import Part, write_grammar
 from sklearn_sspn.metrics import mean_iou
 
 NAMES = {0: "slide", 1: "red rim", 2: "red core", 3: "blue rim", 4: "blue core"}

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from benchmarks import shapes
 from sklearn_sspn import SSPNInstanceSegmenter
-from sklearn_sspn._estimator import _fitting
+from sklearn_sspn._estimator import _stages
 from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.measure import object_table
@@ -167,8 +167,8 @@ def test_written_weights_stay_and_probabilities_pass_through():
 
 
 def test_a_search_over_a_pipeline_with_labels_fits_once_per_fold(tmp_path, monkeypatch):
-    calls, real = [], _fitting.fit_classifier
-    monkeypatch.setattr(_fitting, "fit_classifier", lambda *a: calls.append(1) or real(*a))
+    calls, real = [], _stages.fit_classifier
+    monkeypatch.setattr(_stages, "fit_classifier", lambda *a: calls.append(1) or real(*a))
     steps = [("abs", PerImageTransformer(np.abs)), ("objects", quick(memory=tmp_path))]
     grid = {"objects__boundary_factor": [1e4, 1]}
     folds = [([0, 1], [2])]

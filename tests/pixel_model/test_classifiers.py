@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._estimator import _fitting
+from sklearn_sspn._estimator import _stages
 from sklearn_sspn._pixel_model._data import make_pieces
 
 
@@ -52,11 +52,11 @@ def test_held_out_costs_come_from_models_that_did_not_see_the_image(monkeypatch)
     y = np.broadcast_to(np.arange(6)[:, None, None], (6, 16, 16))
     found = []
 
-    def fit_grammar(task, data, held_out, contrast):
+    def hold_out(fit, data, held_out, *rest, **options):
         found.extend(data.map(type(held_out).costs, held_out, None))
         raise StopIteration
 
-    monkeypatch.setattr(_fitting, "fit_grammar", fit_grammar)
+    monkeypatch.setattr(_stages, "hold_out", hold_out)
     with pytest.raises(StopIteration):
         SSPNSegmenter("flat", random_state=0).fit(noisy(y, 0.05), y)
     assert len(found) == 6

@@ -1,4 +1,8 @@
-"""How deep each pixel lies within its object, and the zones that a classifier learns from that."""
+"""The zones that the classifier of objects learns: background, gaps, and levels of depth.
+
+A pixel's depth is its distance from its object's outline, as a share of the greatest in that
+object. A gap is where two objects touch, or nearly so.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +13,7 @@ from scipy import ndimage
 from sklearn_sspn._data import IGNORED
 from sklearn_sspn._utils import Array, kernel
 
-# The zones. Those from RIM on are equal steps of depth, as a share of the object's greatest.
+# The zones from RIM on are equal steps of depth.
 OUTSIDE, GAP, RIM, N_ZONES = 0, 1, 2, 6
 #: The typical depth in each zone.
 ZONE_DEPTHS = np.array([0, 0, 1, 3, 5, 7], np.float32) / 8
@@ -17,10 +21,11 @@ ZONE_DEPTHS = np.array([0, 0, 1, 3, 5, 7], np.float32) / 8
 _GAP_PIXELS, _GAP_SHARE = 2, 0.1
 
 
-def depths(ids: Array, spacing: Sequence[float]) -> Array:
+def distance_transform(ids: Array, spacing: Sequence[float]) -> Array:
     """Return each object pixel's distance to the nearest pixel of another id, in finest pixels.
 
-    Beyond the image's edge and in pixels of a negative id, objects may go on.
+    This is a Euclidean distance transform of every object at once. The image's edge and pixels
+    of a negative id are no outline, since an object may continue there.
     """
     ids = np.ascontiguousarray(ids, np.int32)
     steps = np.divide(spacing, min(spacing))
@@ -44,10 +49,10 @@ def _lower_along(squares: Array, ids: Array, weight: float) -> None:
         for k in range(ids.shape[2]):
             stop = 0
             while stop < length:
-                start, own = stop, ids[i, stop, k]
-                while stop < length and ids[i, stop, k] == own:
+                start, label = stop, ids[i, stop, k]
+                while stop < length and ids[i, stop, k] == label:
                     stop += 1
-                if own <= 0:
+                if label <= 0:
                     continue
                 n = 0
                 for j in range(max(start - 1, 0), min(stop + 1, length)):
@@ -69,7 +74,7 @@ def _lower_along(squares: Array, ids: Array, weight: float) -> None:
                     squares[i, j, k] = weight * (heights[n - 1] + (j - centres[n - 1]) ** 2)
 
 
-def outlined(ids: Array) -> Array:
+def _is_painted_alone(ids: Array) -> Array:
     """Tell for each id, from 0 on, whether most of its object's outline is with unlabelled pixels.
 
     Such an object was painted by itself, and ends there. Others were cut by a labelled area's end.
@@ -79,25 +84,26 @@ def outlined(ids: Array) -> Array:
         along = np.moveaxis(ids, axis, 0)
         differ = along[1:] != along[:-1]
         pair = along[1:][differ], along[:-1][differ]
-        for own, other in (pair, pair[::-1]):
-            balance += np.bincount(own.clip(0), np.where(other < 0, 1, -1), len(balance))
-    is_outlined: Array = balance > 0
-    is_outlined[0] = False
-    return is_outlined
+        for one, other in (pair, pair[::-1]):
+            balance += np.bincount(one.clip(0), np.where(other < 0, 1, -1), len(balance))
+    is_alone: Array = balance > 0
+    is_alone[0] = False
+    return is_alone
 
 
 def zones(ids: Array, spacing: Sequence[float]) -> Array:
     """Return the zone of each pixel of checked ids, and IGNORED where they are unlabelled."""
-    inside, depth = ids > 0, depths(ids, spacing)
+    inside, depth = ids > 0, distance_transform(ids, spacing)
     result = np.where(ids < 0, IGNORED, OUTSIDE).astype(np.int8)
     if not inside.any():
         return result
     if ids.min() < 0:
-        depth = np.where(outlined(ids)[ids.clip(0)], depths(ids.clip(0), spacing), depth)
-    own, depth = ids[inside], depth[inside]
-    deepest = np.zeros(own.max() + 1, np.float32)
-    np.maximum.at(deepest, own, depth)
-    result[inside] = RIM + ((depth - 0.5) / deepest[own] * (N_ZONES - RIM)).astype(np.int8)
+        is_alone = _is_painted_alone(ids)[ids.clip(0)]
+        depth = np.where(is_alone, distance_transform(ids.clip(0), spacing), depth)
+    labels, depth = ids[inside], depth[inside]
+    deepest = np.zeros(labels.max() + 1, np.float32)
+    np.maximum.at(deepest, labels, depth)
+    result[inside] = RIM + ((depth - 0.5) / deepest[labels] * (N_ZONES - RIM)).astype(np.int8)
     reach = max(_GAP_PIXELS, _GAP_SHARE * np.median(deepest[deepest > 0]))
     sides = [2 * max(1, round(reach * min(spacing) / length)) + 1 for length in spacing]
     highest = ndimage.maximum_filter(ids, sides)

@@ -3,8 +3,16 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from sklearn_sspn._objects import GAP, Anatomy, Fragments, Merger, TrainingGraph, depths, zones
-from sklearn_sspn._objects._fragments import CUES
+from sklearn_sspn._objects import (
+    CUES,
+    GAP,
+    BasinGraph,
+    Merger,
+    TrainingGraph,
+    distance_transform,
+    zones,
+)
+from sklearn_sspn.learning._internal import ObjectComposition
 
 
 @pytest.mark.parametrize("spacing", [(1, 1), (0.5, 2), (4, 1, 1)])
@@ -12,7 +20,7 @@ def test_depths_are_those_of_scipy_for_each_object(spacing):
     noise = np.random.default_rng(0).normal(size=(9, 17, 23)[-len(spacing) :])
     ids = np.digitize(ndimage.gaussian_filter(noise, 2), [-0.03, 0.0, 0.04])
     expected = sum(ndimage.distance_transform_edt(ids == k, spacing) for k in (1, 2, 3))
-    assert_allclose(depths(ids, spacing), expected / min(spacing), rtol=1e-5)
+    assert_allclose(distance_transform(ids, spacing), expected / min(spacing), rtol=1e-5)
 
 
 def test_zones_deepen_inwards_and_mark_gaps():
@@ -37,13 +45,13 @@ def dumbbells(as_two):
     near = np.array([np.hypot(rows - 15, columns - x) for x in (15.2, 33.2)])
     inside = near.min(axis=0) < 10
     flat = np.full(inside.shape, 0.5)
-    cut = Fragments.of(inside.astype(int), flat, 0 * flat, (1, 1))
+    cut = BasinGraph.of(inside.astype(int), flat, 0 * flat, (1, 1))
     return *cut, inside * (1 + as_two * near.argmin(axis=0))
 
 
 def test_merging_keeps_sizes_and_the_cues_are_as_worked_by_hand():
-    fragments, basins, truth = dumbbells(True)
-    halves = fragments.merged(TrainingGraph.of(fragments, basins, truth, 1).owners - 1)
+    graph, basins, truth = dumbbells(True)
+    halves = graph.merged(TrainingGraph.of(graph, basins, truth, 1).owners - 1)
     assert halves.sizes.sum() == (truth > 0).sum()
     (cues,) = (dict(zip(CUES, row, strict=True)) for row in halves.cues(halves.sizes.min()))
     # The waist of discs of radius 10 that are 18 apart has a radius of 4.4, or 5 whole pixels.
@@ -54,9 +62,9 @@ def test_merging_keeps_sizes_and_the_cues_are_as_worked_by_hand():
 
 @pytest.mark.parametrize("as_two", [True, False])
 def test_the_masks_decide_whether_a_waist_parts_objects(as_two):
-    fragments, basins, truth = dumbbells(as_two)
-    merger = Merger.fit([TrainingGraph.of(fragments, basins, truth, 1.0)] * 20, 300.0)
-    assert merger.groups(fragments).max() == as_two
+    graph, basins, truth = dumbbells(as_two)
+    merger = Merger.fit([TrainingGraph.of(graph, basins, truth, 1.0)] * 20, 300.0)
+    assert merger.groups(graph).max() == as_two
 
 
 def cells(*nuclei):
@@ -64,15 +72,15 @@ def cells(*nuclei):
     for i, (wall, core, left) in enumerate(nuclei):
         ids[1:11, 12 * i + 1 : 12 * i + 11], labels[1:11, 12 * i + 1 : 12 * i + 11] = i + 1, wall
         labels[4:8, 12 * i + left : 12 * i + left + 4] = core
-    return Anatomy.of(ids, labels, 5)
+    return ObjectComposition.of(ids, labels, 5)
 
 
 def test_kinds_and_nesting_are_read_from_the_masks():
     names = dict(enumerate(["slide", "big_wall", "big_core", "small_wall", "small_core"]))
-    anatomy = cells((1, 2, 4), (1, 1, 4)) + cells((3, 4, 1))
-    lines = [str(p) for p in anatomy.grammar(range(5), names, False).productions]
+    composition = cells((1, 2, 4), (1, 1, 4)) + cells((3, 4, 1))
+    lines = [str(p) for p in composition.grammar(range(5), names, False).productions]
     assert lines[:3] == ["Scene -> slide Object+", "Object -> Big", "Object -> Small"]
     assert "Big -> BigWall BigCore [layout=nested]" in lines
     assert "Small -> SmallWall SmallCore" in lines
-    flat = anatomy.grammar(range(5), names, True)
+    flat = composition.grammar(range(5), names, True)
     assert str(flat.productions[1]) == "Object -> BigWall BigCore SmallWall SmallCore"
