@@ -67,7 +67,7 @@ def write_grammar(
 ) -> Grammar:
     """Write a tree as productions with comments.
 
-    Each class that is not `bare` gets a wrapper: a production of its leading, whose cost is its bias.
+    Each class that is not `bare` gets a wrapper: a production of its own, whose cost is its bias.
     """
     return _Writer(classes, class_names, bare).write(tree)
 
@@ -215,7 +215,7 @@ def propose_exclusions(tree: Tree, masks: MaskStatistics) -> Proposal | None:
     counts = np.diag(together)
     rarer = np.minimum.outer(counts, counts)
     apart = (together <= _SLIPS * rarer) & (rarer > 0)
-    # MaskStatistics that alone show some pair together estimate how often a new mask shows a new pair.
+    # Masks that alone show some pair together estimate how often a new mask shows a new pair.
     n_surprises = (((present @ (together == 1)) * present).sum(axis=1) > 0).sum()
     if len(present) < 10 or n_surprises > _SLIPS * len(present):
         apart &= np.outer(counts, counts) / len(present) >= _FEWEST
