@@ -27,7 +27,7 @@ def report(task: str, method: str, truth: list, found: list) -> None:
 
 
 def watershed(mask, apart: float | None, spacing):
-    """Part a mask between the peaks of its distance transform, or with None not at all."""
+    """Split a mask between the peaks of its distance transform, or with None not at all."""
     regions = ndimage.label(mask)[0]
     if apart is None:
         return regions
@@ -38,8 +38,8 @@ def watershed(mask, apart: float | None, spacing):
     markers = np.zeros(mask.shape, bool)
     markers[tuple(peaks.T)] = True
     markers = ndimage.label(markers, np.ones((3,) * mask.ndim))[0]
-    parted = segmentation.watershed(-distance, markers, mask=mask)
-    return np.where(parted > 0, parted, mask * (regions + parted.max()))
+    split = segmentation.watershed(-distance, markers, mask=mask)
+    return np.where(split > 0, split, mask * (regions + split.max()))
 
 
 def without_specks(maps: list, least: float) -> list:
@@ -53,9 +53,9 @@ def tuned(masks: list, truth: list, new_masks: list, parts: bool, spacing) -> li
     radius = (np.median(sizes) * np.prod(spacing)) ** (1 / len(spacing)) / 1.7
     scores = {}
     for apart in radius * np.array([0.35, 0.6, 1, 1.6]) if parts else [None]:
-        parted = [watershed(mask, apart, spacing) for mask in masks]
+        split = [watershed(mask, apart, spacing) for mask in masks]
         for least in np.median(sizes) * np.array([0.02, 0.08, 0.2]):
-            scores[apart, least] = object_f1(truth, without_specks(parted, least))
+            scores[apart, least] = object_f1(truth, without_specks(split, least))
     apart, least = max(scores, key=scores.get)
     return without_specks([watershed(mask, apart, spacing) for mask in new_masks], least)
 
@@ -66,7 +66,7 @@ def otsu(image):
 
 
 def compare(task: str, model, X: list, y: list, X_test: list, y_test: list) -> None:
-    """Score a model, and other ways to part its own mask and Otsu's."""
+    """Score a model, and other ways to split its own mask and Otsu's."""
     spacing, found = model.spacing or (1, 1), list(model.predict(X_test))
     report(task, "SSPNInstanceSegmenter", y_test, found)
     ours = [ids > 0 for ids in model.predict(X[:12])], [ids > 0 for ids in found]
@@ -98,12 +98,12 @@ def _nuclei(data: Path) -> tuple[list, list]:
 def nuclei(options) -> None:
     X, y = _nuclei(options.data)
     for draw in options.draws:
-        own = slice(8 * draw, 8 * draw + 8)
-        X_test, y_test = (items[: own.start] + items[own.stop : 24] for items in (X, y))
-        model = SSPNInstanceSegmenter(random_state=options.seed).fit(X[own], y[own])
-        compare(f"nuclei, draw {draw}", model, X[own], y[own], X_test, y_test)
+        train = slice(8 * draw, 8 * draw + 8)
+        X_test, y_test = (items[: train.start] + items[train.stop : 24] for items in (X, y))
+        model = SSPNInstanceSegmenter(random_state=options.seed).fit(X[train], y[train])
+        compare(f"nuclei, draw {draw}", model, X[train], y[train], X_test, y_test)
         if draw == 0:
-            plain = SSPNSegmenter(random_state=options.seed).fit(X[own], [m > 0 for m in y[own]])
+            plain = SSPNSegmenter(random_state=options.seed).fit(X[train], [m > 0 for m in y[train]])
             predict_ratio("nuclei", model, plain, X_test)
 
 

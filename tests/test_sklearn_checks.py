@@ -14,7 +14,7 @@ from sklearn.utils import estimator_checks, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn import SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
 from tests.features.painting import RAGGED, assert_same, quick, scenes
 
@@ -35,7 +35,13 @@ DATA_FREE = [
 @pytest.mark.parametrize("check", DATA_FREE)
 @pytest.mark.parametrize(
     "estimator",
-    [SSPNSegmenter(), FilterFeatures(), DeepFeatures(), PerImageTransformer(np.sqrt)],
+    [
+        SSPNSegmenter(),
+        SSPNInstanceSegmenter(),
+        FilterFeatures(),
+        DeepFeatures(),
+        PerImageTransformer(np.sqrt),
+    ],
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_data_free_checks(estimator, check):
@@ -107,6 +113,7 @@ def test_checks_on_rows_as_images(estimator, check):
 @pytest.fixture(
     params=[
         quick(features=FilterFeatures(), class_weight={0: 2}, spacing=[1, 2]),
+        SSPNInstanceSegmenter(**quick(features=FilterFeatures()).get_params(deep=False)),
         FilterFeatures(spacing=[1, 2]),
         PerImageTransformer(np.clip, kw_args={"a_min": 50, "a_max": 150}),
     ],
@@ -164,20 +171,21 @@ def test_results_are_stacked_only_for_stacks(estimator):
     assert (method(list(X)).dtype, method(list(X)).shape) == (object, (2,))
 
 
-def test_use_before_fit():
+@pytest.mark.parametrize("model", [SSPNSegmenter(), SSPNInstanceSegmenter()])
+def test_use_before_fit(model):
     X, y = scenes(1)
-    model = SSPNSegmenter()
     methods = [model.predict, model.predict_proba, model.parse, lambda X: model.score(X, y)]
     for method in [*methods, FilterFeatures().transform, DeepFeatures().transform]:
         with pytest.raises(NotFittedError):
             method(X)
 
 
-def test_the_tags_are_honest():
-    tags = get_tags(SSPNSegmenter())
+@pytest.mark.parametrize("model", [SSPNSegmenter(), SSPNInstanceSegmenter()])
+def test_the_tags_are_honest(model):
+    tags = get_tags(model)
     assert tags.target_tags.required
     assert not tags.input_tags.two_d_array
-    assert not is_classifier(SSPNSegmenter())
+    assert not is_classifier(model)
 
 
 def test_importing_leaves_out_what_prediction_does_not_need():

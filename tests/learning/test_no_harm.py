@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.naive_bayes import GaussianNB
 
-from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn.learning import _held_out, _masks, learn_grammar
+from sklearn_sspn import SSPNSegmenter, infer_sspn
+from sklearn_sspn.learning import _held_out, _masks, fit_weights, learn_grammar
 from sklearn_sspn.metrics import mean_iou, region_count_error
 
 COLOURS = np.array([[30, 30, 30], [220, 30, 30], [30, 220, 30], [30, 30, 220], [220, 220, 30]])
@@ -73,3 +73,29 @@ def test_the_held_out_images_are_bounded_for_many_classes_and_for_huge_images():
     assert len(plan((20, 20), 39, 1000).images) == 1
     huge = plan((20_000, 20_000), 50, 3)
     assert 1e6 < len(huge.images) * huge.n_windows * huge.window_size < 3e6
+
+
+def parsed_with_fitted_weights(costs, masks):
+    grammar = fit_weights(costs, masks, "S -> 0 1")
+    return np.array([infer_sspn(image, grammar).labels for image in costs])
+
+
+def test_a_small_gain_does_not_pay_for_erasing_a_class_from_an_image():
+    # Smoothing would remove a false speck from seven images, and the only object from the eighth.
+    masks = np.zeros((8, 24, 24), int)
+    masks[1:, 2:12, 2:12] = masks[0, 18:20, 18:20] = 1
+    looks = masks.copy()
+    looks[:, 18:20, 18:20] = 1
+    costs = 2.0 * (looks[..., None] != np.arange(2))
+    np.testing.assert_array_equal(parsed_with_fitted_weights(costs, masks)[0], masks[0])
+
+
+def test_fewer_specks_do_not_pay_for_a_lower_iou_than_the_classifiers():
+    # Smoothing would remove eight false specks, and with them a longer, fainter and true tail.
+    masks = np.zeros((8, 48, 48), int)
+    masks[:, 2:22, 2:22] = masks[:, 12, 22:46] = 1
+    costs = 4.0 * (masks[..., None] != np.arange(2))
+    costs[:, 12, 22:46] = [0.2, 0]
+    costs[:, 40, 4:44:5] = [3, 0]
+    parsed = parsed_with_fitted_weights(costs, masks)
+    assert mean_iou(masks, parsed) >= mean_iou(masks, costs.argmin(axis=-1))

@@ -110,3 +110,16 @@ def test_bad_input_is_explained():
         fit_weights(costs, masks, BIASED, objective="dice")
     with pytest.raises(ValueError, match="images has 1 items"):
         fit_weights(costs, masks, BIASED, images=costs[:1])
+
+
+@pytest.mark.parametrize(("n_with_specks", "is_charged"), [(1, False), (8, True)])
+def test_a_gain_within_the_noise_between_images_is_rejected(n_with_specks, is_charged):
+    # A charge per object removes eight specks in all, which lie in one image or in every image.
+    masks = np.zeros((8, 20, 40), int)
+    masks[:, 2:12, 2:12] = 1
+    looks = masks.copy()
+    for k in range(8):
+        looks[k % n_with_specks, 15:17, 4 * k : 4 * k + 2] = 1
+    costs = 4.0 * (looks[..., None] != np.arange(2))
+    grammar = fit_weights(costs, masks, "S -> 0 1+ [boundary=0]")
+    assert (grammar.productions[0].each > 0) == is_charged

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from benchmarks import shapes
 from sklearn_sspn import SSPNInstanceSegmenter
 from sklearn_sspn._estimator import _stages
+from sklearn_sspn._tiling import _crops
 from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.measure import object_table
@@ -103,6 +104,22 @@ def test_a_binary_mask_gives_its_connected_regions():
 def test_partly_labelled_images_and_groups():
     masks = [np.where(np.arange(64) < 40, 1000 * ids, 255) for ids in y[:2]] + [0 * y[2] + 255]
     model = quick(ignore_label=255).fit(X, masks, groups=["a", "b", "b"])
+    assert model.score(X_new, y_new) > 0.75
+
+
+def test_huge_images_are_cropped_around_their_labels(monkeypatch):
+    monkeypatch.setattr(_crops, "_HUGE", 10_000)
+    monkeypatch.setitem(_crops._MARGINS, 2, (8,))
+    shapes_seen, real = [], _stages.fit_classifier
+
+    def fit_classifier(task, data):
+        shapes_seen.extend(image.shape for image in data.images)
+        return real(task, data)
+
+    monkeypatch.setattr(_stages, "fit_classifier", fit_classifier)
+    images = [np.pad(image, (0, 300), "reflect") for image in X]
+    model = quick().fit(images, [np.pad(ids, (0, 300), constant_values=-1) for ids in y])
+    assert np.max(shapes_seen) < 100
     assert model.score(X_new, y_new) > 0.75
 
 
