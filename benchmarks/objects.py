@@ -103,7 +103,9 @@ def nuclei(options) -> None:
         model = SSPNInstanceSegmenter(random_state=options.seed).fit(X[train], y[train])
         compare(f"nuclei, draw {draw}", model, X[train], y[train], X_test, y_test)
         if draw == 0:
-            plain = SSPNSegmenter(random_state=options.seed).fit(X[train], [m > 0 for m in y[train]])
+            plain = SSPNSegmenter(random_state=options.seed).fit(
+                X[train], [m > 0 for m in y[train]]
+            )
             predict_ratio("nuclei", model, plain, X_test)
 
 

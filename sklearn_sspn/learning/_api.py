@@ -22,9 +22,14 @@ from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar, check_producible, resolve_terminals
 from sklearn_sspn.inference._internal import check_classes, check_costs, check_image
 from sklearn_sspn.learning._contrast import PLAIN, UNIFORM
-from sklearn_sspn.learning._held_out import Evaluator, GrammarTask, HeldOutSample
+from sklearn_sspn.learning._held_out import (
+    DEFAULT_OBJECTIVE,
+    Evaluator,
+    GrammarTask,
+    HeldOutSample,
+    check_objective,
+)
 from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
-from sklearn_sspn.learning._objectives import DEFAULT_OBJECTIVE, check_objective
 from sklearn_sspn.learning._search import search_grammar
 
 

@@ -1,7 +1,7 @@
 """Read a grammar's structure from masks, as a tree over class numbers, and write it as productions.
 
 Each of the `PROPOSERS` changes a tree so that it still produces the masks, and the search keeps
-the changes that parse well. A proposer treats the children of a part as units, so classes that the
+the changes that parse well. A proposer treats the children of a node as units, so classes that the
 tree already groups stay together. With instance masks, `ObjectComposition` gives the tree.
 """
 
@@ -22,18 +22,18 @@ from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import Namer
 from sklearn_sspn.learning._masks import MaskStatistics
 
-Tree: TypeAlias = Union["Part", int]
+Tree: TypeAlias = Union["Node", int]
 
 _DIRECTIONS = {-1: "From left to right", -2: "From top to bottom", -3: "From slice to slice"}
 _LONGEST_HEAD = 28
 
 
 @dataclass(frozen=True)
-class Part:
+class Node:
     """All of the `children` side by side, one of them, or many instances of the only one.
 
     `layout` and `axis` arrange the first kind, and `most` limits the last. Without a `name`, a
-    part is named after its classes.
+    node is named after its classes.
     """
 
     kind: Literal["all", "one", "many"]
@@ -45,14 +45,14 @@ class Part:
 
 
 def join(kind: Literal["all", "one"], children: list[Tree]) -> Tree:
-    """Join trees, without putting a plain part directly in one of its leading kind."""
+    """Join trees, without putting a plain node directly in one of its own kind."""
     if len(children) == 1:
         return children[0]
     items: list[Tree] = []
     for child in children:
-        is_alike = isinstance(child, Part) and child.kind == kind and child.layout is None
-        items += child.children if is_alike and isinstance(child, Part) else [child]
-    return Part(kind, tuple(items))
+        is_alike = isinstance(child, Node) and child.kind == kind and child.layout is None
+        items += child.children if is_alike and isinstance(child, Node) else [child]
+    return Node(kind, tuple(items))
 
 
 def classes_of(tree: Tree) -> list[int]:
@@ -103,8 +103,8 @@ class _Writer:
     def write(self, tree: Tree) -> Grammar:
         self._pending.append((self._start, tree))
         productions = []
-        for head, part in self._pending:
-            options = part.children if isinstance(part, Part) and part.kind == "one" else (part,)
+        for head, node in self._pending:
+            options = node.children if isinstance(node, Node) and node.kind == "one" else (node,)
             for number, option in enumerate(options):
                 remarks = []
                 if number == 0 and len(options) > 1:
@@ -114,28 +114,28 @@ class _Writer:
         return Grammar(productions + wrappers)
 
     def _production(self, head: str, tree: Tree, remarks: list[str]) -> Production:
-        part = tree if isinstance(tree, Part) and tree.kind == "all" else Part("all", (tree,))
-        repeated = [c for c in part.children if isinstance(c, Part) and c.kind == "many"]
+        node = tree if isinstance(tree, Node) and tree.kind == "all" else Node("all", (tree,))
+        repeated = [c for c in node.children if isinstance(c, Node) and c.kind == "many"]
         most = repeated[0].most if repeated else None
         # A production has one limit, so a child with another gets a production of its leading.
         children = [
-            Part("all", (c,)) if isinstance(c, Part) and c.kind == "many" and c.most != most else c
-            for c in part.children
+            Node("all", (c,)) if isinstance(c, Node) and c.kind == "many" and c.most != most else c
+            for c in node.children
         ]
         body = tuple(self._item(child) for child in children)
         words = [self._words(child, item) for child, item in zip(children, body, strict=True)]
         counted = [w for w, item in zip(words, body, strict=True) if isinstance(item, Repeated)]
-        if part.layout == "nested":
+        if node.layout == "nested":
             pairs = zip(words[1:], words, strict=False)
             remarks.append(f"Enclosure: {'; '.join(f'{a} lies inside {b}' for a, b in pairs)}.")
-        if part.layout == "stacked":
-            remarks.append(f"{_DIRECTIONS[part.axis or -2]}: {', '.join(words)}.")
+        if node.layout == "stacked":
+            remarks.append(f"{_DIRECTIONS[node.axis or -2]}: {', '.join(words)}.")
         if most:
             limit = "one connected piece" if most == 1 else f"{most} connected pieces"
             remarks.append(f"At most {limit} of {', and of '.join(counted)}.")
         elif counted:
             remarks.append(f"Any number of connected pieces of {', and of '.join(counted)}.")
-        rules = {"layout": part.layout, "axis": part.axis, "most": most}
+        rules = {"layout": node.layout, "axis": node.axis, "most": most}
         return Production(head, body, comment=" ".join(remarks) or None, **rules)  # type: ignore[arg-type]
 
     def _item(self, tree: Tree) -> Any:
@@ -148,7 +148,7 @@ class _Writer:
 
     def _words(self, tree: Tree, item: Any) -> str:
         """Say what a constituent is, for a comment."""
-        if isinstance(tree, Part) and tree.kind == "many":
+        if isinstance(tree, Node) and tree.kind == "many":
             return self._words(tree.children[0], item.symbol)
         if isinstance(tree, int):
             terminal = self._terminals[tree]
@@ -156,7 +156,7 @@ class _Writer:
         return str(item)
 
     def _name(self, tree: Tree) -> str:
-        """Name a part after its classes: ``CowOrSheep``, ``MuscleWithCavity``, ``Monocyte``."""
+        """Name a node after its classes: ``CowOrSheep``, ``MuscleWithCavity``, ``Monocyte``."""
         if isinstance(tree, int):
             return self._wrappers[tree]
         if len(tree.children) == 1:
@@ -259,7 +259,7 @@ def propose_objects(tree: Tree, masks: MaskStatistics) -> Proposal | None:
         have_parts = len(kinds) > 1 and all(len(kind) > 1 for kind in kinds)
         if have_parts or (on_background >= 0.3 * outlines).all():
             one = join("one", [join("all", kind.tolist()) for kind in kinds])
-            return Proposal("objects", Part("all", (background, Part("many", (one,)))), 1)
+            return Proposal("objects", Node("all", (background, Node("many", (one,)))), 1)
     return None
 
 
@@ -295,7 +295,7 @@ def propose_order(tree: Tree, masks: MaskStatistics) -> Proposal | None:
                 layers = [first, *inner, first]
         shown = [masks.areas[:, classes_of(layer)].any(axis=1).mean() for layer in layers]
         if len(layers) > 1 and min(shown) >= _STEADY:
-            stack = Part("all", tuple(layers), "stacked", None if axis == -2 else axis)
+            stack = Node("all", tuple(layers), "stacked", None if axis == -2 else axis)
             return Proposal("order", stack, 0)
     return None
 
@@ -321,15 +321,15 @@ def propose_enclosure(tree: Tree, masks: MaskStatistics) -> Proposal | None:
 def _nest(tree: Tree, masks: MaskStatistics) -> Tree:
     if isinstance(tree, int):
         return tree
-    part = replace(tree, children=tuple(_nest(child, masks) for child in tree.children))
-    if not _is_plain(part):
-        return part
-    units = list(part.children)
+    node = replace(tree, children=tuple(_nest(child, masks) for child in tree.children))
+    if not _is_plain(node):
+        return node
+    units = list(node.children)
     while innermost := _innermost(units, masks):
         wall, inside = innermost
         core = join("all", [units[i] for i in inside])
-        chain = core.children if isinstance(core, Part) and core.layout == "nested" else (core,)
-        units[wall] = Part("all", (units[wall], *chain), "nested")
+        chain = core.children if isinstance(core, Node) and core.layout == "nested" else (core,)
+        units[wall] = Node("all", (units[wall], *chain), "nested")
         units = [unit for i, unit in enumerate(units) if i not in inside]
     return join("all", units)
 
@@ -373,11 +373,11 @@ def propose_counts(tree: Tree, masks: MaskStatistics) -> Proposal | None:
         is_steady = 0 < most <= _MOST_COUNTED and (counts >= most).mean() >= _STEADY
         if not is_steady or masks.outside in classes_of(child):
             children.append(child)
-        elif isinstance(child, Part) and child.kind == "many":
+        elif isinstance(child, Node) and child.kind == "many":
             children.append(replace(child, most=most))
         else:
-            children.append(Part("many", (child,), most=most))
-    changed = Part("all", tuple(children))
+            children.append(Node("many", (child,), most=most))
+    changed = Node("all", tuple(children))
     return None if changed == tree else Proposal("counts", changed, 0)
 
 
@@ -397,13 +397,13 @@ def propose_hierarchy(tree: Tree, masks: MaskStatistics) -> Proposal | None:
         return None
     groups = fcluster(merges, merges[gaps.argmax(), 2], "distance")
     grouped = [join("all", [units[i] for i in np.flatnonzero(groups == g)]) for g in set(groups)]
-    return Proposal("hierarchy", Part("all", tuple(sorted(grouped, key=classes_of))), 1)
+    return Proposal("hierarchy", Node("all", tuple(sorted(grouped, key=classes_of))), 1)
 
 
-def _is_plain(tree: Tree) -> TypeGuard[Part]:
+def _is_plain(tree: Tree) -> TypeGuard[Node]:
     """Tell whether a tree is a few units side by side, in no particular layout."""
-    is_all = isinstance(tree, Part) and tree.kind == "all" and tree.layout is None
-    return is_all and isinstance(tree, Part) and 1 < len(tree.children) <= _MOST_UNITS
+    is_all = isinstance(tree, Node) and tree.kind == "all" and tree.layout is None
+    return is_all and isinstance(tree, Node) and 1 < len(tree.children) <= _MOST_UNITS
 
 
 def _maximal_sets(sets: set[frozenset[int]]) -> list[list[int]]:
@@ -491,15 +491,15 @@ class ObjectComposition:
         options: list[Tree] = []
         for number, kind in enumerate(kinds, 1):
             chain = None if is_flat or len(kind) == 1 else self._chain(kind)
-            option = Part("all", tuple(chain or kind), "nested" if chain else None)
+            option = Node("all", tuple(chain or kind), "nested" if chain else None)
             if len(kind) > 1 and len(kinds) > 1:
                 name = _shared_words(kind, Namer(classes, class_names)) or f"Kind{number}"
-                option = Part("all", (replace(option, name=name),))
+                option = Node("all", (replace(option, name=name),))
             options.append(option)
-        objects = Part("many", (Part("one", tuple(options), name="Object"),))
+        objects = Node("many", (Node("one", tuple(options), name="Object"),))
         # A class that is alone in its production needs no wrapper for its bias.
         bare = [group[0] for group in (outer, *kinds) if len(group) == 1]
-        grammar = write_grammar(Part("all", (*outer, objects)), classes, class_names, bare)
+        grammar = write_grammar(Node("all", (*outer, objects)), classes, class_names, bare)
         # The comments speak of connected pieces, but objects that touch will be split.
         return Grammar([replace(p, comment=None) for p in grammar.productions])
 
