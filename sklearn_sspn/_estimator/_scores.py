@@ -61,7 +61,7 @@ class Scores:
 
     @property
     def recall(self) -> Array:
-        """The share of each class's true pixels that are sentences, or NaN if there are none."""
+        """The share of each class's true pixels that are found, or NaN if there are none."""
         return self._hits_over(self.confusion.sum(axis=1))
 
     def _hits_over(self, totals: Array) -> Array:

@@ -117,7 +117,7 @@ class _Writer:
         node = tree if isinstance(tree, Node) and tree.kind == "all" else Node("all", (tree,))
         repeated = [c for c in node.children if isinstance(c, Node) and c.kind == "many"]
         most = repeated[0].most if repeated else None
-        # A production has one limit, so a child with another gets a production of its leading.
+        # A production has one limit, so a child with another gets a production of its own.
         children = [
             Node("all", (c,)) if isinstance(c, Node) and c.kind == "many" and c.most != most else c
             for c in node.children
@@ -285,7 +285,7 @@ def propose_order(tree: Tree, masks: MaskStatistics) -> Proposal | None:
         layers = _layers(steps, units, n_columns.sum())
         first = int(outer[0])
         if len(layers) == 1 and first != IGNORED and first in units and (outer == first).all():
-            # A film runs across the image, and the class around it is not changed within it.
+            # A film runs across the image, and the class around it is not found within it.
             film = np.delete(masks.areas.sum(axis=0), first).sum()
             if n_crossed.sum() >= 0.9 * n_columns.sum() and n_between.sum() <= _SLIPS * film:
                 rest = np.delete(np.arange(len(units)), units.index(first))
