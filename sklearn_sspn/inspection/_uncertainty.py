@@ -12,7 +12,7 @@ from sklearn_sspn._data import axis_scales, class_numbers, gather, masked
 from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._internal import blur
-from sklearn_sspn.inference._internal import Problem, Rivals
+from sklearn_sspn.inference._internal import PerturbedParser, Problem
 from sklearn_sspn.inspection._model import InspectedModel, check_count, seed_of
 
 _N_PARSES = 6
@@ -97,11 +97,11 @@ def measure_uncertainty(
     chosen = class_numbers(parse.labels, predictor.classes.tolist())[..., None]
     # Doubtful pixels get cells of their own, or sure pixels would hold them in their class.
     is_doubtful = np.take_along_axis(probabilities, chosen, -1) < _DOUBTFUL
-    rivals = Rivals(Problem(costs, image.contrast, valid), parse, is_doubtful)
+    parser = PerturbedParser(Problem(costs, image.contrast, valid), parse, is_doubtful)
     scales = axis_scales(image.model.contrast.spacing, len(image.shape))
-    votes = _votes(rivals, n_classes, n_parses, scales, np.random.default_rng(seed))
+    votes = _votes(parser, n_classes, n_parses, scales, np.random.default_rng(seed))
     weights = None if valid is None else valid.astype(np.float32)
-    support = blur(votes.take(rivals.cells, axis=0), _BLUR * scales, weights=weights)
+    support = blur(votes.take(parser.cells, axis=0), _BLUR * scales, weights=weights)
 
     if image.model.features.is_built_in:
         probabilities += _ZOOMED_WEIGHT * _zoomed_out(predictor, image)
@@ -117,19 +117,19 @@ def measure_uncertainty(
 
 
 def _votes(
-    rivals: Rivals, n_classes: int, n_parses: int, scales: Array, rng: np.random.Generator
+    parser: PerturbedParser, n_classes: int, n_parses: int, scales: Array, rng: np.random.Generator
 ) -> Array:
     """Return the share of the perturbed parses that give each cell each class, plus a floor."""
-    votes = np.zeros((len(rivals.places), n_classes), np.float32)
-    votes[:, rivals.columns] = _LEAST_VOTE
+    votes = np.zeros((len(parser.places), n_classes), np.float32)
+    votes[:, parser.columns] = _LEAST_VOTE
     for i in range(n_parses):
         # Each noise is also used negated, so that a close rival wins in one of the two.
         if i % 2 == 0:
             waves = rng.normal(size=(len(scales), len(_LENGTHS))) / _LENGTHS
-            angles = (rivals.places / scales) @ waves + rng.uniform(0, 2 * np.pi, len(_LENGTHS))
+            angles = (parser.places / scales) @ waves + rng.uniform(0, 2 * np.pi, len(_LENGTHS))
             heights = rng.normal(0, np.sqrt(2 / len(_LENGTHS)), (len(_LENGTHS), n_classes))
             noise = np.cos(angles) @ heights
-        votes[np.arange(len(votes)), rivals.under(-noise if i % 2 else noise)] += 1 / n_parses
+        votes[np.arange(len(votes)), parser.under(-noise if i % 2 else noise)] += 1 / n_parses
     return votes
 
 
