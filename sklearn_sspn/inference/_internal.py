@@ -19,7 +19,7 @@ from sklearn_sspn.inference._input import (
 from sklearn_sspn.inference._parse import region_of, terminals_of
 from sklearn_sspn.inference._tiled import LeafCodes, ProductionStatistics, TiledGrammar
 
-Codes, Rivals = LeafCodes, PerturbedParser
+Codes = LeafCodes
 
 __all__ = [
     "METHODS",
@@ -28,7 +28,6 @@ __all__ = [
     "PerturbedParser",
     "Problem",
     "ProductionStatistics",
-    "Rivals",
     "TiledGrammar",
     "check_classes",
     "check_costs",
