@@ -129,11 +129,6 @@ class HeldOut:
     models: Sequence[PixelModel]
 
     @property
-    def source(self) -> ClassifierTask:
-        """The former name of `task`."""
-        return self.task
-
-    @property
     def exposure(self) -> Exposure | None:
         """How images are to be exposed before their features are computed."""
         return self.task.exposure

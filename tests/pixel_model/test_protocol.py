@@ -1,0 +1,56 @@
+"""A model that knows only the protocol can be fitted, validated and predicted in windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from sklearn.base import BaseEstimator
+
+from sklearn_sspn import SSPNSegmenter
+from sklearn_sspn._pixel_model import HeldOut, PixelModel
+from tests.pixel_model.test_classifiers import blobs, noisy
+
+REACH = 70
+
+
+@dataclass(frozen=True)
+class Shifted(PixelModel):
+    """Reads the image itself, further away than the windows overlap."""
+
+    seen: frozenset
+
+    def exact_costs(self, maps, window):
+        image = maps.image[..., 0]
+        far = ndimage.shift(image, (0, REACH), order=0)
+        score = 8 * (far - 0.5) + 2 * (image - 0.5)
+        costs = np.logaddexp(0, np.stack([score, -score], axis=-1)).astype(np.float32)
+        return costs[window or ...]
+
+    def margin(self, n_axes):
+        return (0, REACH)
+
+
+class SingleSplit(BaseEstimator):
+    def fit_pixel_model(self, task, data):
+        model = Shifted(frozenset(piece.image for piece in data.pieces if piece.fold != 0))
+        return model, HeldOut(task, [model])
+
+
+def fitted():
+    y = blobs(6, (24, 24))
+    return SSPNSegmenter("flat", features="raw", classifier=SingleSplit(), random_state=0).fit(
+        noisy(y, 0.1), y
+    )
+
+
+def test_a_single_split_is_validated_on_the_images_that_were_held_out():
+    model = fitted()
+    assert set(model.validation_.images.tolist()) == set(range(6)) - model.classifier_.seen
+    assert len(model.validation_.images) == 2
+
+
+def test_windows_are_read_with_the_margin_of_the_model():
+    model, image = fitted(), noisy(blobs(1, (24, 400))[0], 0.1)
+    out = np.zeros(image.shape, int)
+    model.predict_into(image, out, window=(24, 96))
+    assert (out == model.predict([image])[0]).mean() > 0.99
