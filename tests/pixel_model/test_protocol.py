@@ -10,7 +10,7 @@ from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn._pixel_model import HeldOut, PixelModel
 from tests.pixel_model.test_classifiers import blobs, noisy
 
-REACH = 70
+REACH = 110
 
 
 @dataclass(frozen=True)
