@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from sklearn_sspn import Grammar, SSPNSegmenter, infer_sspn
-from sklearn_sspn._prediction import _contrast
+from sklearn_sspn._prediction import _image_model
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
 from tests.features.painting import (
     FARM,
@@ -253,7 +253,7 @@ def test_each_form_of_features_equals_computing_them_first(name):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_of_boundary_features_sets_the_contrast(name, monkeypatch):
-    monkeypatch.setattr(_contrast, "_UNLIKE_UNITS", 1e12)
+    monkeypatch.setattr(_image_model, "_UNLIKE_UNITS", 1e12)
     form, compute = FORMS[name]
     model = quick(FARM, boundary_features=form).fit(X, Y)
     costs = -np.log(np.maximum(model.predict_proba(X[:1])[0], 1e-6))

@@ -16,7 +16,7 @@ from sklearn_sspn._batch._model import FileModel
 from sklearn_sspn._data import Frames
 from sklearn_sspn._formats import Header, NpyFile, read_raster
 from sklearn_sspn._prediction import PreparedImage
-from sklearn_sspn._tiling import Plan, RuleError, Source, segment
+from sklearn_sspn._tiling import RuleError, SlicedImage, Tiling, segment
 from sklearn_sspn._utils import Array, Window, Workers, tiles
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inspection._internal import uncertainty_function
@@ -219,14 +219,16 @@ class WindowedPrediction(FilePrediction):
         return self._subsample(lambda window: result[(*self._middle_frame, *window)])
 
     @cached_property
-    def _source(self) -> Source:
+    def _source(self) -> SlicedImage:
         spec = self.model.spec
-        return Source.of(self.path, spec.n_spatial, spec.channel_axis, place=self.frames.places[0])
+        return SlicedImage.of(
+            self.path, spec.n_spatial, spec.channel_axis, place=self.frames.places[0]
+        )
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> Tiling:
         options = self.options
-        return Plan.make(self.model.predictor, self._source.shape, options.window, options.relax)
+        return Tiling.make(self.model.predictor, self._source.shape, options.window, options.relax)
 
     @cached_property
     def _results(self) -> tuple[NpyFile, NpyFile | None, list[Any]]:
@@ -254,7 +256,7 @@ class WindowedPrediction(FilePrediction):
             labels[(*place, *window)] = classes[window]
         if ids is None:
             return None
-        objects = stitched.parted or self.finder.find_in_windows(classes, self.folder)
+        objects = stitched.objects or self.finder.find_in_windows(classes, self.folder)
         for window in stitched.windows:
             ids[(*place, *window)] = objects.read(window)
         return self.finder.measure_in_windows(objects, classes, source, self._pixel_size()[0])

@@ -33,18 +33,14 @@ from sklearn_sspn._data._masks import (
 )
 from sklearn_sspn._data._spec import ImageSpec, axis_scales, check_nodata, check_spacing
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion
-from sklearn_sspn._formats import Header, LazyImage, NpyFile, masked, read_header
 
 __all__ = [
     "IGNORED",
     "MAX_CLASSES",
     "Frames",
-    "Header",
     "ImageSpec",
     "Labels",
-    "LazyImage",
     "Loaded",
-    "NpyFile",
     "accuracy",
     "as_collection",
     "axis_scales",
@@ -67,12 +63,10 @@ __all__ = [
     "load_labels",
     "load_masked",
     "locate",
-    "masked",
     "naming",
     "path_of",
     "pixel_size",
     "pooled_confusion",
-    "read_header",
     "stamp",
     "without_channel",
 ]

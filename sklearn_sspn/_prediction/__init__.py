@@ -1,8 +1,7 @@
 """What a fitted estimator does to one image: features, class costs, contrast and the parse."""
 
-from sklearn_sspn._prediction._contrast import ContrastModel
-from sklearn_sspn._prediction._image_model import ImageModel
-from sklearn_sspn._prediction._predicting import Output, Parser, Predictor, PreparedImage
+from sklearn_sspn._prediction._image_model import ContrastModel, ImageModel
+from sklearn_sspn._prediction._predicting import Parser, Predictor, PreparedImage
 from sklearn_sspn._prediction._splitting import (
     InstanceSplitter,
     ObjectPredictor,
@@ -16,7 +15,6 @@ __all__ = [
     "ImageModel",
     "InstanceSplitter",
     "ObjectPredictor",
-    "Output",
     "Oversegmentation",
     "Parser",
     "Predictor",

@@ -1,12 +1,76 @@
 """A fitted segmenter without its grammar: from an image to class costs and contrast."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._pixel_model import Exposure, PixelModel
-from sklearn_sspn._prediction._contrast import ContrastModel
-from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import Extractor
+from sklearn_sspn._utils import Array, Window
+from sklearn_sspn.features._internal import Extractor, spread_over
+from sklearn_sspn.inference._internal import measure_beta
+from sklearn_sspn.learning._internal import PLAIN, Contrast
+
+# Boundary features are scaled only if one channel varies this many times more than another.
+_UNLIKE_UNITS = 10
+
+
+@dataclass(frozen=True)
+class ContrastModel:
+    """The boundary features, and how contrast is measured on them.
+
+    Attributes
+    ----------
+    scale : ndarray or None
+        Divides the boundary features, if their units differ too much to be compared.
+    form : Contrast
+        The blur and the floor, which are fitted with the grammar.
+    """
+
+    features: Extractor
+    scale: Array | None
+    spacing: Sequence[float]
+    form: Contrast = PLAIN
+
+    @classmethod
+    def fit(
+        cls, features: Extractor, X: Any, spec: ImageSpec, spacing: Sequence[float]
+    ) -> "ContrastModel":
+        """Find the scale of the boundary features."""
+        stacks = (features.stack(spec.read(X, i)) for i in spread_over(len(X), 8))
+        rows = [s.reshape(-1, s.shape[-1])[:: 1 + s[..., 0].size // 5000] for s in stacks]
+        pixels = np.concatenate(rows, dtype=float)
+        varies = np.ptp(pixels, axis=0) > 0
+        spreads = pixels.std(axis=0)
+        if not varies.any() or spreads.max() <= _UNLIKE_UNITS * spreads[varies].min():
+            return cls(features, None, spacing)
+        return cls(features, np.where(varies, spreads, spreads.max()), spacing)
+
+    def channels(self, image: Array, valid: Array | None = None) -> Array:
+        """Return the channels on which the contrast of a checked image is measured."""
+        channels = self.features.stack(image, valid)
+        if self.scale is None:
+            return channels
+        scaled: Array = np.divide(channels, self.scale, dtype=np.float32)
+        return scaled
+
+    def beta(
+        self, channels: Array, valid: Array | None = None, window: Window | None = None
+    ) -> Sequence[float]:
+        """Return the scale of the differences within `window`. `measure` uses the whole's."""
+        where = ... if window is None else window
+        blurred = self.form.blurred(channels, self.spacing, valid)[where]
+        has_data = None if valid is None else valid[where]
+        return list(measure_beta(blurred, blurred.shape[:-1], self.spacing, valid=has_data))
+
+    def measure(
+        self, channels: Array, valid: Array | None = None, beta: Sequence[float] | None = None
+    ) -> Array:
+        """Return the contrast between each pixel and the next, along each axis."""
+        edges = self.form.edges(channels, self.spacing, valid, beta)
+        return self.form.floored(edges, self.spacing, valid)
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,20 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sklearn_sspn._data import describe, masked, naming
+from sklearn_sspn._data import Frames, Loaded, describe, frame_shape, header_of, load_masked, naming
+from sklearn_sspn._formats import UNKNOWN, masked
 from sklearn_sspn._prediction._image_model import ImageModel
-from sklearn_sspn._prediction._stacks import run_frames
 from sklearn_sspn._utils import Array, Shape, Workers, require_memory
 from sklearn_sspn.features._internal import Maps
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inference._internal import Problem, make_superpixels
 
-Output = str
 Result = TypeVar("Result")
 
 
@@ -205,20 +204,12 @@ class Predictor:
             for i in range(len(X))
         )
         has_warned = False
-        results = workers.map(run_frames, (self, function), jobs, total=len(X), title=title)
+        results = workers.map(_apply_to_frames, (self, function), jobs, total=len(X), title=title)
         for result, warning in results:
             if warning and not has_warned:
                 has_warned = True
                 warnings.warn(warning, stacklevel=2)
             yield result
-
-    def run(self, images: Any, name: str, output: str) -> tuple[Any, str | None]:
-        """Stand in for `apply` until its last callers have moved."""
-        if output == "comparison":
-            return self.apply(
-                lambda x: (self.classifier_labels(x), self.parse(x).labels), images, name
-            )
-        return self.apply(getattr(self, output), images, name)
 
     def _probabilities(self, maps: Maps) -> Array:
         return self.image_model.classifier.probabilities(maps, len(self.classes))
@@ -230,3 +221,25 @@ class Predictor:
             f"Predicting {image.shape} pixels",
             "Use predict_into, a smaller image, or split it.",
         )
+
+
+def _apply_to_frames(
+    shared: Any, images: Any, name: str, *arguments: Any
+) -> tuple[Any, str | None]:
+    """Do as ``predictor.apply``, but for each frame if the image's file declares several."""
+    predictor, function = shared
+    header = header_of(images, 0)
+    if header is None or UNKNOWN in header.metadata.axes:
+        result: tuple[Any, str | None] = predictor.apply(function, images, name, *arguments)
+        return result
+    image = load_masked(images, 0)
+    frames = Frames.of(image, header, partial(frame_shape, predictor.image_model.spec))
+    if frames.shape and (arguments or function == predictor.parse):
+        raise ValueError(
+            f"{name} is a stack of {len(frames.places)} frames, each with a parse of its own. Give "
+            "them as separate images, as in list(sklearn_sspn.io.read_image(path))."
+        )
+    singles = (Loaded([frame], header) for frame in frames.split(image))
+    pairs = (predictor.apply(function, single, name, *arguments) for single in singles)
+    results, warnings = zip(*pairs, strict=True)
+    return frames.stack(results), next(filter(None, warnings), None)

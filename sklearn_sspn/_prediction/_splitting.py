@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._data import masked
+from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import GAP, N_ZONES, OUTSIDE, ZONE_DEPTHS, BasinGraph, Merger
 from sklearn_sspn._pixel_model import GREATEST_COST, PixelModel
 from sklearn_sspn._prediction._predicting import Parser, Predictor, PreparedImage

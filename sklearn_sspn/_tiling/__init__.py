@@ -1,20 +1,18 @@
 """Images that are larger than memory: prediction window by window, and the crops that fit reads."""
 
 from sklearn_sspn._tiling._crops import Crops
-from sklearn_sspn._tiling._linking import Linker, Objects
-from sklearn_sspn._tiling._plan import Plan, RuleError
-from sklearn_sspn._tiling._result import Stitched
 from sklearn_sspn._tiling._run import objects_into, predict_into, segment
-from sklearn_sspn._tiling._source import Source
+from sklearn_sspn._tiling._stitching import LinkedObjects, Linker, Stitched
+from sklearn_sspn._tiling._windows import RuleError, SlicedImage, Tiling
 
 __all__ = [
     "Crops",
+    "LinkedObjects",
     "Linker",
-    "Objects",
-    "Plan",
     "RuleError",
-    "Source",
+    "SlicedImage",
     "Stitched",
+    "Tiling",
     "objects_into",
     "predict_into",
     "segment",

@@ -9,18 +9,17 @@ import numpy as np
 
 from sklearn_sspn._data import (
     ImageSpec,
-    LazyImage,
     count_labels,
     describe,
     file_stamps,
     load_labels,
     locate,
     path_of,
-    read_header,
 )
+from sklearn_sspn._formats import LazyImage, read_header
 from sklearn_sspn._pixel_model import levels_of, sample_at, sample_places
-from sklearn_sspn._tiling._source import Part, Source
-from sklearn_sspn._tiling._survey import Sample
+from sklearn_sspn._tiling._passes import ExposureSample
+from sklearn_sspn._tiling._windows import ImagePart, SlicedImage
 from sklearn_sspn._utils import Array, Message, Option, Shape, Window, tiles
 from sklearn_sspn.features._internal import Frame
 
@@ -38,7 +37,7 @@ _READ = 2**22
 _ALIGNMENT = 8
 
 
-class Patch(NamedTuple):
+class LabelledBox(NamedTuple):
     """The box around the labelled pixels of one cell, and the labels in it."""
 
     box: Window
@@ -46,7 +45,7 @@ class Patch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Items(Sequence[Any]):
+class CropList(Sequence[Any]):
     """A collection whose items are collections of one. `stamps` let caches notice changed files."""
 
     items: list[Any]
@@ -74,10 +73,10 @@ class Crops:
         The huge images, by their numbers.
     """
 
-    images: Items
-    masks: Items
+    images: CropList
+    masks: CropList
     origins: Array
-    sources: dict[int, Source]
+    sources: dict[int, SlicedImage]
 
     @classmethod
     def cut(cls, X: Any, y: Any, channel_axis: int | None, ignore_label: Any) -> "Crops | None":
@@ -86,13 +85,13 @@ class Crops:
         huge = {i: pair for i, pair in found.items() if pair is not None}
         if not huge or len(X) != len(y):
             return None
-        images, masks = ([own[i : i + 1] for i in range(len(X))] for own in (X, y))
+        images, masks = ([part_of[i : i + 1] for i in range(len(X))] for part_of in (X, y))
         origins, sources = list(range(len(X))), {}
         for i, (source, read_mask) in huge.items():
-            patches = list(_labelled(read_mask, source.shape, ignore_label, describe(y, i, "Mask")))
+            boxes = list(_labelled(read_mask, source.shape, ignore_label, describe(y, i, "Mask")))
             # An image without labels still has its channels checked.
-            patches = patches or [Patch((slice(0, 1),) * len(source.shape), frozenset())]
-            for number, frame in enumerate(_choose(patches, source.shape, _BUDGET // len(huge))):
+            boxes = boxes or [LabelledBox((slice(0, 1),) * len(source.shape), frozenset())]
+            for number, frame in enumerate(_choose(boxes, source.shape, _BUDGET // len(huge))):
                 image = source.part(frame.outer).load().copy()
                 labels = read_mask(frame.outer)
                 # The margin's labels are another crop's.
@@ -103,8 +102,8 @@ class Crops:
                 else:
                     images, masks, origins = [*images, [image]], [*masks, [mask]], [*origins, i]
 
-        def collect(items: list[Any], given: Any) -> Items:
-            return Items(items, [path_of(given, i) for i in origins], file_stamps(given))
+        def collect(items: list[Any], given: Any) -> CropList:
+            return CropList(items, [path_of(given, i) for i in origins], file_stamps(given))
 
         return cls(collect(images, X), collect(masks, y), np.array(origins), sources)
 
@@ -112,12 +111,12 @@ class Crops:
         """Return each crop's exposure: that of all its image's crops, or of the whole image."""
         levels: dict[int, Array | None] = {}
         for origin, source in self.sources.items():
-            own = np.flatnonzero(self.origins == origin).tolist()
+            crops = np.flatnonzero(self.origins == origin).tolist()
             if is_whole:
                 sample = _sample_whole(source, spec)
             else:
-                sample = np.concatenate([self._sample(i, spec) for i in own], axis=1)
-            levels |= dict.fromkeys(own, levels_of(sample))
+                sample = np.concatenate([self._sample(i, spec) for i in crops], axis=1)
+            levels |= dict.fromkeys(crops, levels_of(sample))
         return levels
 
     def _sample(self, i: int, spec: ImageSpec) -> Array:
@@ -126,32 +125,32 @@ class Crops:
         return sample_at(image, valid, places if valid is None else places[valid.ravel()[places]])
 
 
-def _sample_whole(source: Source, spec: ImageSpec) -> Array:
-    sample, n = Sample(source.shape), len(source.shape)
+def _sample_whole(source: SlicedImage, spec: ImageSpec) -> Array:
+    sample, n = ExposureSample(source.shape), len(source.shape)
     for window in tiles(source.shape, _READ):
         frame = Frame.around(window, source.shape, (1,) * n, (1,) * n)
         image, valid = source.part(frame.outer).read(spec, source.name)
-        sample.add(*Sample.take(image, valid, frame, sample.points(window)))
+        sample.add(*ExposureSample.take(image, valid, frame, sample.points(window)))
     return sample.values()
 
 
 def _open(
     X: Any, y: Any, i: int, channel_axis: int | None
-) -> tuple[Source, Callable[[Window], Array]] | None:
+) -> tuple[SlicedImage, Callable[[Window], Array]] | None:
     """Return an image and a reader of its mask's windows, if it is huge. Else read nothing."""
     image, place = locate(X, i)
     if image is None or math.prod(_shape(image)[len(place) :]) <= _HUGE:
         return None
     # The masks of load_folder may be drawn in any form, and are decoded whole.
-    mask, own = (None, ()) if hasattr(y, "paths") else locate(y, i)
+    mask, mask_place = (None, ()) if hasattr(y, "paths") else locate(y, i)
     if mask is None or (isinstance(mask, str) and not LazyImage(mask).is_windowed):
-        mask, own = load_labels(y, i), ()
-    shape = _shape(mask)[len(own) :]
+        mask, mask_place = load_labels(y, i), ()
+    shape = _shape(mask)[len(mask_place) :]
     shape = shape[:-1] if len(shape) > 2 and shape[-1] == 1 else shape
     if len(shape) not in (2, 3) or not _HUGE < math.prod(shape) <= _MOST_SEARCHED:
         return None
     name = describe(X, i)
-    source = Source.of(image, len(shape), channel_axis, name, place)
+    source = SlicedImage.of(image, len(shape), channel_axis, name, place)
     if source.shape != shape:
         raise ValueError(
             Message(
@@ -163,11 +162,11 @@ def _open(
         )
 
     def read(window: Window) -> Array:
-        key: Any = (*own, *window)
+        key: Any = (*mask_place, *window)
         found = (
             load_labels(y, i, window)
             if isinstance(mask, str)
-            else load_labels([Part(mask[key]).load()], 0)
+            else load_labels([ImagePart(mask[key]).load()], 0)
         )
         return found.reshape([span.stop - span.start for span in window])
 
@@ -180,7 +179,7 @@ def _shape(item: Any) -> Shape:
 
 def _labelled(
     read_mask: Callable[[Window], Array], shape: Shape, ignore_label: Any, name: str
-) -> Iterator[Patch]:
+) -> Iterator[LabelledBox]:
     """Yield the patch of each cell that has labels."""
     for window in tiles(shape, _READ):
         mask = read_mask(window)
@@ -192,26 +191,26 @@ def _labelled(
             if labels := count_labels(values.flat[:1] if is_plain else part, ignore_label, name):
                 is_labelled = np.isin(values, list(labels)) & ~np.ma.getmaskarray(part)
                 box = []
-                for axis, (span, own) in enumerate(zip(window, cell, strict=True)):
+                for axis, (span, inner) in enumerate(zip(window, cell, strict=True)):
                     others = tuple(a for a in range(len(shape)) if a != axis)
-                    along = span.start + own.start + np.flatnonzero(is_labelled.any(axis=others))
+                    along = span.start + inner.start + np.flatnonzero(is_labelled.any(axis=others))
                     box.append(slice(int(along[0]), int(along[-1]) + 1))
-                yield Patch(tuple(box), frozenset(labels))
+                yield LabelledBox(tuple(box), frozenset(labels))
 
 
-def _choose(patches: list[Patch], shape: Shape, budget: int) -> list[Frame]:
+def _choose(boxes: list[LabelledBox], shape: Shape, budget: int) -> list[Frame]:
     """Frame all patches or, if they are too many, those that the classes pick in turn."""
     n = len(shape)
     for margin in _MARGINS[n]:
-        frames = [Frame.around(p.box, shape, (margin,) * n, (_ALIGNMENT,) * n) for p in patches]
+        frames = [Frame.around(p.box, shape, (margin,) * n, (_ALIGNMENT,) * n) for p in boxes]
         sizes = np.array([math.prod(s.stop - s.start for s in frame.outer) for frame in frames])
         if sizes.sum() <= budget:
             return frames
-    turns, counts = np.empty(len(patches), int), dict[Any, int]()
-    order = np.random.default_rng(0).permutation(len(patches))
+    turns, counts = np.empty(len(boxes), int), dict[Any, int]()
+    order = np.random.default_rng(0).permutation(len(boxes))
     for i in order.tolist():
-        turns[i] = min((counts.get(label, 0) for label in patches[i].labels), default=0)
-        counts |= {label: counts.get(label, 0) + 1 for label in patches[i].labels}
+        turns[i] = min((counts.get(label, 0) for label in boxes[i].labels), default=0)
+        counts |= {label: counts.get(label, 0) + 1 for label in boxes[i].labels}
     order = order[np.argsort(turns[order], kind="stable")]
     is_kept = (np.cumsum(sizes[order]) <= budget) | (turns[order] == 0)
     return [frames[i] for i in np.sort(order[is_kept])]

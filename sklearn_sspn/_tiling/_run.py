@@ -10,46 +10,45 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import NpyFile
+from sklearn_sspn._formats import NpyFile
 from sklearn_sspn._prediction import ObjectPredictor, Predictor
-from sklearn_sspn._tiling._parted import part
-from sklearn_sspn._tiling._plan import Plan
-from sklearn_sspn._tiling._result import Stitched
-from sklearn_sspn._tiling._scene import Job, Passes, Scene
-from sklearn_sspn._tiling._seams import stitch
-from sklearn_sspn._tiling._source import Source
-from sklearn_sspn._tiling._survey import survey
+from sklearn_sspn._tiling._passes import Passes, TiledImage, WindowJob, survey
+from sklearn_sspn._tiling._stitching import Stitched, stitch, stitch_objects
+from sklearn_sspn._tiling._windows import SlicedImage, Tiling
 from sklearn_sspn._utils import Array, Shape, Workers
-from sklearn_sspn.inference._internal import Codes, ProductionStatistics
+from sklearn_sspn.inference._internal import LeafCodes, ProductionStatistics
 
 
 def segment(
-    predictor: Predictor, source: Source, plan: Plan, workers: Workers, folder: Path
+    predictor: Predictor, source: SlicedImage, tiling: Tiling, workers: Workers, folder: Path
 ) -> Stitched:
     """Return the parse of an image. It lies in `folder`, with what the passes leave there."""
-    found = survey(predictor.image_model, source, plan, workers)
-    passes = Passes(Scene(predictor, source.name, plan, found), source, workers, folder)
-    windows = [window for window, count in zip(plan.windows, found.counts, strict=True) if count]
-    if plan.reach.has_choice and windows and not plan.is_whole:
-        evidence = reduce(
-            ProductionStatistics.joined, passes.map(_weigh, windows, "Choosing productions")
+    overview = survey(predictor.image_model, source, tiling, workers)
+    passes = Passes(TiledImage(predictor, source.name, tiling, overview), source, workers, folder)
+    windows = [
+        window for window, count in zip(tiling.windows, overview.counts, strict=True) if count
+    ]
+    if tiling.grammar.has_choice and windows and not tiling.is_whole:
+        statistics = reduce(
+            ProductionStatistics.joined,
+            passes.map(_production_statistics, windows, "Choosing productions"),
         )
-        plan = replace(plan, reach=plan.reach.chosen(evidence))
-    predictor = replace(predictor, grammar=plan.reach.grammar)
-    passes.scene = replace(passes.scene, predictor=predictor, plan=plan)
-    codes = Codes(plan.reach)
-    leaves = NpyFile.create(folder / "leaves.npy", plan.shape, codes.dtype)
-    result = Stitched(leaves, codes, plan.windows, sum(found.counts) < math.prod(plan.shape))
+        tiling = replace(tiling, grammar=tiling.grammar.chosen(statistics))
+    predictor = replace(predictor, grammar=tiling.grammar.grammar)
+    passes.tiled = replace(passes.tiled, predictor=predictor, tiling=tiling)
+    codes = LeafCodes(tiling.grammar)
+    leaves = NpyFile.create(folder / "leaves.npy", tiling.shape, codes.dtype)
+    result = Stitched(leaves, codes, tiling.windows, sum(overview.counts) < math.prod(tiling.shape))
     if isinstance(predictor, ObjectPredictor):
-        return replace(result, parted=part(passes, windows, codes, leaves, folder))
+        return replace(result, objects=stitch_objects(passes, windows, codes, leaves, folder))
     stitch(passes, windows, codes, leaves)
     return result
 
 
-def _weigh(scene: Scene, job: Job) -> ProductionStatistics:
-    costs, channels, valid = scene.problem(job, job.window)
-    contrast = scene.predictor.image_model.contrast.measure(channels, valid, scene.survey.beta)
-    return scene.plan.reach.evidence(costs, contrast, valid)
+def _production_statistics(tiled: TiledImage, job: WindowJob) -> ProductionStatistics:
+    costs, channels, valid = tiled.problem(job, job.window)
+    contrast = tiled.predictor.image_model.contrast.measure(channels, valid, tiled.survey.beta)
+    return tiled.tiling.grammar.statistics(costs, contrast, valid)
 
 
 def predict_into(
@@ -65,14 +64,14 @@ def predict_into(
 ) -> None:
     """Do as ``SSPNSegmenter.predict_into``. Nothing is written until the parse is complete."""
     spec = predictor.image_model.spec
-    source = Source.of(image, spec.n_spatial, spec.channel_axis)
+    source = SlicedImage.of(image, spec.n_spatial, spec.channel_axis)
     _check_target(out, "out", source.shape)
     void = _void_label(np.dtype(out.dtype), predictor.classes, ignore_label)
-    plan = Plan.make(predictor, source.shape, window, relax)
+    tiling = Tiling.make(predictor, source.shape, window, relax)
     if instances is not None:
         _check_ids(instances, "instances", source.shape)
     with tempfile.TemporaryDirectory(prefix="sspn-") as folder:
-        result = segment(predictor, source, plan, workers, Path(folder))
+        result = segment(predictor, source, tiling, workers, Path(folder))
         if void is None and result.has_gaps:
             raise ValueError(
                 f"{source.name} has pixels without data, and out, which is {out.dtype}, has no "
@@ -83,9 +82,9 @@ def predict_into(
         filler = predictor.classes[0] if void is None else void
         labels = result.labels(predictor.classes, filler, out.dtype)
         is_masked = np.ma.isMaskedArray(out)
-        for own in plan.windows:
-            values = labels[own]
-            out[own] = np.ma.array(values, mask=result.leaves[own] == 0) if is_masked else values
+        for tile in tiling.windows:
+            values = labels[tile]
+            out[tile] = np.ma.array(values, mask=result.leaves[tile] == 0) if is_masked else values
 
 
 def objects_into(
@@ -93,11 +92,11 @@ def objects_into(
 ) -> None:
     """Do as ``SSPNInstanceSegmenter.predict_into``."""
     spec = predictor.image_model.spec
-    source = Source.of(image, spec.n_spatial, spec.channel_axis)
+    source = SlicedImage.of(image, spec.n_spatial, spec.channel_axis)
     _check_ids(out, "out", source.shape)
-    plan = Plan.make(predictor, source.shape, window, relax)
+    tiling = Tiling.make(predictor, source.shape, window, relax)
     with tempfile.TemporaryDirectory(prefix="sspn-") as folder:
-        _write_ids(segment(predictor, source, plan, workers, Path(folder)), out, Path(folder))
+        _write_ids(segment(predictor, source, tiling, workers, Path(folder)), out, Path(folder))
 
 
 def _write_ids(result: Stitched, target: Any, folder: Path) -> None:

@@ -1,8 +1,8 @@
 """Memory, tiles, parallel work, compiling, atomic writes, messages and types."""
 
 from sklearn_sspn._utils._arrays import Array, Shape, StrPath, Window, neighbours, padded, tiles
-from sklearn_sspn._utils._atomic import atomic_write
-from sklearn_sspn._utils._compile import kernel
+from sklearn_sspn._utils._compile import code_version, kernel
+from sklearn_sspn._utils._files import atomic_write, decode_text
 from sklearn_sspn._utils._memory import available_memory, require_memory, warm_allocator
 from sklearn_sspn._utils._messages import Message, Option, listing, printable, table
 from sklearn_sspn._utils._parallel import (
@@ -14,8 +14,6 @@ from sklearn_sspn._utils._parallel import (
     watching,
 )
 from sklearn_sspn._utils._pipeline import unwrap
-from sklearn_sspn._utils._text import decode_text
-from sklearn_sspn._utils._version import code_version
 
 __all__ = [
     "Array",

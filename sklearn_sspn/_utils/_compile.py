@@ -1,5 +1,6 @@
-"""Compile loops with Numba: at their first call, and once per machine where a cache can be kept."""
+"""Compile loops with Numba, and fingerprint the source so that no cache serves stale code."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from numbers import Number
@@ -62,3 +63,12 @@ def _home(value: Any) -> dict[str, Any]:
         return vars(value)
     is_compiled = type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__")
     return cast(dict[str, Any], value.__wrapped__.__globals__) if is_compiled else {}
+
+
+@functools.cache
+def code_version() -> str:
+    """Return a digest of the source. Installs from git differ in that, and not in their version."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -11,15 +11,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._data import (
-    ImageSpec,
-    as_collection,
-    describe,
-    gather,
-    load_image,
-    load_masked,
-    masked,
-)
+from sklearn_sspn._data import ImageSpec, as_collection, describe, gather, load_image, load_masked
+from sklearn_sspn._formats import masked
 from sklearn_sspn._utils import Array, Shape, require_memory
 from sklearn_sspn.features._maps import Frame, Maps
 

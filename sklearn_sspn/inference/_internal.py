@@ -19,11 +19,8 @@ from sklearn_sspn.inference._input import (
 from sklearn_sspn.inference._parse import region_of, terminals_of
 from sklearn_sspn.inference._tiled import LeafCodes, ProductionStatistics, TiledGrammar
 
-Codes = LeafCodes
-
 __all__ = [
     "METHODS",
-    "Codes",
     "LeafCodes",
     "PerturbedParser",
     "Problem",

@@ -153,8 +153,6 @@ class TiledGrammar:
             np.flatnonzero(is_present), grid.contract(groups, int(is_present.sum()))[0]
         )
 
-    evidence = statistics
-
     def chosen(self, statistics: ProductionStatistics) -> "TiledGrammar":
         """Keep one production at each node outside the instances: the best for all windows."""
         # The graph's nodes are scattered pixels, so instances and layouts mean nothing on it.
@@ -237,8 +235,6 @@ class LeafCodes:
         return np.array(
             [[any(b.get(k, v) != v for k, v in a.items()) for b in instances] for a in instances]
         )
-
-    barred, rivals = forbidden, conflicting
 
     def _instances(self, path: Path) -> dict[Path, int]:
         """Return the path to each instance around a leaf, outermost first, and its production."""

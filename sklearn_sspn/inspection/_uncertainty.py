@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import axis_scales, class_numbers, gather, masked
+from sklearn_sspn._data import axis_scales, class_numbers, gather
+from sklearn_sspn._formats import masked
 from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._internal import blur

@@ -14,7 +14,7 @@ from sklearn_sspn._data import IGNORED, class_numbers, count_labels
 from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import object_symbols
 from sklearn_sspn._prediction import ObjectPredictor, Predictor
-from sklearn_sspn._tiling import Linker, Objects, Source
+from sklearn_sspn._tiling import LinkedObjects, Linker, SlicedImage
 from sklearn_sspn._utils import Array, Window, available_memory, listing, padded, tiles
 from sklearn_sspn.grammar._internal import resolve_terminals
 from sklearn_sspn.inference import Parse
@@ -75,7 +75,7 @@ class ObjectFinder:
         ids = parse.instances * np.isin(np.asarray(parse.labels), parse.classes[self.repeated])
         return masked(self._add_regions(ids, parse.labels, parse.classes), parse.valid)
 
-    def find_in_windows(self, labels: Any, folder: Path) -> Objects:
+    def find_in_windows(self, labels: Any, folder: Path) -> LinkedObjects:
         """Find the objects in a map of the classes' numbers, of which only windows are read.
 
         Instances are taken to be connected regions, so they must have no parts and must not touch.
@@ -99,7 +99,7 @@ class ObjectFinder:
         return {"objects": objects, "areas": areas}
 
     def measure_in_windows(
-        self, objects: Objects, labels: Any, source: Source, spacing: Any
+        self, objects: LinkedObjects, labels: Any, source: SlicedImage, spacing: Any
     ) -> Tables:
         """Give the same tables as `measure`, reading a group of nearby objects at a time."""
         steps, parts = spacing or (1,) * len(source.shape), []
@@ -148,7 +148,7 @@ def _regions(labels: Array, classes: Array, connectivity: int | None = None) -> 
     return regions
 
 
-def _groups(objects: Objects) -> Iterator[tuple[Array, Window]]:
+def _groups(objects: LinkedObjects) -> Iterator[tuple[Array, Window]]:
     """Yield the ids of objects that lie near each other, and a box with a margin around them."""
     shape, starts, stops = objects.pieces.shape, objects.starts, objects.stops
     if not len(starts):  # an empty group still gives the table its columns

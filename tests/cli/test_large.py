@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 from sklearn_sspn._batch import _folder, _prediction, _writers
-from sklearn_sspn._tiling import _plan
+from sklearn_sspn._tiling import _windows
 from sklearn_sspn.io import save_model
 from tests.tiling.painting import parser, patches, probabilities
 
@@ -23,7 +23,7 @@ def small_limits(monkeypatch, tmp_path):
     monkeypatch.setattr(_prediction, "_PREVIEW_SIDE", 100)
     monkeypatch.setattr(_prediction, "_PIXELS_PER_READ", 5000)
     monkeypatch.setattr(_writers, "_MOST_UNTILED_PIXELS", 20_000)
-    monkeypatch.setattr(_plan, "_WINDOW_BYTES", 1e6)
+    monkeypatch.setattr(_windows, "_WINDOW_BYTES", 1e6)
 
 
 def saved(grammar="Scene -> 0 1 2 [boundary=1]", n_axes=2):

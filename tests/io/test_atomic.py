@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sklearn_sspn._utils._atomic import atomic_write
+from sklearn_sspn._utils._files import atomic_write
 from sklearn_sspn.io import load_images
 
 
@@ -54,7 +54,7 @@ def test_a_dead_process_leaves_nothing_that_looks_like_an_image(tmp_path, save):
     before = path.read_bytes()
     script = (
         "import os, sys\n"
-        "from sklearn_sspn._utils._atomic import atomic_write\n"
+        "from sklearn_sspn._utils._files import atomic_write\n"
         "with atomic_write(sys.argv[1]) as t: t.write_text('half'); os._exit(9)"
     )
     assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == 9

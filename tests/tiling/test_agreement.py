@@ -7,11 +7,10 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._data import masked
+from sklearn_sspn._formats import masked
 from sklearn_sspn._pixel_model import ClassModel, Context, Position
-from sklearn_sspn._tiling import Plan, Source
-from sklearn_sspn._tiling._scene import Passes, Scene
-from sklearn_sspn._tiling._survey import survey
+from sklearn_sspn._tiling import SlicedImage, Tiling
+from sklearn_sspn._tiling._passes import Passes, TiledImage, survey
 from sklearn_sspn._utils import Workers
 from sklearn_sspn.features import FilterFeatures
 from tests.features.painting import random_network
@@ -40,8 +39,8 @@ def with_everything(image, labels):
     return replace(predictor, image_model=image_model, classes=np.arange(3))
 
 
-def costs_of(scene, job):
-    return scene.problem(job, job.window)[0]
+def costs_of(tiled, job):
+    return tiled.problem(job, job.window)[0]
 
 
 @pytest.mark.parametrize("has_gaps", [False, True])
@@ -58,12 +57,12 @@ def test_windows_have_the_costs_of_the_whole(shape, window, is_summarised, has_g
     whole = model.spec.read_valid([image], 0)
     expected = model.classifier.costs(predictor.prepare([image], "").maps, 3)
 
-    source, plan = Source.of(image, len(shape), -1), Plan.make(predictor, shape, window)
-    found = survey(model, source, plan, Workers())
+    source, tiling = SlicedImage.of(image, len(shape), -1), Tiling.make(predictor, shape, window)
+    found = survey(model, source, tiling, Workers())
     np.testing.assert_allclose(found.beta, model.contrast.beta(*whole), rtol=0.03)
-    passes = Passes(Scene(predictor, "", plan, found), source, Workers(), tmp_path)
+    passes = Passes(TiledImage(predictor, "", tiling, found), source, Workers(), tmp_path)
     assert (tmp_path / "summary.npy").exists() == is_summarised
-    for own, costs in zip(plan.windows, passes.map(costs_of, plan.windows, ""), strict=True):
+    for own, costs in zip(tiling.windows, passes.map(costs_of, tiling.windows, ""), strict=True):
         np.testing.assert_allclose(costs[valid[own]], expected[own][valid[own]], atol=2e-3)
 
 

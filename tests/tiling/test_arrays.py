@@ -7,8 +7,8 @@ import pytest
 import tifffile
 from joblib import parallel_config
 
-from sklearn_sspn._data import NpyFile
-from sklearn_sspn._tiling._scene import GridPart
+from sklearn_sspn._formats import NpyFile
+from sklearn_sspn._tiling._passes import GridPart
 from tests.test_parallel import local_cluster
 from tests.tiling.painting import in_windows, parser, patches, probabilities
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from skimage.measure import label
 
-from sklearn_sspn._tiling import Plan, _seams
+from sklearn_sspn._tiling import Plan, _stitching
 from tests.tiling.painting import in_windows, parser, patches, probabilities
 
 HERD = "Field -> 0 Animal [boundary=1]\nAnimal -> 1 | 2"
@@ -84,7 +84,7 @@ def test_an_object_is_of_one_kind_on_both_sides_of_a_seam(monkeypatch):
     found = in_windows(model, image, window=768, instances=ids)
     assert np.unique(found).tolist() == [0, 1]
     assert ids.max() == 1
-    monkeypatch.setattr(_seams, "_mend", mend_nothing)
+    monkeypatch.setattr(_stitching, "_mend", mend_nothing)
     assert np.unique(in_windows(model, image, window=768)).tolist() == [0, 1, 2]
 
 
@@ -100,7 +100,7 @@ def test_no_region_ends_at_a_seam_because_of_it(monkeypatch):
     logits[5:25, 400:520] = 0, 2
     model, image = parser("Scene -> 0 1+ [boundary=0.01, each=4000]", 2), from_logits(logits)
     assert (in_windows(model, image, window=512) == logits.argmax(axis=-1)).all()
-    monkeypatch.setattr(_seams, "_mend", mend_nothing)
+    monkeypatch.setattr(_stitching, "_mend", mend_nothing)
     assert not in_windows(model, image, window=512)[:, 512:].any()
 
 
@@ -112,11 +112,11 @@ def bare(labels):
 @pytest.mark.filterwarnings("ignore:.*a seam shows")
 def test_nests_are_closed_across_seams(monkeypatch):
     # Without an overlap to speak of, the windows often disagree about where the walls are.
-    monkeypatch.setattr("sklearn_sspn._tiling._plan._PARSE_MARGIN", {2: 2})
+    monkeypatch.setattr("sklearn_sspn._tiling._windows._PARSE_MARGIN", {2: 2})
     model = parser(RINGS.replace("0.1", "2"), 3, boundary_features=np.zeros_like)
     image = probabilities(2 * patches((144, 144), 2, width=4), 3, certainty=1.5)
     assert bare(in_windows(model, image, window=48)) == 0
-    monkeypatch.setattr(_seams, "_mend", mend_nothing)
+    monkeypatch.setattr(_stitching, "_mend", mend_nothing)
     assert bare(in_windows(model, image, window=48)) > 0
 
 

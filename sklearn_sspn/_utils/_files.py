@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or absent."""
+"""Write a file so that it is either whole or absent, and turn bytes into text."""
 
 import os
 import secrets
@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import webencodings
 
 from sklearn_sspn._utils._arrays import StrPath
 
@@ -48,3 +50,12 @@ def _sync(path: Path, flags: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def decode_text(data: bytes) -> str:
+    """Decode UTF-8, or the UTF-16 that a byte order mark declares. The mark is dropped.
+
+    Anything else raises UnicodeDecodeError, to which the caller adds the name of the file.
+    """
+    text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+    return text

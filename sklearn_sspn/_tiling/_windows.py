@@ -1,17 +1,108 @@
-"""How an image is cut into windows, and what has to be read around each."""
+"""An image that is read by slices, and how it is cut into windows that a grammar allows."""
 
 import itertools
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from sklearn_sspn._data import ImageSpec, Loaded
+from sklearn_sspn._formats import Header, LazyImage
 from sklearn_sspn._prediction import ObjectPredictor, Predictor
-from sklearn_sspn._utils import Message, Option, Shape, Window, padded
+from sklearn_sspn._utils import Array, Message, Option, Shape, Window, padded
 from sklearn_sspn.features._internal import Frame, shifted
 from sklearn_sspn.inference._internal import TiledGrammar
+
+
+@dataclass(frozen=True)
+class ImagePart:
+    """A window of an image, to be sent to a worker. A file is read there, and not before."""
+
+    array: Any
+    key: Any = ...
+    header: Header | None = None
+
+    def load(self) -> Array:
+        """Return the pixels as they are stored, masked if they were."""
+        array = self.array[self.key]
+        # Converting a dask array would drop its mask.
+        pixels: Array = np.asanyarray(array.compute() if hasattr(array, "compute") else array)
+        return pixels
+
+    def read(self, spec: ImageSpec, name: str) -> tuple[Array, Array | None]:
+        """Return the checked pixels, channels last, and where they have data if not everywhere."""
+        return spec.read_valid(Loaded([self.load()], self.header), 0, name)
+
+
+@dataclass(frozen=True)
+class SlicedImage:
+    """Anything with a shape that can be sliced. The image is at `place` along its first axes.
+
+    Attributes
+    ----------
+    shape : tuple
+        The image's spatial shape.
+    channel_axis : int or None
+        Where its channels are, counted from the image's first axis.
+    """
+
+    array: Any
+    name: str
+    shape: Shape
+    channel_axis: int | None
+    header: Header | None = None
+    place: tuple[int, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        image: Any,
+        n_spatial: int,
+        channel_axis: int | None,
+        name: str = "The image",
+        place: tuple[int, ...] = (),
+    ) -> "SlicedImage":
+        """Open an array or a path. A file that cannot be read in parts is decoded once."""
+        if isinstance(image, str | os.PathLike):
+            name, image = os.fspath(image), LazyImage(image)
+        header = image.header if isinstance(image, LazyImage) else None
+        if isinstance(image, LazyImage) and not image.is_windowed:
+            image = image[...]
+        if not (hasattr(image, "shape") and hasattr(image, "__getitem__")):
+            raise TypeError(
+                f"{name} must be one array that can be sliced, or a path; got "
+                f"{type(image).__name__}. Give the image itself, not a list of images."
+            )
+        shape, axis = [int(n) for n in image.shape[len(place) :]], None
+        if len(shape) == n_spatial + 1 and channel_axis in range(-len(shape), len(shape)):
+            shape.pop(axis := (channel_axis or 0) % len(shape))
+        if len(shape) != n_spatial or 0 in shape:
+            raise ValueError(
+                Message(
+                    f"{name} has shape {tuple(image.shape)}, but one image with {n_spatial} "
+                    "spatial axes is expected. Select it, or correct ",
+                    Option(f"channel_axis={channel_axis}", f"--channel-axis {channel_axis}"),
+                    ".",
+                )
+            )
+        return cls(image, name, tuple(shape), axis, header, place)
+
+    def at(self, place: tuple[int, ...]) -> "SlicedImage":
+        """Return another image of the same stack."""
+        return replace(self, place=place)
+
+    def part(self, window: Window) -> ImagePart:
+        """Return a window. Only that is sent to a worker, however the whole is stored."""
+        key = list(window)
+        if self.channel_axis is not None:
+            key.insert(self.channel_axis, slice(None))
+        if isinstance(self.array, LazyImage):
+            return ImagePart(self.array, (*self.place, *key), self.header)
+        return ImagePart(self.array[(*self.place, *key)], ..., self.header)
+
 
 # What the work on one window may take. It is fixed, so that all machines give the same result.
 _WINDOW_BYTES = 6e8
@@ -41,7 +132,7 @@ class RuleError(ValueError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Tiling:
     """The windows of an image of the spatial `shape`, and the grammar that they can keep.
 
     Attributes
@@ -60,22 +151,22 @@ class Plan:
     sides: Shape
     multiple: Shape
     overlap: int
-    reach: TiledGrammar
+    grammar: TiledGrammar
     is_relaxed: bool
 
     @classmethod
     def make(
         cls, predictor: Predictor, shape: Shape, window: Any = None, relax: bool = False
-    ) -> "Plan":
+    ) -> "Tiling":
         """Choose the windows, or refuse the grammar. Nothing is read."""
         model, n = predictor.image_model, len(shape)
         multiples = [model.features.multiple(n), model.contrast.features.multiple(n)]
         multiples += [(_ALIGNMENT,) * n, model.classifier.for_shape(shape).alignment(n)]
         multiple = tuple(np.lcm.reduce(multiples).tolist())
-        reach = TiledGrammar(predictor.grammar, predictor.classes, predictor.class_names, n)
+        grammar = TiledGrammar(predictor.grammar, predictor.classes, predictor.class_names, n)
         budget, overlap = _WINDOW_BYTES / predictor.bytes_per_pixel, _PARSE_MARGIN[n]
         if isinstance(predictor, ObjectPredictor):
-            overlap = _object_margin(predictor, reach, n)
+            overlap = _object_margin(predictor, grammar, n)
         wanted = None if window is None else _check_window(window, n)
 
         def sides_spanning(axes: Sequence[int]) -> Shape:
@@ -86,21 +177,21 @@ class Plan:
                 for axis, (side, length) in enumerate(zip(rounded, shape, strict=True))
             )
 
-        plan = cls(shape, sides_spanning(()), multiple, overlap, reach, relax)
-        if plan.is_whole:
-            return plan
-        if obstacle := reach.obstacle():
+        tiling = cls(shape, sides_spanning(()), multiple, overlap, grammar, relax)
+        if tiling.is_whole:
+            return tiling
+        if obstacle := grammar.obstacle():
             if not relax:
                 raise RuleError.because(obstacle)
-            plan = replace(plan, reach=(reach := reach.relaxed(stacks=False)))
+            tiling = replace(tiling, grammar=(grammar := grammar.relaxed(stacks=False)))
         # What lies above a pixel in a stack may be any distance away.
-        strips = sides_spanning(list(reach.stacks))
+        strips = sides_spanning(list(grammar.stacks))
         size = math.prod(np.minimum(np.add(strips, 2 * overlap), shape).tolist())
-        if strips == plan.sides or size <= _LARGEST_STRIP * budget or wanted:
-            return replace(plan, sides=strips)
+        if strips == tiling.sides or size <= _LARGEST_STRIP * budget or wanted:
+            return replace(tiling, sides=strips)
         if relax:
-            return replace(plan, reach=reach.relaxed(stacks=True))
-        axis, production = max(reach.stacks.items(), key=lambda item: shape[item[0]])
+            return replace(tiling, grammar=grammar.relaxed(stacks=True))
+        axis, production = max(grammar.stacks.items(), key=lambda item: shape[item[0]])
         raise RuleError.because(f"'{production}' orders all {shape[axis]:,} pixels of a column")
 
     @property
@@ -136,10 +227,10 @@ def within(window: Window, outer: Window) -> Window:
     return shifted(window, [-span.start for span in outer])
 
 
-def _object_margin(predictor: ObjectPredictor, reach: TiledGrammar, n_axes: int) -> int:
+def _object_margin(predictor: ObjectPredictor, grammar: TiledGrammar, n_axes: int) -> int:
     """Return an overlap that shows a typical object whole, or refuse the model."""
     # Seams between parted objects are not mended, so no rule may reach across one.
-    has_rules = reach.has_choice or any(p.layout for p in predictor.grammar.productions)
+    has_rules = grammar.has_choice or any(p.layout for p in predictor.grammar.productions)
     if predictor.parting.zones is not None or has_rules:
         raise RuleError(
             "This model cannot part objects in windows. That needs one fitted to the objects' ids "
