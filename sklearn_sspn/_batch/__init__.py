@@ -8,18 +8,3 @@ from sklearn_sspn._batch._model import FileModel, SavedModel
 from sklearn_sspn._batch._prediction import PredictOptions
 from sklearn_sspn._batch._runner import Compiling, FileRunner, error_text, note_compiling
 from sklearn_sspn._batch._scoring import FolderScores, score_classes, score_objects
-
-__all__ = [
-    "Compiling",
-    "FileModel",
-    "FileOutcome",
-    "FileRunner",
-    "FolderScores",
-    "PredictOptions",
-    "SavedModel",
-    "error_text",
-    "note_compiling",
-    "predict_folder",
-    "score_classes",
-    "score_objects",
-]

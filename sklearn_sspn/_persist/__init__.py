@@ -5,5 +5,3 @@ fields. Those fields, and no class's attributes or module's constants, are the f
 """
 
 from sklearn_sspn._persist._archive import is_model_file, read_archive, write_archive
-
-__all__ = ["is_model_file", "read_archive", "write_archive"]

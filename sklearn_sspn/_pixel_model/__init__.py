@@ -27,29 +27,3 @@ from sklearn_sspn._pixel_model._model import (
 )
 from sklearn_sspn._pixel_model._perceptron import Perceptron
 from sklearn_sspn._pixel_model._protocol import GREATEST_COST, HeldOut, PixelModel
-
-__all__ = [
-    "GREATEST_COST",
-    "N_FOLDS",
-    "ClassModel",
-    "ClassifierTask",
-    "Context",
-    "Example",
-    "Exposure",
-    "HeldOut",
-    "Passthrough",
-    "Perceptron",
-    "PixelModel",
-    "Position",
-    "Probes",
-    "TrainingSet",
-    "UserClassifier",
-    "by_image",
-    "check_classifier",
-    "fit_classifier",
-    "fit_probes",
-    "levels_of",
-    "make_pieces",
-    "sample_at",
-    "sample_places",
-]

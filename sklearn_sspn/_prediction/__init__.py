@@ -9,16 +9,3 @@ from sklearn_sspn._prediction._splitting import (
     ZoneMaps,
     pooled_costs,
 )
-
-__all__ = [
-    "ContrastModel",
-    "ImageModel",
-    "InstanceSplitter",
-    "ObjectPredictor",
-    "Oversegmentation",
-    "Parser",
-    "Predictor",
-    "PreparedImage",
-    "ZoneMaps",
-    "pooled_costs",
-]

@@ -4,16 +4,3 @@ from sklearn_sspn._tiling._crops import Crops
 from sklearn_sspn._tiling._run import objects_into, predict_into, segment
 from sklearn_sspn._tiling._stitching import LinkedObjects, Linker, Stitched
 from sklearn_sspn._tiling._windows import RuleError, SlicedImage, Tiling
-
-__all__ = [
-    "Crops",
-    "LinkedObjects",
-    "Linker",
-    "RuleError",
-    "SlicedImage",
-    "Stitched",
-    "Tiling",
-    "objects_into",
-    "predict_into",
-    "segment",
-]

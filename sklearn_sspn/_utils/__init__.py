@@ -14,32 +14,3 @@ from sklearn_sspn._utils._parallel import (
     watching,
 )
 from sklearn_sspn._utils._pipeline import unwrap
-
-__all__ = [
-    "Array",
-    "Message",
-    "Option",
-    "Progress",
-    "Shape",
-    "StrPath",
-    "Window",
-    "Workers",
-    "atomic_write",
-    "available_memory",
-    "code_version",
-    "decode_text",
-    "image_threads",
-    "kernel",
-    "listing",
-    "neighbours",
-    "padded",
-    "printable",
-    "report_progress",
-    "require_memory",
-    "table",
-    "threaded",
-    "tiles",
-    "unwrap",
-    "warm_allocator",
-    "watching",
-]

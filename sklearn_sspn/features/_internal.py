@@ -14,23 +14,3 @@ from sklearn_sspn.features._maps import (
     shifted,
 )
 from sklearn_sspn.features._smoothing import block_weights, blur, blur_radius, pool, pool_strides
-
-__all__ = [
-    "Coarse",
-    "Dense",
-    "Extractor",
-    "FilterSettings",
-    "Frame",
-    "ImageEstimator",
-    "Layer",
-    "Maps",
-    "TilePart",
-    "block_weights",
-    "blur",
-    "blur_radius",
-    "cells_of",
-    "pool",
-    "pool_strides",
-    "shifted",
-    "spread_over",
-]

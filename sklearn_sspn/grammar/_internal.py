@@ -27,27 +27,3 @@ from sklearn_sspn.grammar._production import (
     name_or_label,
     symbol_of,
 )
-
-__all__ = [
-    "HARD_RULES",
-    "WEIGHTS",
-    "ClassTable",
-    "Namer",
-    "Symbol",
-    "as_grammar",
-    "boundary_ranges",
-    "check_boundary_factor",
-    "check_producible",
-    "clear_weights",
-    "did_you_mean",
-    "fill_weights",
-    "flat_grammar",
-    "name_list",
-    "name_or_label",
-    "order_boundaries",
-    "resolve_terminals",
-    "scale_boundaries",
-    "symbol_of",
-    "terminal_labels",
-    "with_weights",
-]

@@ -18,23 +18,3 @@ from sklearn_sspn.inference._input import (
 )
 from sklearn_sspn.inference._parse import region_of, terminals_of
 from sklearn_sspn.inference._tiled import LeafCodes, ProductionStatistics, TiledGrammar
-
-__all__ = [
-    "METHODS",
-    "LeafCodes",
-    "PerturbedParser",
-    "Problem",
-    "ProductionStatistics",
-    "TiledGrammar",
-    "check_classes",
-    "check_costs",
-    "check_image",
-    "check_method",
-    "connected_regions",
-    "make_superpixels",
-    "measure_beta",
-    "measure_contrast",
-    "parse_image",
-    "region_of",
-    "terminals_of",
-]

@@ -2,5 +2,3 @@
 
 from sklearn_sspn.inspection._masks import FEWEST_MASKS
 from sklearn_sspn.inspection._uncertainty import uncertainty_function
-
-__all__ = ["FEWEST_MASKS", "uncertainty_function"]

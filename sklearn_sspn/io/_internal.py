@@ -5,19 +5,3 @@ from sklearn_sspn.io._folder import load_pairs, load_set, split_frames
 from sklearn_sspn.io._format import write_labels, write_result
 from sklearn_sspn.io._pairing import KINDS, RECORDS, File, fold_name
 from sklearn_sspn.io._raw import MaskSource, from_text, to_text
-
-__all__ = [
-    "KINDS",
-    "RECORDS",
-    "File",
-    "MaskSource",
-    "fold_name",
-    "from_text",
-    "is_model_file",
-    "load_pairs",
-    "load_set",
-    "split_frames",
-    "to_text",
-    "write_labels",
-    "write_result",
-]

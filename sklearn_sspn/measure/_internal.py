@@ -1,5 +1,3 @@
 """What ``measure`` offers the rest of the package, beside its public names."""
 
 from sklearn_sspn.measure._finding import ObjectFinder, Tables
-
-__all__ = ["ObjectFinder", "Tables"]
