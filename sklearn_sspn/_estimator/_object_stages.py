@@ -226,7 +226,7 @@ class _SplitterSearch:
         self._weights = weights / weights.mean()
         measures = [_sizes_and_depths(image.ids, spacing) for image in objects.values()]
         sizes, depths = map(np.concatenate, zip(*measures, strict=True))
-        self._size, depth = np.median([sizes, depths], axis=1) if len(sizes) else (1.0, 1.0)
+        self._size, depth = (float(np.median(x)) if len(x) else 1.0 for x in (sizes, depths))
         merger = Merger.untrained(float(self._size * np.prod(np.divide(spacing, min(spacing)))))
         self._untrained = InstanceSplitter(
             None, merger, float(np.clip(_BLUR * depth, *_BLUR_LIMITS))

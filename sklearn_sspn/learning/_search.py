@@ -2,8 +2,8 @@
 
 It starts from mild smoothing, and from the class biases that would suit calibrated costs. It then
 adjusts one coordinate at a time with `line_search`, and keeps what `improves` the held-out score.
-The weights that all productions share come first, then the structures that the masks suggest, and
-last the weights of single productions. Those must gain more than the noise between images.
+The weights that all productions share come first. Then come the structures that the masks suggest,
+and the boundaries of single productions, which must gain more than the noise between images.
 """
 
 from collections.abc import Iterable, Iterator
@@ -40,7 +40,6 @@ from sklearn_sspn.learning._structure import (
 _TOLERANCE = 1e-3
 # A rule that the masks prove may lose this much, if that is within noise.
 _LEEWAY = 0.005
-_HOPELESS = 0.05
 _FIRST_SMOOTHING, _LEAST_SMOOTHING = 2.0, 0.05
 # Strong smoothing erases what the classifier is less sure of. A few images do not show how unsure
 # it can be on new ones, so the limit grows with the masks. Scribbled masks count less.
@@ -49,7 +48,7 @@ _MOST_BIAS = 2.6
 # Charges per instance, in nats per pixel of a typical region.
 _EACHES = (0.004, 0.016, 0.06, 0.25, 1.0)
 # The search stops after this much work, but gets a number of trials within these bounds.
-_WORK, _TRIALS, _SCRIBBLE_TRIALS = 2.4e7, (24, 80), 10
+_WORK, _TRIALS = 2.4e7, (24, 80)
 # Only hundreds of classes reach this.
 _MOST_WORK = 2e8
 
@@ -82,12 +81,11 @@ def line_search(
     n_errors: float = 0,
     tolerance: float = _TOLERANCE,
     patience: int = 2,
-    floor: float = -np.inf,
 ) -> Point:
     """Return the best point that `improves` on `start`, from the first direction that has one.
 
     A direction yields ever more distant points, and should score them lazily. It is left when the
-    score falls, or after `patience` ties. Ties below the score `floor` do not count.
+    score falls, or after `patience` ties.
     """
     best = start
     for direction in directions:
@@ -96,7 +94,7 @@ def line_search(
             if improves(point, best, 0, tolerance) and improves(point, start, n_errors, tolerance):
                 best = point
             n_ties = n_ties + 1 if point.score < highest + tolerance else 0
-            if point.score < highest - tolerance or (n_ties >= patience and point.score >= floor):
+            if point.score < highest - tolerance or n_ties >= patience:
                 break
             highest = max(highest, point.score)
         if best is not start:
@@ -119,8 +117,8 @@ class Coordinates:
         Multiplies the class biases.
     each : float
         The charge that all instances share.
-    factors, costs : dict
-        By the production's number: what multiplies its boundary, and what is added to its cost.
+    factors : dict
+        What multiplies a production's boundary, by the production's number.
     """
 
     contrast: Contrast
@@ -128,7 +126,6 @@ class Coordinates:
     bias: float
     each: float = 0.0
     factors: dict[int, float] = field(default_factory=dict)
-    costs: dict[int, float] = field(default_factory=dict)
 
 
 class FreeWeights:
@@ -162,25 +159,11 @@ class FreeWeights:
         weights[BOUNDARY, list(point.factors)] *= list(point.factors.values())
         weights[BOUNDARY] = weights[BOUNDARY].clip(0, most_smoothing / point.contrast.strength)
         weights[COST] = point.bias * self._biases
-        weights[COST, list(point.costs)] += list(point.costs.values())
         weights = np.vectorize(lambda weight: round(float(f"{weight:.2g}"), 2) + 0.0)(weights)
         weights[BOUNDARY] = weights[BOUNDARY].clip(self._least, self._greatest)
         weights = np.where(self.free, weights, np.nan_to_num(self._written))
         weights[BOUNDARY] = order_boundaries(self.grammar, weights[BOUNDARY].tolist())
         return with_weights(self.grammar, *weights.tolist())
-
-    def effective_costs(self) -> list[int]:
-        """List the productions whose free cost favours some classes, or one alternative."""
-        grammar = self.grammar
-        return [
-            number
-            for number, p in enumerate(grammar.productions)
-            if self.free[COST, number]
-            and (
-                len(grammar.productions_of(p.head)) > 1
-                or (p.head != grammar.start and any(symbol_of(i) in self._columns for i in p.body))
-            )
-        ]
 
     def separated_classes(self) -> dict[int, tuple[int, ...]]:
         """Map each production with a free boundary to the classes that it separates."""
@@ -235,13 +218,11 @@ class _GrammarSearch:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator, self._task = evaluator, evaluator.task
         self._masks, self._contrasts = evaluator.task.masks, evaluator.sample.contrasts
-        self._biases, self._baseline = evaluator.biases(), evaluator.score(evaluator.baseline)
+        self._biases = evaluator.biases()
         per_mask = _SMOOTHING_PER_SCRIBBLE if self._masks.are_scribbles else _SMOOTHING_PER_MASK
         self._most_smoothing = float(np.clip(per_mask * len(self._masks), *_MOST_SMOOTHING))
         per_trial = sum(work(x.truth.size, len(self._task.classes)) for x in evaluator.images)
         n_trials = float(np.clip(_WORK / per_trial, *_TRIALS))
-        if self._masks.are_scribbles:
-            n_trials = _SCRIBBLE_TRIALS * min(len(evaluator.images), 3)
         self._most_trials = min(n_trials, _MOST_WORK / per_trial)
 
     def run(self, grammar: Grammar, learns_structure: bool) -> _Candidate:
@@ -259,9 +240,7 @@ class _GrammarSearch:
         else:
             best = self._fit_boundaries(best)
         best = self._fit_shared(best, factor=1.5, step=0.25)
-        if not self._masks.are_scribbles:
-            best = self._fit_costs(best)
-        if best.score < self._baseline:
+        if best.score < self._evaluator.score(self._evaluator.baseline):
             # Without smoothing or biases, a flat grammar gives the classifier's own labels.
             plain = self._try(weights, Coordinates(best.point.contrast, smoothing=0.0, bias=0.0))
             best = plain if plain.score > best.score else best
@@ -305,16 +284,6 @@ class _GrammarSearch:
             best = self._search(best, directions, n_errors=1)
         return best
 
-    def _fit_costs(self, best: _Candidate) -> _Candidate:
-        """Make each production dearer if its classes are predicted too often, and else cheaper."""
-        for n in best.weights.effective_costs():
-            classes = best.weights.classes_of(best.grammar.productions[n].body)
-            true, predicted = best.agreement.counts[:, 1:3, classes].sum(axis=(0, 2))
-            now, step = best.point, 0.5 if predicted > true else -0.5
-            direction = [replace(now, costs=now.costs | {n: step * k}) for k in range(1, 7)]
-            best = self._search(best, [direction], n_errors=2)
-        return best
-
     def _fit_structure(self, best: _Candidate) -> _Candidate:
         """Let each proposer change the best tree so far, and keep the changes that parse well."""
         masks, task = self._masks, self._task
@@ -336,7 +305,7 @@ class _GrammarSearch:
     def _try_structure(
         self, proposal: Proposal, weights: FreeWeights, old: _Candidate
     ) -> _Candidate:
-        """Try a structure with the weights of the last, and adjust those that it affects most."""
+        """Try a structure with the weights of the last, except for those that it exists for."""
         # A boundary keeps its factor as long as it separates the same classes.
         before, after = old.weights.separated_classes(), weights.separated_classes()
         known = {classes: old.point.factors.get(n, 1.0) for n, classes in before.items()}
@@ -349,11 +318,7 @@ class _GrammarSearch:
             each = _EACHES[2] * self._masks.typical_size()
             point = replace(point, each=each, smoothing=point.smoothing / 2.5)
             return self._fit_smoothing(self._fit_each(self._try(weights, point)), 2.5)
-        new = self._try(weights, point)
-        is_close = _TOLERANCE < abs(old.score - new.score) < _HOPELESS
-        if is_close and not improves(new, old, proposal.n_errors):
-            return self._fit_smoothing(new, 2.5)
-        return new
+        return self._try(weights, point)
 
     def _choose_contrast(self, best: _Candidate) -> _Candidate:
         """Choose the contrast for the final weights, as a fit to the printed grammar will."""
@@ -380,9 +345,7 @@ class _GrammarSearch:
                 if self._evaluator.n_trials < self._most_trials and not start.agreement.is_perfect:
                     yield self._try(start.weights, point)
 
-        # A grammar that smooths everything away lies on a plateau, which must be crossed.
-        scored = map(candidates, directions)
-        return line_search(start, scored, n_errors, patience=patience, floor=self._baseline)
+        return line_search(start, map(candidates, directions), n_errors, patience=patience)
 
     def _try(
         self, weights: FreeWeights, point: Coordinates, grammar: Grammar | None = None

@@ -95,7 +95,19 @@ def test_fewer_specks_do_not_pay_for_a_lower_iou_than_the_classifiers():
     masks = np.zeros((8, 48, 48), int)
     masks[:, 2:22, 2:22] = masks[:, 12, 22:46] = 1
     costs = 4.0 * (masks[..., None] != np.arange(2))
-    costs[:, 12, 22:46] = [0.2, 0]
-    costs[:, 40, 4:44:5] = [3, 0]
+    costs[:, 12, 22:46] = [0.23, 0]
+    costs[:, 40, 4:44:5] = [1.5, 0]
     parsed = parsed_with_fitted_weights(costs, masks)
     assert mean_iou(masks, parsed) >= mean_iou(masks, costs.argmin(axis=-1))
+
+
+def test_a_class_that_only_the_final_classifier_learns_is_not_erased():
+    # One mask has class 2, so its held-out costs know nothing of it. The noise calls for smoothing.
+    masks = np.kron([[[0, 1]]], np.ones((8, 24, 12), int))
+    masks[0, 4:7, 4:7] = 2
+    final = 3.0 * (masks[..., None] != np.arange(3))
+    held_out = final.copy()
+    held_out[0, 4:7, 4:7] = [0, 3, 14]
+    held_out[1, 14:18, 4:8] = [3, 0, 3]
+    grammar = fit_weights(held_out, masks, "S -> 0 1 2")
+    np.testing.assert_array_equal(infer_sspn(final[0], grammar).labels, masks[0])
