@@ -23,7 +23,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 from sklearn_sspn import Grammar, metrics
-from sklearn_sspn._estimator import _segmenter
+from sklearn_sspn._estimator import _base
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
 from sklearn_sspn.io import load_folder
 from tests.features.painting import (
@@ -55,13 +55,13 @@ def data(request):
 @pytest.fixture
 def fits(monkeypatch):
     """The number of images in each fit that was not answered from a cache."""
-    sizes, fit = [], _segmenter.fit_segmenter
+    sizes, fit = [], _base.survey
 
-    def counted(state):
-        sizes.append(len(state.inputs.X))
-        return fit(state)
+    def counted(settings, inputs, *rest):
+        sizes.append(len(inputs.X))
+        return fit(settings, inputs, *rest)
 
-    monkeypatch.setattr(_segmenter, "fit_segmenter", counted)
+    monkeypatch.setattr(_base, "survey", counted)
     return sizes
 
 
