@@ -4,14 +4,3 @@ from sklearn_sspn._estimator._base import Segmenter, check_groups
 from sklearn_sspn._estimator._instance_segmenter import SSPNInstanceSegmenter
 from sklearn_sspn._estimator._scores import Scores, Validation, percent, pooled_scores
 from sklearn_sspn._estimator._segmenter import SSPNSegmenter
-
-__all__ = [
-    "SSPNInstanceSegmenter",
-    "SSPNSegmenter",
-    "Scores",
-    "Segmenter",
-    "Validation",
-    "check_groups",
-    "percent",
-    "pooled_scores",
-]

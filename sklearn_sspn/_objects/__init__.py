@@ -18,23 +18,3 @@ from sklearn_sspn._objects._zones import (
     distance_transform,
     zones,
 )
-
-__all__ = [
-    "CUES",
-    "GAP",
-    "N_ZONES",
-    "OUTSIDE",
-    "ZONE_DEPTHS",
-    "BasinGraph",
-    "Comparison",
-    "MappedMasks",
-    "Merger",
-    "ObjectMasks",
-    "ObjectScores",
-    "TrainingGraph",
-    "distance_transform",
-    "number_objects",
-    "object_symbols",
-    "overlaps",
-    "zones",
-]

@@ -13,22 +13,3 @@ from sklearn_sspn.learning._held_out import (
 from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
 from sklearn_sspn.learning._search import Scored, line_search, search_grammar
 from sklearn_sspn.learning._structure import ObjectComposition
-
-__all__ = [
-    "CONTRASTS",
-    "DEFAULT_OBJECTIVE",
-    "OBJECTIVES",
-    "PLAIN",
-    "Contrast",
-    "Evaluator",
-    "GrammarTask",
-    "HeldOutImage",
-    "HeldOutSample",
-    "MaskStatistics",
-    "MaskSummary",
-    "ObjectComposition",
-    "Scored",
-    "check_objective",
-    "line_search",
-    "search_grammar",
-]
