@@ -120,7 +120,7 @@ class FileModel:
     def n_pixels(self, header: Header) -> int:
         """Count the pixels of all a file's frames."""
         has_channels = len(header.shape) > len(self.frame_shape(header)) + self.spec.n_spatial
-        return math.prod(header.shape) // (self.spec.n_channels if has_channels else 1)
+        return math.prod(header.shape) // (self.spec.n_stored if has_channels else 1)
 
     def map_frames(
         self,

@@ -31,5 +31,6 @@ from sklearn_sspn._data._masks import (
     find_regions,
     load_labels,
 )
+from sklearn_sspn._data._matching import ChannelChoice, Resampling
 from sklearn_sspn._data._spec import ImageSpec, axis_scales, check_nodata, check_spacing
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion

@@ -57,7 +57,7 @@ def frame_shape(spec: ImageSpec, header: Header) -> Shape:
     if len(shape) <= n_spatial:
         return ()
     if not header.has_channels:
-        counts = {spec.n_channels} | ({3, 4} if spec.n_channels == 3 or spec.alpha else set())
+        counts = {spec.n_stored} | ({3, 4} if spec.n_stored == 3 or spec.alpha else set())
         axis = spec.channel_axis
         if (
             axis in range(-n_spatial - 1, n_spatial + 1)
@@ -65,6 +65,6 @@ def frame_shape(spec: ImageSpec, header: Header) -> Shape:
         ):
             return shape[: -n_spatial - 1]
         is_narrow = shape[-1] < min(max(spec.narrowest, 5), _MOST_BANDS)
-        if UNKNOWN in header.metadata.axes and (spec.n_channels > 1 or is_narrow):
+        if UNKNOWN in header.metadata.axes and (spec.n_stored > 1 or is_narrow):
             return ()
     return shape[:-n_spatial]

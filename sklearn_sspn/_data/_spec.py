@@ -7,7 +7,7 @@ data, and the size of a pixel.
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,19 @@ from sklearn_sspn._data._collections import (
     as_collection,
     check_pairs,
     describe,
+    file_stamps,
     filled,
     header_of,
     is_stack,
     load_mask,
     load_masked,
     naming,
+    path_of,
+    pixel_size,
 )
-from sklearn_sspn._formats import Header, PixelSize, holds
-from sklearn_sspn._utils import Array, Message, Option, listing
+from sklearn_sspn._data._matching import ChannelChoice, Resampling
+from sklearn_sspn._formats import Header, PixelSize, holds, masked
+from sklearn_sspn._utils import Array, Message, Option, Shape, listing
 
 _OPAQUE = (1, 255, 65535)
 _WRAP = "If this is a single image, wrap it in a list: [image]."
@@ -52,6 +56,8 @@ class ImageSpec:
         The size of a pixel, if the images' files give it.
     reads_numbers : bool
         False for a model of the first release, which saw ImageJ's display settings applied.
+    channels : ChannelChoice or None
+        Which `n_channels` of an image's channels are used, if some were chosen or have names.
     has_gaps : bool
         Whether some training image lacks data somewhere. It is not saved.
     """
@@ -66,18 +72,25 @@ class ImageSpec:
     spacing: tuple[float, ...] | None = None
     unit: str | None = None
     reads_numbers: bool = False
+    channels: ChannelChoice | None = None
     has_gaps: bool = field(default=False, compare=False)
 
     @classmethod
     def survey(
-        cls, images: Any, masks: Any, channel_axis: int | None, nodata: Any = None
+        cls,
+        images: Any,
+        masks: Any,
+        channel_axis: int | None,
+        nodata: Any = None,
+        channels: Any = None,
     ) -> "ImageSpec":
         """Check every image, against its mask if `masks` is not None."""
         if channel_axis is not None and not isinstance(channel_axis, int | np.integer):
             raise ValueError(f"channel_axis must be an integer or None; got {channel_axis!r}.")
         nodata = check_nodata(nodata)
         n_spatial = _count_spatial_axes(images, masks, channel_axis)
-        counts, alphas, widths, peaks, sizes, has_gaps = [], [], [], [], {}, False
+        counts, alphas, widths, peaks, sizes, has_gaps = [], [], [], [], [], False
+        choice = channels if isinstance(channels, ChannelChoice) else None
         for i in range(len(images)):
             given, name, header = load_masked(images, i), describe(images, i), header_of(images, i)
             shape = None if masks is None else load_mask(masks, i).shape
@@ -99,13 +112,18 @@ class ImageSpec:
                     )
                 )
             image, valid = _split_valid(image, nodata, name)
+            if i == 0 and choice is None:
+                choice = ChannelChoice.of(channels, image.shape[-1], header, name)
+            image = image if choice is None else choice.pick(image, header, name)
+            if choice and header and (warning := choice.warning(header, name)):
+                warnings.warn(warning, stacklevel=2)
             has_gaps |= valid is not None
             counts.append(image.shape[-1])
             alphas.append(opaque_alpha(image, valid))
             widths.append(image.shape[-2])
             peaks.append(peak(image))
             if header and (size := header.metadata.pixel_size(n_spatial)):
-                sizes[name] = size
+                sizes.append(size)
         n_channels = min(counts)
         for i, (count, alpha) in enumerate(zip(counts, alphas, strict=True)):
             if count != n_channels and not (count == n_channels + 1 and alpha):
@@ -116,9 +134,49 @@ class ImageSpec:
         alpha = alphas[0] if len(set(alphas)) == 1 and len(set(counts)) == 1 else None
         axis = None if channel_axis is None else int(channel_axis)
         peaks = [value for value in peaks if value] or [0.0]
-        spacing, unit = _usual_size(sizes) or (None, None)
+        spacing, unit = Counter(sizes).most_common(1)[0][0] if sizes else (None, None)
         layout = (n_spatial, n_channels, axis, alpha, min(widths), (min(peaks), max(peaks)))
-        return cls(*layout, nodata, spacing, unit, reads_numbers=True, has_gaps=has_gaps)
+        return cls(*layout, nodata, spacing, unit, True, choice, has_gaps)
+
+    @property
+    def n_stored(self) -> int:
+        """How many channels an image has before any are chosen."""
+        return self.n_channels if self.channels is None else self.channels.n_stored
+
+    @property
+    def pixel_size(self) -> PixelSize | None:
+        """The commonest pixel size that the training images' files give."""
+        return PixelSize(self.spacing, self.unit or "") if self.spacing else None
+
+    def resampling(self, header: Header | None, shape: Shape) -> Resampling | None:
+        """Return the change that brings an image of a spatial shape to the training pixel size."""
+        size = None if header is None else header.metadata.pixel_size(self.n_spatial)
+        return Resampling.of(shape, size, self.pixel_size)
+
+    def at_one_size(self, images: Any, masks: Sequence[Any], resample: bool) -> list[Any]:
+        """Return the training images and each set of `masks` at the commonest pixel size.
+
+        Images that cannot be brought to it, or may not be, are warned of.
+        """
+        changes: list[Resampling | None] = [None] * len(images)
+        odd = []
+        for i in range(len(images) if self.pixel_size else 0):
+            size = pixel_size(images, i, self.n_spatial)
+            if size and self.pixel_size and size.differs(self.pixel_size):
+                if resample:
+                    changes[i] = Resampling.of(load_mask(masks[0], i).shape, size, self.pixel_size)
+                if changes[i] is None:
+                    odd.append(f"{describe(images, i)} has {size}")
+        if odd:
+            warnings.warn(
+                f"The usual pixel size is {self.pixel_size}, but {listing(odd, limit=3)}. Resample "
+                "the images to one size, or objects will look different in each.",
+                stacklevel=2,
+            )
+        if not any(changes):
+            return [images, *masks]
+        collections = [(images, self), *((some, None) for some in masks)]
+        return [_Resampled(items, spec, changes, file_stamps(items)) for items, spec in collections]
 
     @property
     def is_multiband(self) -> bool:
@@ -161,6 +219,8 @@ class ImageSpec:
             _check_axes(header_of(images, i), self.n_spatial, name)
         image = _channels_last(given, self.n_spatial, self.channel_axis, name)
         image, valid = _split_valid(image, self.nodata, name)
+        if self.channels is not None:
+            image = self.channels.pick(image, header_of(images, i), name)
         is_empty = valid is not None and not valid.any()
         if image.shape[-1] == self.n_channels + 1 and (is_empty or opaque_alpha(image, valid)):
             image = image[..., :-1]
@@ -178,24 +238,20 @@ class ImageSpec:
         """Return the training masks, made void wherever their images have no data."""
         return _MasksOverData(self, images, masks) if self.has_gaps else masks
 
-    def file_warning(self, images: Any, i: int, name: str) -> str | None:
+    def header_warning(
+        self, header: Header | None, name: str, is_resampled: bool = False
+    ) -> str | None:
         """Describe an image whose file says that it is unlike the training images."""
-        return self.header_warning(header_of(images, i), name)
-
-    def header_warning(self, header: Header | None, name: str) -> str | None:
-        """Do as `file_warning`, for a header that is at hand."""
         if header is None:
             return None
         size = header.metadata.pixel_size(self.n_spatial)
-        if (
-            size
-            and self.spacing
-            and size.differs(fitted := PixelSize(self.spacing, self.unit or ""))
-        ):
+        if size and self.pixel_size and size.differs(self.pixel_size) and not is_resampled:
             return (
-                f"{name} has a pixel size of {size}, but the images seen in fit had {fitted}. "
-                "Resample it to that, or the result may be poor."
+                f"{name} has a pixel size of {size}, but the images seen in fit had "
+                f"{self.pixel_size}. Resample it to that, or the result may be poor."
             )
+        if self.channels and (warning := self.channels.warning(header, name)):
+            return warning
         if header.hides_display and not self.reads_numbers:
             return f"{name} may give a poor result.{self.reading_note(header)}"
         return None
@@ -241,6 +297,42 @@ class _MasksOverData:
             return _MasksOverData(self.spec, self.images[key], self.masks[key])
         mask, valid = load_mask(self.masks, key), self.spec.read_valid(self.images, key)[1]
         return mask if valid is None else np.ma.masked_array(mask, ~valid)
+
+
+@dataclass(frozen=True)
+class _Resampled:
+    """Images, or without a `spec` masks, of which some are resampled as they are read.
+
+    The `stamps` let a cache notice that the files have changed.
+    """
+
+    items: Any
+    spec: ImageSpec | None
+    changes: list[Resampling | None]
+    stamps: Any
+
+    @property
+    def paths(self) -> list[Any]:
+        return [path_of(self.items, i) for i in range(len(self))]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return replace(self, items=self.items[key], changes=self.changes[key])
+        spec, change = self.spec, self.changes[key]
+        if change is None:
+            return self.items[key]
+        if spec is None:
+            return change.nearest(load_mask(self.items, key))
+        given, name = load_masked(self.items, key), describe(self.items, key)
+        image = _channels_last(given, spec.n_spatial, spec.channel_axis, name)
+        image, valid = _split_valid(image, spec.nodata, name)
+        image = masked(change.linear(image), change.covering(valid))
+        if given.ndim == spec.n_spatial:
+            return image[..., 0]
+        return np.moveaxis(image, -1, spec.channel_axis or 0)
 
 
 def peak(image: Array) -> float:
@@ -324,26 +416,17 @@ def _split_valid(
 
 
 def _check_axes(header: Header | None, n_spatial: int, name: str) -> None:
-    """Refuse to take a file's declared channels for the width of a volume."""
+    """Refuse to take a file's declared channels or time for an axis of a volume."""
+    if header and n_spatial == 3 and header.metadata.axes[-3:] == "TYX":
+        raise ValueError(
+            f"{name} is a time series, but volumes are expected. If its frames are slices, declare "
+            "them so, as in Fiji's Image > Properties."
+        )
     if header and header.has_channels and len(header.shape) < n_spatial:
         raise ValueError(
             f"{name} is a flat image with channels, but volumes are expected"
             f"{header.doubt and ': '}{header.doubt}. Give a stack of slices, and masks of labels."
         )
-
-
-def _usual_size(sizes: dict[str, PixelSize]) -> PixelSize | None:
-    """Return the commonest pixel size, warning of the images that have quite another."""
-    if not sizes:
-        return None
-    usual = Counter(sizes.values()).most_common(1)[0][0]
-    if odd := [f"{name} has {size}" for name, size in sizes.items() if size.differs(usual)]:
-        warnings.warn(
-            f"The usual pixel size is {usual}, but {listing(odd, limit=3)}. Resample the images "
-            "to one size, or objects will look different in each.",
-            stacklevel=2,
-        )
-    return usual
 
 
 def _axis_option(channel_axis: int | None) -> Option:

@@ -49,7 +49,9 @@ class Segmenter(ImageEstimator):
         classes: ArrayLike | None = None,
         class_names: Mapping[Any, str] | None = None,
         channel_axis: int | None = -1,
+        channels: Sequence[str | int] | None = None,
         spacing: Sequence[float] | None = None,
+        resample: bool | str = "auto",
         class_weight: Mapping[Any, float] | str | None = None,
         max_pixels: int | None = None,
         memory: Any = None,
@@ -73,7 +75,9 @@ class Segmenter(ImageEstimator):
         self.classes = classes
         self.class_names = class_names
         self.channel_axis = channel_axis
+        self.channels = channels
         self.spacing = spacing
+        self.resample = resample
         self.class_weight = class_weight
         self.max_pixels = max_pixels
         self.memory = memory
@@ -191,6 +195,7 @@ class Segmenter(ImageEstimator):
         check_classifier(self.classifier)
         if not (isinstance(self.augment, bool | np.bool_) or self.augment == "auto"):
             raise ValueError(f"augment must be 'auto' or False; got {self.augment!r}.")
+        _check_resample(self.resample)
         if not (self.normalize is None or self.normalize in ("auto", "image")):
             raise ValueError(f"normalize must be 'auto', 'image' or None; got {self.normalize!r}.")
         if self.normalize == "image" and isinstance(self.classifier, str):
@@ -217,7 +222,8 @@ class Segmenter(ImageEstimator):
         check_method(self.method)
         grammar = scale_boundaries(self.grammar_, self.boundary_factor)
         options = (self.classes_, self._class_names, self.method, self.superpixels)
-        return Predictor(self._image_model, grammar, *options)
+        resamples = _check_resample(self.resample)
+        return Predictor(self._image_model, grammar, *options, resamples)
 
     def _predict(self, X: Any) -> Iterator[Array]:
         predictor = self._predictor()
@@ -235,6 +241,12 @@ def check_groups(groups: ArrayLike | None, n_images: int) -> Array | None:
             f"{n_images} images."
         )
     return groups.astype(str)
+
+
+def _check_resample(resample: Any) -> bool:
+    if not (isinstance(resample, bool | np.bool_) or resample == "auto"):
+        raise ValueError(f"resample must be 'auto' or False; got {resample!r}.")
+    return bool(resample)
 
 
 def _memory(memory: Any, settings: Settings) -> Any:

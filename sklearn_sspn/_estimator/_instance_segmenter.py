@@ -38,7 +38,7 @@ class SSPNInstanceSegmenter(Segmenter):
         Marks unlabelled pixels, in `y` and in `labels`.
     classes, class_names, class_weight
         As for :class:`SSPNSegmenter`, for the classes of `labels`, or else for 0 and 1.
-    channel_axis, spacing, max_pixels, memory, n_jobs, random_state, verbose
+    channel_axis, channels, spacing, resample, max_pixels, memory, n_jobs, random_state, verbose
         As for :class:`SSPNSegmenter`.
 
     Attributes

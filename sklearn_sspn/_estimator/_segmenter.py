@@ -83,8 +83,14 @@ class SSPNSegmenter(Segmenter):
         Maps labels to the names that grammars use. ``predict`` still returns labels.
     channel_axis : int or None, default=-1
         The axis of each image that holds its channels, if it has one more axis than its mask.
+    channels : sequence of str or int, optional
+        The names or the positions of the channels to learn from; by default, all. If the files
+        name their channels, the model remembers the names and finds them in any order.
     spacing : sequence of float, optional
         The size of a pixel along each spatial axis, for the filters and the boundaries.
+    resample : "auto" or False, default="auto"
+        Bring an image whose file gives another pixel size to that of training, and its result back
+        to the image's own grid. ``predict_into`` does not resample, and warns instead.
     class_weight : dict or "balanced", optional
         Multiplies each class's probability, and its pixels in the objective.
     max_pixels : int, optional

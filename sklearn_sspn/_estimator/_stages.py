@@ -69,7 +69,9 @@ class Settings:
     classes: Any
     class_names: Mapping[Any, str] | None
     channel_axis: int | None
+    channels: Any
     spacing: Sequence[float] | None
+    resample: bool | str
     class_weight: Any
     max_pixels: int | None
     augment: bool | str
@@ -142,7 +144,12 @@ def survey(settings: Settings, inputs: Inputs, seed: int, workers: Workers, memo
         inputs = Inputs(crops.images, crops.masks, inputs.weights[crops.origins], groups)
         # Normalising needs the whole image's levels, so it is not tried unasked.
         settings = replace(settings, normalize="image" if settings.normalize == "image" else None)
-    spec = ImageSpec.survey(inputs.X, inputs.y, settings.channel_axis, settings.nodata)
+    spec = ImageSpec.survey(
+        inputs.X, inputs.y, settings.channel_axis, settings.nodata, settings.channels
+    )
+    masks = [some for some in (inputs.y, inputs.labels) if some is not None]
+    resampled = spec.at_one_size(inputs.X, masks, bool(settings.resample))
+    inputs = inputs._replace(**dict(zip(("X", "y", "labels"), resampled, strict=False)))
     given = spec.spacing if settings.spacing is None else settings.spacing
     spacing = check_spacing(given, spec.n_spatial)
     return Fit(settings, inputs, seed, workers, memory, crops, spec, spacing)

@@ -39,11 +39,17 @@ class PixelSize(NamedTuple):
 
     def differs(self, other: "PixelSize") -> bool:
         """Tell whether some side is more than a tenth longer in one of the two."""
-        factor = _factor(other.unit, self.unit)
-        return factor is None or not all(
-            math.isclose(side, length * factor, rel_tol=0.1)
-            for side, length in zip(self.spacing, other.spacing, strict=True)
-        )
+        return self.zooms(other) != (1.0,) * len(self.spacing)
+
+    def zooms(self, other: "PixelSize") -> tuple[float, ...] | None:
+        """Return how many of the `other` pixels span each side, or None for unlike units.
+
+        Sides that are within a tenth of each other count as equal.
+        """
+        if (factor := _factor(other.unit, self.unit)) is None:
+            return None
+        ratios = (a / (b * factor) for a, b in zip(self.spacing, other.spacing, strict=True))
+        return tuple(1.0 if math.isclose(ratio, 1, rel_tol=0.1) else ratio for ratio in ratios)
 
     def __str__(self) -> str:
         return f"{' x '.join(f'{length:.4g}' for length in self.spacing)} {self.unit}"

@@ -36,7 +36,7 @@ from sklearn_sspn._utils import Message, Option, StrPath, atomic_write
 _MANIFEST = "sspn.json"
 _FORMAT = "sklearn_sspn.model"
 # Raise this whenever an earlier release could not open what this one writes.
-_VERSION = 2
+_VERSION = 3
 _KIND = "__sspn__"
 _BY_KIND = {component.kind: component for component in COMPONENTS}
 _BY_TYPE = {component.type: component for component in COMPONENTS}

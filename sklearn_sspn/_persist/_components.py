@@ -14,7 +14,7 @@ import numpy as np
 from joblib import Memory
 from sklearn.pipeline import Pipeline
 
-from sklearn_sspn._data import ImageSpec
+from sklearn_sspn._data import ChannelChoice, ImageSpec
 from sklearn_sspn._estimator import Scores, SSPNInstanceSegmenter, SSPNSegmenter, Validation
 from sklearn_sspn._objects import CUES, Merger
 from sklearn_sspn._pixel_model import (
@@ -115,7 +115,8 @@ _VALUES = [
 # The images' axes and the feature transformers. A fitted field is an attribute with an underscore.
 
 _SPEC_FIELDS = (
-    "n_spatial n_channels channel_axis alpha narrowest peaks nodata spacing unit reads_numbers"
+    "n_spatial n_channels channel_axis alpha narrowest peaks nodata spacing unit reads_numbers "
+    "channels"
 )
 _FILTER_FIELDS = (
     "spec settings axis_scales mean components texture_mean texture_scale textons texton_width"
@@ -156,6 +157,7 @@ def _read_deep(parameters: Fields, fitted: Fields | None) -> Any:
 
 _FEATURES = [
     _record("image_spec", ImageSpec, _SPEC_FIELDS),
+    _record("channel_choice", ChannelChoice, "positions n_stored names is_by_name"),
     _record("extractor", Extractor, "source name"),
     Component("filter_features", FilterFeatures, _write_filters, {1: _read_filters}),
     Component(
@@ -182,6 +184,9 @@ def _read_contrast(
 
 # The segmenter and its parts.
 
+# A model that was saved before these parameters existed goes on behaving as it did.
+_EARLIER_DEFAULTS = {"resample": False}
+
 
 def _write_segmenter(segmenter: SSPNSegmenter) -> Fields:
     return {
@@ -202,7 +207,7 @@ def _read_segmenter(
     image_model: ImageModel,
     validation: Validation | None = None,
 ) -> SSPNSegmenter:
-    segmenter = SSPNSegmenter(**parameters)
+    segmenter = SSPNSegmenter(**_EARLIER_DEFAULTS | parameters)
     segmenter.classes_, segmenter._class_names = classes, class_names
     segmenter.grammar_, segmenter._image_model = grammar, image_model
     segmenter.validation_ = validation
@@ -248,7 +253,7 @@ def _write_instance_segmenter(segmenter: SSPNInstanceSegmenter) -> Fields:
 
 
 def _read_instance_segmenter(parameters: Fields, **fitted: Fields) -> SSPNInstanceSegmenter:
-    segmenter = SSPNInstanceSegmenter(**parameters)
+    segmenter = SSPNInstanceSegmenter(**_EARLIER_DEFAULTS | parameters)
     for field, name in _FITTED.items():
         setattr(segmenter, name, fitted[field])
     return segmenter

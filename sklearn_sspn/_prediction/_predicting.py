@@ -9,14 +9,23 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sklearn_sspn._data import Frames, Loaded, describe, frame_shape, header_of, load_masked, naming
+from sklearn_sspn._data import (
+    Frames,
+    Loaded,
+    Resampling,
+    describe,
+    frame_shape,
+    header_of,
+    load_masked,
+    naming,
+)
 from sklearn_sspn._formats import UNKNOWN, masked
 from sklearn_sspn._prediction._image_model import ImageModel
 from sklearn_sspn._utils import Array, Shape, Workers, require_memory
 from sklearn_sspn.features._internal import Maps
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inference._internal import Problem, make_superpixels
+from sklearn_sspn.inference._internal import Problem, make_superpixels, mend_rules
 
 Result = TypeVar("Result")
 
@@ -34,6 +43,10 @@ class PreparedImage:
         How many costs the model's classifier gives each pixel.
     keeps_features : bool
         Whether the features outlast a parse, for callers that classify the image again.
+    resampling : Resampling or None
+        How the user's image was brought to the model's pixel size. All else here is at that size.
+    original_valid : ndarray of bool, or None
+        Where the user's image has data, if it was resampled.
     warning : str or None
         How the image is unlike those of ``fit``.
     """
@@ -43,6 +56,8 @@ class PreparedImage:
     valid: Array | None
     n_columns: int
     keeps_features: bool = False
+    resampling: Resampling | None = None
+    original_valid: Array | None = None
     warning: str | None = None
 
     @property
@@ -75,6 +90,20 @@ class PreparedImage:
         """The contrast between each pixel and the next, along each axis."""
         return self.model.contrast.measure(self.channels, self.valid)
 
+    def restore(self, values: Array, *, are_labels: bool = False) -> Array:
+        """Bring a map back to the user's grid, masked where that has no data."""
+        if self.resampling is not None:
+            back, values = self.resampling.inverse, np.asarray(values)
+            if are_labels:
+                values = back.nearest(values)
+            else:
+                columns = back.linear(values.reshape(*self.shape, -1))
+                values = columns.reshape(back.target + values.shape[len(self.shape) :])
+        valid = self.valid if self.resampling is None else self.original_valid
+        if valid is not None and not are_labels:
+            values[~valid] = np.nan
+        return masked(values, valid)
+
     def release_features(self) -> None:
         """Free the features' memory for the parse, unless they are to be kept."""
         if not self.keeps_features:
@@ -102,6 +131,7 @@ class Predictor:
     class_names: Mapping[Any, str] | None
     method: str
     superpixels: Any
+    resamples: bool
 
     @property
     def n_columns(self) -> int:
@@ -121,9 +151,13 @@ class Predictor:
         """Read and check the only image of a collection, which messages call `name`."""
         model = self.image_model
         pixels, valid = model.spec.read_valid(images, 0, name)
-        image = PreparedImage(model, pixels, valid, self.n_columns, keeps_features)
+        header = header_of(images, 0)
+        change = model.spec.resampling(header, pixels.shape[:-1]) if self.resamples else None
+        image = PreparedImage(model, pixels, valid, self.n_columns, keeps_features, change, valid)
         with naming(name):
-            warning = model.spec.file_warning(images, 0, name)
+            if change is not None:
+                image.pixels, image.valid = change.linear(pixels), change.covering(valid)
+            warning = model.spec.header_warning(header, name, change is not None)
             image.warning = warning or model.warning(pixels, image.levels, name)
         return image
 
@@ -133,17 +167,23 @@ class Predictor:
 
     def probabilities(self, image: PreparedImage) -> Array:
         """Return the classifier's probabilities, masked where there are no data."""
-        probabilities = self._probabilities(image.maps)
-        if image.valid is not None:
-            probabilities[~image.valid] = np.nan
-        return masked(probabilities, image.valid)
+        return image.restore(self._probabilities(image.maps))
 
     def classifier_labels(self, image: PreparedImage) -> Array:
         """Return the labels that the classifier gives without the grammar."""
-        return masked(self.classes[self.costs(image).argmin(axis=-1)], image.valid)
+        return image.restore(self.classes[self.costs(image).argmin(axis=-1)], are_labels=True)
 
     def parse(self, image: PreparedImage) -> Parse:
-        """Return the image's parse."""
+        """Return the image's parse, on the user's grid."""
+        parse = self.search(image)
+        if image.resampling is None:
+            return parse
+        back = image.resampling.inverse
+        parse = parse._resampled(back.nearest, image.original_valid)
+        return mend_rules(parse, self.class_names) if back.drops_pixels else parse
+
+    def search(self, image: PreparedImage) -> Parse:
+        """Return the image's parse, at the model's pixel size."""
         self._require_memory(image)
         costs = image.costs
         image.release_features()

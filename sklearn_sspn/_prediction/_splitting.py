@@ -118,10 +118,10 @@ class ObjectPredictor(Predictor):
             return pooled_costs(np.exp(-image.costs))
         return image.costs
 
-    def parse(self, image: PreparedImage) -> Parse:
+    def search(self, image: PreparedImage) -> Parse:
         """Return the image's parse, in which touching objects are separate instances."""
         if self.parting.zones is None:
-            return super().parse(image)
+            return super().search(image)
         self._require_memory(image)
         costs = image.costs
         zone_maps = ZoneMaps.of(self.parting.zones.probabilities(image.maps, N_ZONES))
@@ -130,7 +130,8 @@ class ObjectPredictor(Predictor):
 
     def labels(self, image: PreparedImage) -> Array:
         """Return the objects' ids."""
-        return masked(self.parse(image).instances, image.valid)
+        parse = self.parse(image)
+        return masked(parse.instances, parse.valid)
 
     def parse_costs(
         self,

@@ -302,6 +302,23 @@ class Problem:
         return Labelling(leaves_of(rules, paths), init._leaf.ravel())
 
 
+def mend_rules(parse: Parse, class_names: Mapping[Any, str] | None) -> Parse:
+    """Change a few pixels of a parse so that it keeps its hard rules on a coarser grid.
+
+    There, a thin wall may have lost pixels, and an instance may have fallen apart.
+    """
+    if not any(p.layout or p.most for p in parse.grammar.productions):
+        return parse
+    shape, grammar = parse._leaf.shape, parse.grammar
+    # Changing a pixel costs more than any weight can save, so only the rules change any.
+    weights = (abs(w or 0) for p in grammar.productions for w in (p.boundary, p.cost, p.each))
+    costs = (np.asarray(parse.labels)[..., None] != parse.classes) * np.float32(1 + sum(weights))
+    problem = Problem(costs, np.zeros((len(shape), *shape), np.float32), parse.valid, 0)
+    mended = problem.parse(grammar, parse.classes, class_names, init=parse)
+    mended.energy_history, mended.energy = parse.energy_history, parse.energy
+    return mended
+
+
 class PerturbedParser:
     """Parse an image again under perturbed costs, quickly, starting from a given parse.
 

@@ -6,6 +6,7 @@ from sklearn_sspn.inference._infer import (
     PerturbedParser,
     Problem,
     check_method,
+    mend_rules,
     parse_image,
 )
 from sklearn_sspn.inference._input import (

@@ -5,7 +5,7 @@
 
 import html
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -303,6 +303,14 @@ class Parse:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
+
+    def _resampled(self, nearest: Callable[[Array], Array], valid: Array | None) -> "Parse":
+        """Return the same tree on another grid. The energy stays that of this one."""
+        leaf, objects = (
+            nearest(self._leaf),
+            None if self._objects is None else nearest(self._objects),
+        )
+        return Parse(self._leaves, leaf, self.classes, self.energy_history, valid, objects)
 
     def _lines(self, node: Node, indent: str) -> Iterator[str]:
         text = str(node.symbol if node.production is None else node.production)

@@ -267,7 +267,7 @@ def _training_set(
 ) -> tuple[TrainingSet, Array]:
     """Check the images and the masks, and deal them into folds. Also return the classes."""
     spec, groups = model.spec, check_groups(groups, len(y))
-    given = ImageSpec.survey(X, y, spec.channel_axis, spec.nodata)
+    given = ImageSpec.survey(X, y, spec.channel_axis, spec.nodata, spec.channels)
     y = replace(spec, has_gaps=given.has_gaps).void_without_data(X, y)
     labels, weights = Labels(y, model.segmenter.ignore_label), np.ones(len(y))
     counts, known = labels.counts(labels.found, weights), labels.found.tolist()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 class InspectedModel:
     """A fitted segmenter, its predictor, and the steps of any pipelines before it."""
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: Any, *, resamples: bool = False) -> None:
         self.steps, segmenter = unwrap(estimator)
         if not isinstance(segmenter, SSPNSegmenter):
             raise TypeError(
@@ -29,6 +29,8 @@ class InspectedModel:
             )
         check_is_fitted(segmenter)
         self.segmenter, self.predictor = segmenter, segmenter._predictor()
+        # Windows and patches are places in the user's pixels, so those cannot be resampled.
+        self.predictor = replace(self.predictor, resamples=resamples and self.predictor.resamples)
         self.image_model = self.predictor.image_model
         self.spec = self.image_model.spec
         # How many pixels along each axis are as long as one along the finest.

@@ -66,7 +66,7 @@ def uncertainty(
     >>> uncertainty(segmenter, X[3:]).shape
     (1, 24, 32)
     """
-    model = InspectedModel(estimator)
+    model = InspectedModel(estimator, resamples=True)
     check_count(n_parses, "n_parses")
     inputs = model.inputs(X)
     measure = uncertainty_function(model.predictor, n_parses, random_state)
@@ -78,7 +78,12 @@ def uncertainty_function(
     predictor: Predictor, n_parses: int = _N_PARSES, random_state: Any = 0
 ) -> Callable[[PreparedImage], Array]:
     """Return a function that maps one image's uncertainty, for ``Predictor.map`` or ``apply``."""
-    return partial(measure_uncertainty, predictor, seed_of(random_state), n_parses=n_parses)
+    return partial(_on_users_grid, predictor, seed_of(random_state), n_parses)
+
+
+def _on_users_grid(predictor: Predictor, seed: int, n_parses: int, image: PreparedImage) -> Array:
+    doubt = measure_uncertainty(predictor, seed, image, n_parses)
+    return image.restore(np.ma.filled(doubt, 0))
 
 
 def measure_uncertainty(
@@ -93,7 +98,7 @@ def measure_uncertainty(
         f"The uncertainty of {n_pixels:,} pixels and {n_classes} classes",
         "Use a smaller image, or split it.",
     )
-    costs, parse = predictor.costs(image), predictor.parse(image)
+    costs, parse = predictor.costs(image), predictor.search(image)
     probabilities = np.exp(-costs)
     chosen = class_numbers(parse.labels, predictor.classes.tolist())[..., None]
     # Doubtful pixels get cells of their own, or sure pixels would hold them in their class.

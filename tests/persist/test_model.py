@@ -338,7 +338,7 @@ def test_newer_files(path):
     rewrite(path, '"class_model",\\s*"version": 1', '"class_model", "version": 9')
     with pytest.raises(ValueError, match="unknown kind of object, 'class_model' version 9"):
         load_model(path)
-    rewrite(path, '"version": 2,\\s*"release": ".*"', '"version": 99, "release": "7.0"')
+    rewrite(path, '"version": 3,\\s*"release": ".*"', '"version": 99, "release": "7.0"')
     with pytest.raises(ValueError, match=r"newer release \(7.0\).* Upgrade"):
         load_model(path)
 
