@@ -1,24 +1,63 @@
 """What the formats of drawn labels share: their result, and the reading of text and names.
 
-An adapter turns each shape into a `MaskPiece` and calls `paint`, or builds a `Drawing` itself.
+An adapter gives outlines to `_outlines.burn`, or pixels to `paint`, or builds a `Drawing` itself.
 """
 
 import json
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_sspn._formats._header import Header
 from sklearn_sspn._utils import Array, Shape, StrPath, decode_text
 
 VOID = -1
 IGNORE = "__ignore__"  # the name of void
-UNDRAWN = "_background_"  # the name of what no shape covers
+BACKGROUND = "background"
+UNDRAWN = "_background_"  # LabelMe's name for it
+OBJECT = "object"  # the class of what has been given none
+NOT_LABELLED = (
+    "image(s) have no annotation, and are read as unlabelled, not as background. If one shows only "
+    f"background, cover it with a shape of the class {BACKGROUND!r}."
+)
 MAX_COORDINATE = 2**20
-_MAX_PIXELS = 2**28
+MAX_PIXELS = 2**28
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """The image that shapes were drawn on, and how to find their classes.
+
+    Attributes
+    ----------
+    image, header : Path and Header, or None
+        None if the image is not known.
+    frame : int or None
+        The position along the image's first axis, if only that is wanted.
+    attribute : str or None
+        The attribute that holds the class, if the user has named one.
+    needs_class : bool
+        False if objects are wanted, whatever their class.
+    entry : int or None
+        The image's position in a file that labels many.
+    """
+
+    image: Path | None = None
+    header: Header | None = None
+    frame: int | None = None
+    attribute: str | None = None
+    needs_class: bool = True
+    entry: int | None = None
+
+    def known(self) -> tuple[Path, Header]:
+        """Return the image and its header, for a format that cannot do without them."""
+        if self.image is None or self.header is None:
+            raise ValueError("its shapes do not give their image's size; use load_folder")
+        return self.image, self.header
 
 
 @dataclass(frozen=True)
@@ -35,12 +74,19 @@ class Drawing:
         Each pixel's object, and 0 outside all objects.
     overlap : int
         The number of pixels that several shapes claimed.
+    notes : dict
+        What the user should know, as the rest of a sentence that starts with a count.
+    form, suffix : str
+        How results are to be written.
     """
 
     codes: Array
     names: Mapping[int, str]
     objects: Array
     overlap: int = 0
+    notes: Mapping[str, int] = field(default_factory=dict)
+    form: str = "values"
+    suffix: str = ".png"
 
 
 class MaskPiece(NamedTuple):
@@ -127,7 +173,7 @@ def pixel_counts(members: dict[str, Any], height: str, width: str) -> tuple[int,
         if isinstance(value, bool) or not isinstance(value, int | float) or value < 1 or value % 1:
             raise ValueError(f'"{key}" is {value!r}, not a number of pixels')
         sides.append(int(value))
-    if sides[0] * sides[1] > _MAX_PIXELS:
+    if sides[0] * sides[1] > MAX_PIXELS:
         raise MemoryError
     return sides[0], sides[1]
 

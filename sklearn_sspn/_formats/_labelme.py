@@ -15,12 +15,13 @@ from PIL import Image, ImageDraw
 from sklearn_sspn._formats._drawing import (
     MAX_COORDINATE,
     UNDRAWN,
+    Canvas,
     Drawing,
     class_name,
     pixel_counts,
     read_json,
 )
-from sklearn_sspn._formats._header import Header
+from sklearn_sspn._formats._vectors import draw_geojson, is_geojson
 from sklearn_sspn._utils import Array, StrPath, atomic_write
 
 _LINE_WIDTH = 10  # these two are the sizes in LabelMe's own exports
@@ -38,8 +39,10 @@ _POINTS = {
 }
 
 
-def draw_labelme(path: Path, image: Header | None) -> Drawing:
+def draw_labelme(path: Path, target: Canvas) -> Drawing:
     """Draw the shapes. Each is an object, unless it shares its label and group with others."""
+    if is_geojson(path):  # which is often named .json too
+        return draw_geojson(path, target)
     document = read_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
         raise ValueError('it has no list of "shapes", so it is not a LabelMe file')
@@ -57,7 +60,7 @@ def draw_labelme(path: Path, image: Header | None) -> Drawing:
     codes = np.array([0] + [names.setdefault(name, len(names)) for name, _ in objects], np.int32)
     ids = np.array(canvas)
     drawn = codes[ids]
-    return Drawing(drawn, dict(enumerate(names)), ids * (drawn > 0))
+    return Drawing(drawn, dict(enumerate(names)), ids * (drawn > 0), form="labelme", suffix="")
 
 
 def _image_path(image: StrPath, annotation: Path) -> str:

@@ -4,7 +4,7 @@ import json
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._formats import (
+    BACKGROUND,
     MAX_COORDINATE,
+    NOT_LABELLED,
     VOID,
     MaskPiece,
     class_name,
@@ -22,19 +24,17 @@ from sklearn_sspn._formats import (
     read_raster,
     read_text,
 )
-from sklearn_sspn._utils import Array, listing
-from sklearn_sspn.io._pairing import File, Pairs, fold_name, names_masks, pair_by_name
+from sklearn_sspn._utils import Array
+from sklearn_sspn.io._pairing import File, Pairs, names_masks, pair_by_name, pair_listed
 from sklearn_sspn.io._raw import (
-    BACKGROUND,
-    MASKS_OPTION,
     MaskPart,
     MaskSource,
     RawMask,
     merge,
     pack,
-    refusal,
-    warn,
 )
+
+_CROWDS = "annotation(s) are marked as crowds (iscrowd), and are read as unlabelled."
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class _CocoFile:
     codes: dict[str, int]  # by the category's id
     names: dict[int, str]  # by code
     stuff: set[str]
+    has_single: bool  # some annotation is not marked as a crowd
 
 
 def is_coco(path: Path) -> bool:
@@ -71,35 +72,16 @@ def pair_coco(images: list[File], masks: list[File], mask_suffix: str | None) ->
 
 def _pair_listed(images: list[File], paths: list[Path]) -> Pairs:
     """Find the images that some COCO files list."""
-    by_name: dict[str, list[File]] = defaultdict(list)
-    for file in images:
-        by_name[fold_name(file.path.name)].append(file)
-    pairs: Pairs = {}
+    listed = {}
     for path in paths:
-        missing = []
         with naming_errors(path):
             document = _load(path)
-            listed = [PureWindowsPath(image["file_name"]) for image in document.images]
             pictures = _panoptic_pictures(path, document)
-        drawn = {picture.path for parts in pictures for picture in parts}
-        for i, name in enumerate(listed):
-            alike = [f for f in by_name[fold_name(name.name)] if f.path not in drawn]
-            if (image := _likeliest(alike, name, path)) is None:
-                missing.append(name.as_posix())
-            elif image in pairs:
-                raise refusal(
-                    f"The image {image.path} is listed in {pairs[image].path} and again in {path}. "
-                    "Give one COCO file, which lists it once, as ",
-                    MASKS_OPTION,
-                    ".",
-                )
-            else:
-                pairs[image] = MaskSource(path, pictures[i], i, _read_coco)
-        if missing:
-            warn(
-                f"Left out {len(missing)} image(s) of {path} that are missing: {listing(missing)}."
-            )
-    return {image: pairs[image] for image in images if image in pairs}
+            listed[path] = [
+                (PureWindowsPath(image["file_name"]), MaskSource(path, pictures[i], i, _read_coco))
+                for i, image in enumerate(document.images)
+            ]
+    return pair_listed(images, listed, "COCO")
 
 
 def _read_coco(source: MaskSource) -> RawMask:
@@ -119,10 +101,19 @@ def _read_coco(source: MaskSource) -> RawMask:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of pycocotools
         for annotation, region in zip(annotations, regions, strict=True):
             category = str(annotation["category_id"])
-            code = VOID if int(annotation.get("iscrowd") or 0) else document.codes[category]
+            code = VOID if _is_crowd(annotation, document) else document.codes[category]
             pieces.append(MaskPiece(code, np.flatnonzero(region), category not in document.stuff))
-    ground = VOID if source.parts else 0
-    return merge(source.path, shape, pieces, document.names, ground)
+    ground = VOID if source.parts or not pieces else 0
+    notes = {_CROWDS: sum(piece.code == VOID for piece in pieces), NOT_LABELLED: int(not pieces)}
+    return replace(merge(source.path, shape, pieces, document.names, ground), notes=notes)
+
+
+def _is_crowd(annotation: dict[str, Any], document: _CocoFile) -> bool:
+    """Tell a true crowd from a brush mask, all of which CVAT marks as crowds."""
+    attributes = annotation.get("attributes")
+    if isinstance(attributes, dict) and "occluded" in attributes:  # which CVAT always writes
+        return bool(attributes.get("is_crowd") or attributes.get("iscrowd"))
+    return document.has_single and bool(int(annotation.get("iscrowd") or 0))
 
 
 def _load(path: Path) -> _CocoFile:
@@ -135,6 +126,7 @@ def _parse(path: Path, *stamp: int) -> _CocoFile:
     """Read a file once for all its images. The `stamp` makes the cache notice an edit."""
     contents = read_json(path)
     annotations, used = defaultdict(list), set()
+    has_single = not all(int(a.get("iscrowd") or 0) for a in contents["annotations"])
     for annotation in contents["annotations"]:
         annotations[str(annotation["image_id"])].append(annotation)
         used |= {str(s["category_id"]) for s in annotation.get("segments_info", [annotation])}
@@ -156,7 +148,7 @@ def _parse(path: Path, *stamp: int) -> _CocoFile:
     codes = {key: int(key) + shift for key in used}
     stuff = {key for key in used if categories[key].get("isthing", 1) == 0}
     by_code = {0: BACKGROUND} | {codes[key]: names[key] for key in used}
-    return _CocoFile(contents["images"], dict(annotations), codes, by_code, stuff)
+    return _CocoFile(contents["images"], dict(annotations), codes, by_code, stuff, has_single)
 
 
 def _panoptic_pictures(path: Path, document: _CocoFile) -> list[tuple[MaskPart, ...]]:
@@ -174,30 +166,6 @@ def _panoptic_pictures(path: Path, document: _CocoFile) -> list[tuple[MaskPart, 
             raise ValueError(f"its picture {first['file_name']} is missing; put it in {folders[0]}")
         pictures.append((MaskPart(picture, ""),))
     return pictures
-
-
-def _likeliest(images: list[File], listed: PureWindowsPath, coco: Path) -> File | None:
-    """Choose among images of one name: by their folders, then by the COCO file's place and name."""
-
-    def fit(image: File) -> tuple[int, int, bool]:
-        parts = image.path.parts
-        return (
-            _n_shared(parts[::-1], listed.parts[::-1]),
-            _n_shared(parts, coco.parts),
-            fold_name(image.path.parent.name) in fold_name(coco.stem),
-        )
-
-    best = [image for image in images if fit(image) == max(map(fit, images))]
-    if len(best) > 1:
-        raise ValueError(
-            f"{coco} lists {listed.name}, which may be any of {listing(f.name for f in best)}. "
-            "Give the one folder of images that it describes."
-        )
-    return best[0] if best else None
-
-
-def _n_shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return sum(first[:n] == second[:n] for n in range(1, len(first) + 1))
 
 
 def _draw(annotation: dict[str, Any], height: int, width: int) -> Array:

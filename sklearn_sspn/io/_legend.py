@@ -46,6 +46,7 @@ class Legend:
     names: dict[int, str]
     ignore: tuple[int | str, ...] = ()
     snapped: bool = False
+    attribute: str | None = None  # of drawn shapes, which holds their class
 
     def ignoring(self, entries: Any) -> "Legend":
         """Add labels, colours or class names to what is void."""
@@ -347,6 +348,13 @@ def scan(sources: list[MaskSource], base: Legend | None, ignore: Any, snap: bool
             "Some pixels belong to several classes or objects, and go to the smallest that "
             f"overlaps there: {listing(overlaps, limit=3)}."
         )
+    for note in dict.fromkeys(note for mask in masks for note, n in mask.notes.items() if n):
+        counts = [mask.notes.get(note, 0) for mask in masks]
+        where = (
+            s.image.name if s.image else s.label for s, n in zip(sources, counts, strict=True) if n
+        )
+        warn(f"{sum(counts):,} ", note, f" See {listing(where, limit=3)}.")
+    legend = replace(legend, attribute=sources[0].attribute or legend.attribute)
     return MaskScan(legend, masks, [s.shape for s in surveys])
 
 

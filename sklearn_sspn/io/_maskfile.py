@@ -10,6 +10,7 @@ import numpy as np
 
 from sklearn_sspn._data import without_channel
 from sklearn_sspn._formats import (
+    BACKGROUND,
     IGNORE,
     NPY,
     VOID,
@@ -19,6 +20,7 @@ from sklearn_sspn._formats import (
     format_named,
     is_transparency,
     naming_errors,
+    nnunet_labels,
     read_drawing,
     read_raster,
     read_text,
@@ -27,13 +29,13 @@ from sklearn_sspn._formats import (
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io._pairing import NAME_LISTS, names_masks
 from sklearn_sspn.io._raw import (
-    BACKGROUND,
     GREY,
     TRANSPARENT,
     MaskSource,
     RawMask,
     are_planes,
     by_regions,
+    drawn,
     merge,
     merge_planes,
     pack,
@@ -50,15 +52,21 @@ def read_raw_mask(source: MaskSource) -> RawMask:
     if source.parts:
         return _read_parts(source)
     mask = _read_file(source)
-    return mask if mask.objects is not None else _with_listed_names(mask)
+    if mask.objects is not None:
+        return mask
+    names, ignored = nnunet_labels(source.path)
+    if ignored is not None:
+        valid = (mask.codes != ignored) & (True if mask.valid is None else mask.valid)
+        mask = replace(mask, valid=valid, nodata=float(ignored))
+    return replace(mask, names=names) if names else _with_listed_names(mask)
 
 
 def _read_file(source: MaskSource) -> RawMask:
     path = source.path
-    if drawing := read_drawing(path, source.image):
-        return RawMask(path, "labelme", storage="int32", **vars(drawing))
+    if (row := format_named(path)) and row.draw and (drawing := read_drawing(path, source.canvas)):
+        return drawn(path, drawing)
     with naming_errors(path):
-        raster = read_raster(path, as_mask=True, frame=source.frame)
+        raster = read_raster(path, as_mask=True, frame=source.frame, series=source.series)
         is_clear = raster.has_alpha and is_transparency(raster.array[..., -1])
         if is_clear and raster.header.metadata.geotags:  # to a GIS, that is no data and no class
             raster = replace(raster, array=raster.array[..., :-1], valid=raster.array[..., -1] > 0)

@@ -16,12 +16,23 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
 
-from sklearn_sspn._formats import FORMATS, PNG, Format, folder_format, format_named, split_suffix
+from sklearn_sspn._formats import (
+    FORMATS,
+    OBJECT,
+    PNG,
+    Format,
+    folder_format,
+    format_named,
+    naming_errors,
+    read_json,
+    split_suffix,
+)
 from sklearn_sspn._utils import listing
 from sklearn_sspn.io._raw import (
     IMAGE_SUFFIX_OPTION,
@@ -96,10 +107,13 @@ class File:
     path: Path
     name: str
     ending: str = ""  # what the user said that such names end in
+    alias: str | None = None  # a name to pair by, in place of its own
 
     @cached_property
     def stem(self) -> str:
         """The name to pair by."""
+        if self.alias is not None:
+            return self.alias
         if self.ending:
             return fold_name(self.path.name).removesuffix(fold_name(self.ending))
         return fold_name(split_suffix(self.path)[0]).removesuffix(".ome")
@@ -134,6 +148,11 @@ class File:
         names = [*map(fold_name, PurePosixPath(self.name).parts[:-1]), self.stem]
         return any(_without(_OBJECT_MARK, name) is not None for name in names)
 
+    @property
+    def holds_outlines(self) -> bool:
+        """Whether its suffix is one of outlines. A .zip or an .xml may be anything else too."""
+        return self.format.draw is not None and self.suffix != ".json"
+
     def ends_with(self, ending: str) -> bool:
         """Whether the name ends so, in any case."""
         return fold_name(self.name).endswith(fold_name(ending))
@@ -167,8 +186,28 @@ def find_files(root: Path, skip: Path | None = None) -> list[File]:
                 yield path
 
     root = Path(os.path.abspath(root))
+    if zarr_labels(root):
+        return [File(root, root.name)]
     paths = walk(root, frozenset([] if skip is None else [skip.resolve()]))
     return [File(path, path.relative_to(root).as_posix()) for path in paths]
+
+
+def zarr_labels(image: Path) -> list[Path]:
+    """List the label images within an OME-Zarr image."""
+    group = image / "labels"
+    if not (folder_format(image) and folder_format(group)):
+        return []
+    return [path for path in sorted(group.iterdir()) if "multiscales" in zarr_attributes(path)]
+
+
+def zarr_attributes(group: Path) -> dict[str, Any]:
+    """Return what an OME-Zarr group of any version says of itself."""
+    for path in filter(Path.is_file, [group / ".zattrs", group / "zarr.json"]):
+        with naming_errors(path):
+            document = read_json(path)
+            attributes = document.get("attributes", document)
+            return dict(attributes.get("ome", attributes))
+    return {}
 
 
 def _holds_results(folder: Path) -> bool:
@@ -202,7 +241,12 @@ def sort_files(files: list[File], mask_suffix: str | None) -> tuple[list[File], 
 
 
 def pair_by_name(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
-    """Return the mask of each image that has one, in the images' order."""
+    """Return the mask of each image that has one, in the images' order. Outlines are left out."""
+    return match_names(images, [f for f in masks if not f.holds_outlines], mask_suffix)
+
+
+def match_names(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair files of any format by the four rules."""
     by_image: dict[File, list[File]] = defaultdict(list)
     for mask, matches in _matches(images, masks, mask_suffix).items():
         if len(matches) > 1:
@@ -299,8 +343,6 @@ def _endings(stem: str) -> list[str]:
     return [ending for ending in endings if any(map(str.isalpha, ending))]
 
 
-OBJECT = "object"  # the class of files that are only numbered
-
 _WORD = re.compile(rf"(?<![^-_. ])(?:{_MASK_WORDS})(?![^-_. \d])")
 _NUMBER = re.compile(r"(?:^|[-_. ]+)(?:\d+|[0-9a-f]{16,}|[0-9a-f-]{36})$")
 _CLASS_NUMBER = re.compile(r"(?:class|label|c|ch|channel)[-_ ]?\d+")
@@ -343,3 +385,60 @@ def _part(mask: File, rest: str) -> MaskPart:
         is_object = n_numbers > 0
     written = re.search(f"(?s).*({re.escape(rest)})", unicodedata.normalize("NFC", mask.name), re.I)
     return MaskPart(mask.path, (written[1] if written else rest) or OBJECT, is_object)
+
+
+def pair_listed(
+    images: list[File],
+    listed: Mapping[Path, Sequence[tuple[PureWindowsPath, MaskSource]]],
+    kind: str,
+) -> Pairs:
+    """Find the images that some exports of one `kind` list by name."""
+    by_name: dict[str, list[File]] = defaultdict(list)
+    for file in images:
+        by_name[fold_name(file.path.name)].append(file)
+    pairs: Pairs = {}
+    for path, entries in listed.items():
+        missing = []
+        pictures = {part.path for _, source in entries for part in source.parts}
+        for name, source in entries:
+            alike = [f for f in by_name[fold_name(name.name)] if f.path not in pictures]
+            if (image := _likeliest(alike, name, path)) is None:
+                missing.append(name.as_posix())
+            elif image in pairs:
+                raise refusal(
+                    f"The image {image.path} is listed in {pairs[image].path} and again in {path}. "
+                    f"Give one {kind} file, which lists it once, as ",
+                    MASKS_OPTION,
+                    ".",
+                )
+            else:
+                pairs[image] = source
+        if missing:
+            warn(
+                f"Left out {len(missing)} image(s) of {path} that are missing: {listing(missing)}."
+            )
+    return {image: pairs[image] for image in images if image in pairs}
+
+
+def _likeliest(images: list[File], listed: PureWindowsPath, export: Path) -> File | None:
+    """Choose among images of one name: by their folders, then by the export's place and name."""
+
+    def fit(image: File) -> tuple[int, int, bool]:
+        parts = image.path.parts
+        return (
+            _n_shared(parts[::-1], listed.parts[::-1]),
+            _n_shared(parts, export.parts),
+            fold_name(image.path.parent.name) in fold_name(export.stem),
+        )
+
+    best = [image for image in images if fit(image) == max(map(fit, images))]
+    if len(best) > 1:
+        raise ValueError(
+            f"{export} lists {listed.name}, which may be any of {listing(f.name for f in best)}. "
+            "Give the one folder of images that it describes."
+        )
+    return best[0] if best else None
+
+
+def _n_shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    return sum(first[:n] == second[:n] for n in range(1, len(first) + 1))

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ImageColor
 
-from sklearn_sspn._formats import MaskPiece, paint
+from sklearn_sspn._formats import Canvas, Drawing, MaskPiece, paint, read_header
 from sklearn_sspn._utils import Array, Message, Option, Shape, listing
 
 IGNORE_OPTION = Option("`ignore`", "--ignore")
@@ -123,6 +123,10 @@ class MaskSource:
         The position along the first axis, if only that is wanted.
     image : Path or None
         The image, on whose grid shapes are drawn.
+    series, image_series : int or None
+        The position in a file of several images, of the mask and of its image.
+    attribute, needs_class : str or None, and bool
+        As for a `Canvas`.
     """
 
     path: Path
@@ -132,6 +136,16 @@ class MaskSource:
     class_axis: int | None = None
     frame: int | None = None
     image: Path | None = None
+    series: int | None = None
+    image_series: int | None = None
+    attribute: str | None = None
+    needs_class: bool = True
+
+    @property
+    def canvas(self) -> Canvas:
+        """What shapes are drawn on."""
+        header = None if self.image is None else read_header(self.image, self.image_series)
+        return Canvas(self.image, header, self.frame, self.attribute, self.needs_class, self.entry)
 
     @property
     def label(self) -> str:
@@ -151,7 +165,7 @@ class RawMask:
     """A mask as stored.
 
     By `form`, `codes` holds numbers ("values"), indices into `palette` ("palette"), packed
-    colours ("colors") or keys of `names` ("labelme", the form of all drawn labels).
+    colours ("colors") or keys of `names` ("labelme").
     """
 
     path: Path
@@ -168,6 +182,8 @@ class RawMask:
     nodata: float | None = None
     objects: Array | None = None  # ids, if the file tells both classes and objects
     overlap: int = 0  # pixels that several parts claimed
+    notes: Mapping[str, int] = field(default_factory=dict)  # as in a `Drawing`
+    suffix: str = ""  # for results, if the file's own will not do
 
     @property
     def is_picture(self) -> bool:
@@ -185,14 +201,16 @@ class RawMask:
         return self.codes if self.form == "colors" else self.codes.astype(np.int32) * GREY
 
 
-BACKGROUND = "background"
+def drawn(path: Path, drawing: Drawing) -> RawMask:
+    """Return the mask that some shapes make."""
+    return RawMask(path, storage="int32" if drawing.form == "labelme" else "uint8", **vars(drawing))
 
 
 def merge(
     path: Path, shape: Shape, pieces: Sequence[MaskPiece], names: Mapping[int, str], ground: int = 0
 ) -> RawMask:
     """Paint the pieces on `ground`, as a mask whose numbers are the pieces' codes."""
-    return RawMask(path, "values", storage="uint8", **vars(paint(shape, pieces, names, ground)))
+    return replace(drawn(path, paint(shape, pieces, names, ground)), suffix="")
 
 
 def merge_planes(path: Path, planes: Array) -> RawMask:

@@ -1,0 +1,194 @@
+"""The ways in which data sets tie labels to images.
+
+A layout takes the images, the other files and the `mask_suffix`. It returns the pairs, or nothing
+if the files are not in that layout.
+"""
+
+import re
+import zipfile
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from sklearn_sspn._formats import (
+    class_name,
+    cvat_images,
+    draw_yolo,
+    is_geojson,
+    is_roi,
+    is_yolo,
+    naming_errors,
+    nnunet_description,
+    read_header,
+)
+from sklearn_sspn._utils import listing
+from sklearn_sspn.io._coco import pair_coco
+from sklearn_sspn.io._maskfile import read_raw_mask
+from sklearn_sspn.io._pairing import (
+    File,
+    Pairs,
+    match_names,
+    pair_by_name,
+    pair_listed,
+    zarr_attributes,
+    zarr_labels,
+)
+from sklearn_sspn.io._raw import (
+    MASKS_OPTION,
+    SUFFIX_OPTION,
+    MaskSource,
+    RawMask,
+    drawn,
+    refusal,
+    warn,
+)
+
+# What programs add to an image's name: ImageJ's and Cellpose's words, and QuPath's series.
+_ADDED = re.compile(r"^(?:roiset|rois?)[-_. ]+|[-_. ]*(?:roiset|rois?)$|[-_ ]detections$| - .*")
+_ON_MAPS = (".geojson", ".json", ".gpkg", ".shp")
+
+
+def pair_files(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair by the first layout that the files are in. Whole masks come before outlines."""
+    layouts = _pair_nnunet, pair_coco, _pair_named, _pair_zarr, _pair_cvat, _pair_outlines
+    return next(filter(None, (layout(images, masks, mask_suffix) for layout in layouts)), {})
+
+
+def _pair_nnunet(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair imagesTr with labelsTr, or else imagesTs with labelsTs. A case is its first channel."""
+    cases = [f for f in images if nnunet_description(f.path, "images")]
+    if not cases:
+        return {}
+    labels = {
+        (f.path.parent, f.stem): f.path
+        for f in [*images, *masks]
+        if f.path.parent.name in ("labelsTr", "labelsTs")
+    }
+    for split in "Tr", "Ts":
+        pairs = {}
+        for case in (f for f in cases if f.path.parent.name.endswith(split)):
+            folder = case.path.parent.with_name(f"labels{split}")
+            stems = case.stem, case.stem.removesuffix("_0000")
+            if found := [labels[folder, stem] for stem in stems if (folder, stem) in labels]:
+                pairs[case] = MaskSource(found[0])
+        if pairs:
+            return pairs
+    return {}
+
+
+def _pair_named(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair masks by name. If one text file holds YOLO's polygons, then they all do."""
+    pairs = pair_by_name(images, masks, mask_suffix)
+    texts = {f: s for f, s in pairs.items() if s.path.suffix.lower() == ".txt" and s.path.exists()}
+    if any(is_yolo(source.path) for source in texts.values()):
+        pairs |= {image: replace(source, read=_read_yolo) for image, source in texts.items()}
+    return pairs
+
+
+def _read_yolo(source: MaskSource) -> RawMask:
+    try:
+        return drawn(source.path, draw_yolo(source.path, source.canvas))
+    except ImportError as error:
+        raise ImportError(
+            f"{source.path} holds YOLO polygons, which need the extra 'geo': "
+            "pip install rasterio pyyaml"
+        ) from error
+
+
+def _pair_zarr(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair each OME-Zarr image with the label image within it."""
+    pairs = {}
+    for image in images:
+        found = [p for p in zarr_labels(image.path) if File(p, p.name).ends_with(mask_suffix or "")]
+        found = [path for path in found if path.name == mask_suffix] or found
+        if len(found) > 1:
+            raise refusal(
+                f"The image {image.path} has several label images: "
+                f"{listing(path.name for path in found)}. Name one with ",
+                SUFFIX_OPTION,
+                ".",
+            )
+        if found:
+            pairs[image] = MaskSource(found[0], read=_read_zarr_labels)
+    return pairs
+
+
+def _read_zarr_labels(source: MaskSource) -> RawMask:
+    """Read a label image, with the names in its properties unless they are those of objects."""
+    mask, names = read_raw_mask(replace(source, read=None)), {}
+    for entry in zarr_attributes(source.path).get("image-label", {}).get("properties", ()):
+        if name := entry.get("class") or entry.get("name") or entry.get("label"):
+            names[int(entry["label-value"])] = class_name(name)
+    return replace(mask, names=names) if len({*names.values()}) == len(names) else mask
+
+
+def _pair_cvat(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    listed = {}
+    for path in (f.path for f in masks if f.suffix == ".xml"):
+        with naming_errors(path), path.open("rb") as file:
+            if b"<annotations" in file.read(4096).replace(b"\0", b""):
+                names = enumerate(cvat_images(path))
+                listed[path] = [(name, MaskSource(path, entry=i)) for i, name in names]
+    return pair_listed(images, listed, "CVAT")
+
+
+def _pair_outlines(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair files of outlines by name. One without a namesake labels the images around it."""
+    files = [f for f in masks if _has_outlines(f)]
+    # A file of ROIs is as often in a folder of that name as in one for masks.
+    plain = {
+        replace(f, name=re.sub(r"(?i)(?<![^/])(?:roiset|rois?|geojson)s?/", "", f.name))
+        for f in files
+    }
+    named = sorted(plain, key=lambda f: f.path)
+    pairs = match_names(images, named, mask_suffix)
+    used = {source.path for source in pairs.values()}
+    cut = [_without_added(f) for f in named if f.path not in used]
+    pairs |= match_names([f for f in images if f not in pairs], cut, None)
+    pairs = pairs or _pair_nearest(images, files)
+    return {image: pairs[image] for image in images if image in pairs}
+
+
+def _has_outlines(file: File) -> bool:
+    with naming_errors(file.path):
+        if file.suffix == ".zip" and zipfile.is_zipfile(file.path):
+            with zipfile.ZipFile(file.path) as archive:
+                return any(map(is_roi, archive.namelist()))
+        if file.suffix == ".json":
+            return is_geojson(file.path)
+    return file.holds_outlines and file.suffix != ".xml"
+
+
+def _without_added(file: File) -> File:
+    """Return a file that is paired as if its name lacked what the labelling tool added."""
+    return replace(file, alias=_ADDED.sub("", file.stem))
+
+
+def _pair_nearest(images: list[File], files: list[File]) -> Pairs:
+    """Give each image the nearest file: a map's to any number, and any other to one alone."""
+    claimed: dict[File, list[File]] = defaultdict(list)
+    for image in images if files else ():
+        depths = {f: len({*f.path.parents} & {*image.path.parents}) for f in files}
+        nearest = [f for f in files if depths[f] == max(depths.values())]
+        if len(nearest) > 1 and all(f.suffix in _ON_MAPS for f in nearest) and _is_map(image.path):
+            raise refusal(
+                f"The image {image.path} may be labelled by any of "
+                f"{listing(f.name for f in nearest)}. Give one of them as ",
+                MASKS_OPTION,
+                ".",
+            )
+        if len(nearest) == 1:
+            claimed[nearest[0]].append(image)
+    pairs = {}
+    for file, group in claimed.items():
+        on_map = [f for f in group if file.suffix in _ON_MAPS and _is_map(f.path)]
+        if not on_map and len(group) == 1 and _without_added(file).stem:
+            warn(
+                f"{file.name} is taken for the labels of {group[0].name}, though the names differ."
+            )
+        pairs |= dict.fromkeys(on_map or (group if len(group) == 1 else []), MaskSource(file.path))
+    return pairs
+
+
+def _is_map(image: Path) -> bool:
+    return bool(read_header(image).metadata.geotags)
