@@ -186,6 +186,8 @@ def burn(
 def _grid(canvas: Canvas) -> tuple[Shape, str]:
     """Return the image's shape and axes, without what must be its colours."""
     header = canvas.known()[1]
+    if header.metadata.grid:  # it has been turned on reading, and the shapes have not
+        raise ValueError("outlines cannot label a medical volume; export a mask as NIfTI or NRRD")
     n_axes = len(header.shape) - (header.may_hide_channels and header.shape[-1] <= 4)
     return header.shape[:n_axes], header.metadata.axes[:n_axes]
 

@@ -191,7 +191,7 @@ def _draw(
         shown = [f"{k} (such as {str(first[k])[:20]})" if k in first else k for k in keys]
         raise ValueError(
             Message(
-                f"it has no attribute {given or 'class'!r}; name the one that holds the class with ",
+                f"it has no attribute {given or 'class'!r}; name that of the classes with ",
                 ATTRIBUTE_OPTION,
                 f", among {listing(shown, limit=30)}",
             )

@@ -1,4 +1,4 @@
-"""YOLO's polygons: a line for each object, with its class and its corners as shares of the sides."""
+"""YOLO's polygons: on each line, an object's class and its corners as shares of the sides."""
 
 import re
 from pathlib import Path

@@ -45,6 +45,7 @@ from sklearn_sspn.io._raw import (
 
 # What programs add to an image's name: ImageJ's and Cellpose's words, and QuPath's series.
 _ADDED = re.compile(r"^(?:roiset|rois?)[-_. ]+|[-_. ]*(?:roiset|rois?)$|[-_ ]detections$| - .*")
+_FOLDERS = re.compile(r"(?<![^/])(?:roiset|roi|geojson)s?/", re.IGNORECASE)
 _ON_MAPS = (".geojson", ".json", ".gpkg", ".shp")
 
 
@@ -136,11 +137,7 @@ def _pair_outlines(images: list[File], masks: list[File], mask_suffix: str | Non
     """Pair files of outlines by name. One without a namesake labels the images around it."""
     files = [f for f in masks if _has_outlines(f)]
     # A file of ROIs is as often in a folder of that name as in one for masks.
-    plain = {
-        replace(f, name=re.sub(r"(?i)(?<![^/])(?:roiset|rois?|geojson)s?/", "", f.name))
-        for f in files
-    }
-    named = sorted(plain, key=lambda f: f.path)
+    named = [replace(f, name=_FOLDERS.sub("", f.name)) for f in files]
     pairs = match_names(images, named, mask_suffix)
     used = {source.path for source in pairs.values()}
     cut = [_without_added(f) for f in named if f.path not in used]
@@ -183,9 +180,7 @@ def _pair_nearest(images: list[File], files: list[File]) -> Pairs:
     for file, group in claimed.items():
         on_map = [f for f in group if file.suffix in _ON_MAPS and _is_map(f.path)]
         if not on_map and len(group) == 1 and _without_added(file).stem:
-            warn(
-                f"{file.name} is taken for the labels of {group[0].name}, though the names differ."
-            )
+            warn(f"{file.name} is taken for the labels of {group[0].name}, despite its name.")
         pairs |= dict.fromkeys(on_map or (group if len(group) == 1 else []), MaskSource(file.path))
     return pairs
 

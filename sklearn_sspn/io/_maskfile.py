@@ -66,7 +66,7 @@ def _read_file(source: MaskSource) -> RawMask:
     if (row := format_named(path)) and row.draw and (drawing := read_drawing(path, source.canvas)):
         return drawn(path, drawing)
     with naming_errors(path):
-        raster = read_raster(path, as_mask=True, frame=source.frame, series=source.series)
+        raster = read_raster(path, as_mask=True, frame=source.frame)
         is_clear = raster.has_alpha and is_transparency(raster.array[..., -1])
         if is_clear and raster.header.metadata.geotags:  # to a GIS, that is no data and no class
             raster = replace(raster, array=raster.array[..., :-1], valid=raster.array[..., -1] > 0)

@@ -161,11 +161,13 @@ class File:
 Pairs = dict[File, MaskSource]
 
 
-def find_files(root: Path, skip: Path | None = None) -> list[File]:
+def find_files(
+    root: Path, skip: Path | None = None, unread: list[Path] | None = None
+) -> list[File]:
     """List what may be images or masks, at any depth.
 
     Hidden files and `skip` are left out. So are predictions, which would pass for true masks,
-    unless `root` itself is their folder.
+    unless `root` itself is their folder. Files of no known format are added to `unread`.
     """
     if not root.exists():
         raise FileNotFoundError(f"There is no folder {root}.")
@@ -184,6 +186,8 @@ def find_files(root: Path, skip: Path | None = None) -> list[File]:
                     yield from walk(path, closed)
             elif format_named(path) and (path.is_file() or not path.exists()):
                 yield path
+            elif unread is not None:
+                unread.append(path)
 
     root = Path(os.path.abspath(root))
     if zarr_labels(root):

@@ -123,8 +123,6 @@ class MaskSource:
         The position along the first axis, if only that is wanted.
     image : Path or None
         The image, on whose grid shapes are drawn.
-    series, image_series : int or None
-        The position in a file of several images, of the mask and of its image.
     attribute, needs_class : str or None, and bool
         As for a `Canvas`.
     """
@@ -136,15 +134,13 @@ class MaskSource:
     class_axis: int | None = None
     frame: int | None = None
     image: Path | None = None
-    series: int | None = None
-    image_series: int | None = None
     attribute: str | None = None
     needs_class: bool = True
 
     @property
     def canvas(self) -> Canvas:
         """What shapes are drawn on."""
-        header = None if self.image is None else read_header(self.image, self.image_series)
+        header = None if self.image is None else read_header(self.image)
         return Canvas(self.image, header, self.frame, self.attribute, self.needs_class, self.entry)
 
     @property
