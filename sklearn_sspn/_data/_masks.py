@@ -15,9 +15,10 @@ from scipy import ndimage
 from skimage.measure import label as label_regions
 
 from sklearn_sspn._data._collections import describe, load_mask
-from sklearn_sspn._utils import Array, Message, Option, Window, require_memory
+from sklearn_sspn._utils import Array, Message, Option, Window, listing, require_memory
 
 INSTANCES_OPTION = Option("SSPNInstanceSegmenter", "--instances")
+_IGNORE_ZERO = Option("ignore_label=0", "--ignore 0")
 IGNORED = -1
 MAX_CLASSES = 1000
 _MASKS_EXAMINED = 8
@@ -147,6 +148,40 @@ class Labels:
         for doubt in _find_doubts(labels, self._counts, examined, read_image):
             warnings.warn(doubt, stacklevel=4)
 
+    def warn_of_object_doubts(self) -> None:
+        """Warn if the labels do not look like one id per object on a ground of 0."""
+        ids = [counts.keys() - {0} for counts in self._counts]
+        is_binary = len(set().union(*ids)) == 1  # then each region is taken for an object
+        grounds, shared = Counter[Any](), []
+        for i in (i for i, some in enumerate(ids) if some):
+            mask = load_labels(self._masks, i)
+            rim = np.concatenate([mask[..., [0, -1], :].ravel(), mask[..., [0, -1]].ravel()])
+            commonest = max(ids[i], key=self._counts[i].__getitem__)
+            grounds[commonest if np.mean(rim == commonest) > 0.5 else None] += 1
+            if not is_binary and len(ids[i]) <= 3:
+                numbers = class_numbers(mask, [*ids[i]])
+                if count_regions(numbers, len(ids[i])).sum() > 2 * len(ids[i]):
+                    shared.append(describe(self._masks, i, "Mask"))
+        doubts = []
+        if 2 * grounds.pop(None, 0) < grounds.total():
+            doubts.append(
+                f"The id {max(grounds, key=grounds.__getitem__)} fills most of the masks' borders, "
+                "but is learned as an object. If it is the background, make it 0."
+            )
+        elif not any(0 in counts for counts in self._counts):
+            doubts.append(
+                "No pixel is labelled as background, so all of an image will be divided into "
+                "objects. If there is a background, label some of it: with 0, or with shapes of "
+                "the class 'background'."
+            )
+        if shared:
+            doubts.append(
+                f"In {len(shared)} mask(s), separate regions share one id, and are learned as one "
+                f"object: {listing(shared, limit=3)}. If they are several, give each its own id."
+            )
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=4)
+
 
 def find_regions(numbers: Array, *, diagonal: bool) -> tuple[Array, Array]:
     """Return each pixel's region, numbered from 1 and 0 where ignored, and each region's class.
@@ -171,6 +206,8 @@ _STROKE = 28  # the least outline squared over area: a disc has 20, and a bar of
 # The least share of the labels' outlines that borders on the ground, for them to lie apart.
 _OBJECTS_APART = 0.8
 _STROKES_APART = 0.98  # strokes meet only by accident, but the parts of an organ always do
+_FAINT = 0.6  # standard deviations; a smaller step across an outline is no edge in the image
+_SOLID = 5  # voxels along every axis, which no dab of a brush has
 _RIM = 3  # the widest run of a blend between two labels
 
 
@@ -186,6 +223,8 @@ class _LabelShapes:
     runs: int  # along rows and columns
     ramps: Array  # runs between a lower and a higher label: all, the short, and those of 1 pixel
     mimics: bool  # some label has the colour of the ground
+    step: float  # in the image across the labels' outlines, or NaN if unknown
+    is_solid: bool  # most labelled voxels of a volume lie in regions that are deep
 
 
 def _find_doubts(
@@ -205,15 +244,23 @@ def _find_doubts(
                 "--ignore 255 to leave it out.",
             ),
         )
-    if len(labels) < 3:
-        return
     ground = sum(mask.get(0, 0) for mask in counts) / sum(sum(mask.values()) for mask in counts)
     may_be_scribbles = labels[0] == 0 and ground > 0.5
+    if len(labels) < (2 if may_be_scribbles and read_image else 3):
+        return
     shapes = [
         _measure(numbers, len(labels), read_image(i) if read_image and may_be_scribbles else None)
         for i, numbers in examined
     ]
-    if _is_blended(shapes):
+    if len(labels) == 2:
+        if _are_strokes(shapes) and _median_step(shapes) < _FAINT and not _are_solid(shapes):
+            yield Message(
+                "The masks look like scribbles on one class alone, but all that is not painted is "
+                "learned as background. If so, paint some background with another label, and pass ",
+                _IGNORE_ZERO,
+                ".",
+            )
+    elif _is_blended(shapes):
         yield Message(
             "Thin rims of in-between labels run along the masks' edges, as if they had been "
             "resized smoothly, and are learned as classes. If so, resize the original masks with "
@@ -230,8 +277,8 @@ def _find_doubts(
         yield Message(
             f"The masks look like scribbles, but 0, which has {ground:.0%} of the pixels, is "
             "learned as a class. If it means unlabelled, pass ",
-            Option("ignore_label=0", "--ignore 0"),
-            ".",
+            _IGNORE_ZERO,
+            ", and see that the background has strokes of its own.",
         )
 
 
@@ -262,12 +309,25 @@ def _holds_objects(
 
 
 def _is_scribbled(shapes: list[_LabelShapes]) -> bool:
-    """Tell whether the labels lie apart, and are thin strokes or look like the ground."""
-    if _share_on_ground(shapes) < _STROKES_APART:
+    """Tell whether the labels lie apart, follow no edges, and are thin or look like the ground."""
+    if _share_on_ground(shapes) < _STROKES_APART or _median_step(shapes) >= _FAINT:
         return False
+    are_dabs = np.mean([s.mimics for s in shapes]) > 0.5 and not _are_solid(shapes)
+    return bool(_are_strokes(shapes) or are_dabs)
+
+
+def _are_strokes(shapes: list[_LabelShapes]) -> bool:
     pixels, in_strokes = sum(s.pixels[1:] for s in shapes), sum(s.in_strokes[1:] for s in shapes)
-    is_drawn = np.mean(in_strokes >= 0.5 * pixels) > 0.5
-    return bool(is_drawn or np.mean([s.mimics for s in shapes]) > 0.5)
+    return bool(np.mean(in_strokes >= 0.5 * pixels) > 0.5)
+
+
+def _are_solid(shapes: list[_LabelShapes]) -> bool:
+    return bool(np.mean([s.is_solid for s in shapes]) > 0.5)
+
+
+def _median_step(shapes: list[_LabelShapes]) -> float:
+    steps = [s.step for s in shapes if s.step == s.step]
+    return float(np.median(steps)) if steps else np.nan
 
 
 def _share_on_ground(shapes: list[_LabelShapes]) -> float:
@@ -284,6 +344,7 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes
     area = np.bincount(regions.ravel(), minlength=n_regions + 1)
     boxes = ndimage.find_objects(regions)
     n_planes = np.array([1] + [regions[box].shape[0] if regions.ndim > 2 else 1 for box in boxes])
+    is_deep = np.array([False] + [min(regions[box].shape) >= _SOLID for box in boxes])
     outline = np.zeros(n_regions + 1)
     runs, ramps = 0, np.zeros((3, n_labels))
     # People draw, and programs resize, in the plane of the last two axes.
@@ -313,6 +374,8 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes
         runs,
         ramps,
         image is not None and _mimics(numbers, image),
+        np.nan if image is None else _step(numbers, image),
+        numbers.ndim == 3 and 2 * by_label(area * is_deep)[1:].sum() > by_label(area)[1:].sum(),
     )
 
 
@@ -346,3 +409,20 @@ def _mimics(numbers: Array, image: Array) -> bool:
     low, high = np.quantile(ground[:: len(ground) // 10_000 + 1], [0.2, 0.8], axis=0)
     colors = (np.median(image[numbers == k], axis=0) for k in present)
     return any(((low <= color) & (color <= high)).all() for color in colors)
+
+
+def _step(numbers: Array, image: Array) -> float:
+    """Return the least change in the image across a label's outline, as Cohen's d.
+
+    Whole masks end where their objects do, but on both sides of a stroke lies more of the same.
+    """
+    steps, window = [], (*[1] * (numbers.ndim - 2), 5, 5)
+    near, is_ground = ndimage.maximum_filter(numbers, window), numbers == 0
+    inner = ndimage.maximum_filter(is_ground, window) & (numbers > 0)
+    outer = is_ground & (near > 0)
+    labels, pixels = (numbers[inner], near[outer]), (image[inner], image[outer])
+    for k in np.intersect1d(*labels)[:_MANY_OBJECTS]:
+        a, b = (values[own == k].astype(float) for own, values in zip(labels, pixels, strict=True))
+        spread = np.sqrt((a.var(axis=0) + b.var(axis=0)) / 2)
+        steps.append((abs(a.mean(axis=0) - b.mean(axis=0)) / np.maximum(spread, 1e-30)).max())
+    return float(min(steps, default=np.nan))
