@@ -1,32 +1,37 @@
-"""Plain arrays: zarr and OME-Zarr folders, ``.npy`` files, and matrices in text files."""
+"""Arrays: zarr and OME-Zarr folders, HDF5 and ``.npy`` files, and matrices in text files."""
 
 import csv
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sklearn_sspn._formats._axes import named_axes
 from sklearn_sspn._formats._drawing import read_text, whole_numbers
 from sklearn_sspn._formats._header import (
+    NO_UNIT,
     UNKNOWN,
     Header,
     Metadata,
+    NoImageError,
     Raster,
-    Slices,
     Stored,
     calibration,
-    channel_names,
-    without_channels,
+    microscope_fields,
+    time_step,
 )
 from sklearn_sspn._utils import Array, Shape, StrPath, atomic_write
 
 _MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _LETTERS = {"t": "T", "time": "T", "z": "Z", "y": "Y", "x": "X"}
 _LETTERS |= dict.fromkeys(("c", "channel", "band"), "C")
+_TYPES = {"time": "T", "channel": "C"}
+_SECONDS = {"millisecond": 1e-3, "second": 1, "minute": 60, "hour": 3600}
 
 
 def is_zarr(path: StrPath) -> bool:
@@ -34,37 +39,44 @@ def is_zarr(path: StrPath) -> bool:
     return any(os.path.isfile(os.path.join(path, marker)) for marker in _MARKERS)
 
 
+def _letters(names: Iterable[Any]) -> str:
+    return "".join(_LETTERS.get(str(name).lower(), UNKNOWN) for name in names)
+
+
 @contextmanager
 def open_zarr(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stored]:
-    """Open an image. Named axes of length 1, of which OME-Zarr often has three, are dropped."""
+    """Open an image, or one field of a plate. Named axes of length 1 are dropped."""
     import zarr
 
     array: Any = zarr.open(os.fspath(path), mode="r")
     fields: dict[str, Any] = {}
+    names: list[str] = []
     if isinstance(array, zarr.Group):
-        array, names, fields = _finest_level(array)
+        names = _images_within(array)
+        array, axes, fields = _finest_level(array[names[series or 0]] if names else array)
     else:
-        attributes = getattr(getattr(array, "metadata", None), "dimension_names", None)
-        names = attributes or array.attrs.get("_ARRAY_DIMENSIONS") or [""] * array.ndim
+        declared = getattr(array.metadata, "dimension_names", None)
+        axes = _letters(declared or array.attrs.get("_ARRAY_DIMENSIONS") or [""] * array.ndim)
     _require_grid(array)
-    letters = [_LETTERS.get(str(name).lower(), UNKNOWN) for name in names]
-    kept = [i for i, letter in enumerate(letters) if array.shape[i] > 1 or letter not in "TZC"]
-    axes = "".join(letters[i] for i in kept)
-    shape, spatial = without_channels(tuple(array.shape[i] for i in kept), axes)
-
-    def read(window: Slices) -> Array:
-        parts = dict(zip(kept, window, strict=True))
-        return np.asarray(array[tuple(parts.get(i, 0) for i in range(array.ndim))])
-
-    channels = channel_names(fields.pop("channels", ()), array.shape, "".join(letters))
-    header = Header(shape, Metadata(spatial, **fields), "C" in axes, channel_names=channels)
-    yield Stored(header, axes, read, is_windowed=True)
+    channels = fields.pop("channels", ())
+    yield named_axes(axes, array.shape, lambda part: np.asarray(array[part]), fields, channels, names)
 
 
-def _finest_level(group: Any) -> tuple[Any, list[str], dict[str, Any]]:
+def _images_within(group: Any) -> list[str]:
+    """List the paths of the images of a plate, of a well, or of a converted file."""
     attributes = group.attrs.get("ome", group.attrs)
-    if "bioformats2raw.layout" in attributes and "1" not in group:
-        return _finest_level(group["0"])
+    if "plate" in attributes:
+        wells = (well["path"] for well in attributes["plate"]["wells"])
+        return [f"{well}/{name}" for well in wells for name in _images_within(group[well])]
+    if "well" in attributes:
+        return [image["path"] for image in attributes["well"]["images"]]
+    if "bioformats2raw.layout" in attributes:
+        return sorted(filter(str.isdecimal, group), key=int)
+    return []
+
+
+def _finest_level(group: Any) -> tuple[Any, str, dict[str, Any]]:
+    attributes = group.attrs.get("ome", group.attrs)
     if not attributes.get("multiscales"):
         raise ValueError("it is a zarr group but not one OME-Zarr image; give an image within it")
     image = attributes["multiscales"][0]
@@ -75,9 +87,16 @@ def _finest_level(group: Any) -> tuple[Any, list[str], dict[str, Any]]:
         for step in owner.get("coordinateTransformations") or ():
             factor = step.get("scale", 1)
             scale, shift = scale * factor, shift * factor + step.get("translation", 0)
-    letters = [axis["name"].upper() for axis in axes]
-    units = [axis.get("unit") for axis in axes]
-    fields = calibration(dict(zip(letters, zip(scale, units, strict=True), strict=True)))
+    letters = [_TYPES.get(axis.get("type", "")) or _letters([axis["name"]]) for axis in axes]
+    # Axes of space that have other names take the letters that are left, from the last.
+    spare = [letter for letter in "ZYX" if letter not in letters]
+    for i in reversed(range(len(axes))):
+        if letters[i] == UNKNOWN and axes[i].get("type") == "space" and spare:
+            letters[i] = spare.pop()
+    is_scaled = any(size != 1 for size, a in zip(scale, letters, strict=True) if a in "ZYX")
+    units = [axis.get("unit") or NO_UNIT * is_scaled for axis in axes]
+    lengths = dict(zip(letters, zip(scale, units, strict=True), strict=True))
+    fields = calibration(lengths)
     if fields:
         affine = np.eye(4)
         for row, letter in enumerate("XYZ"):
@@ -86,19 +105,49 @@ def _finest_level(group: Any) -> tuple[Any, list[str], dict[str, Any]]:
                 affine[row, row], affine[row, 3] = size, shift[i] / scale[i] * size
         fields["affine"] = tuple(map(tuple, affine.tolist()))
     position = {}
-    for letter in "XY" if fields and shift.any() else "":
+    for letter in "XY" if fields and shift.any() and fields["unit"] != NO_UNIT else "":
         position[f"Position{letter}"] = fields["affine"]["XY".index(letter)][3]
         position[f"Position{letter}Unit"] = fields["unit"]
-    fields |= {"dialect": "ome", "extras": {"Plane": position} if position else {}}
+    period, time_unit = lengths.get("T", (0, ""))
+    extras = time_step(period * _SECONDS.get(time_unit, 0))
+    fields |= {"dialect": "ome", "extras": extras | ({"Plane": position} if position else {})}
     fields["channels"] = [
         c.get("label") for c in (attributes.get("omero") or {}).get("channels") or ()
     ]
-    return group[level["path"]], [axis["name"] for axis in axes], fields
+    return group[level["path"]], "".join(letters), fields
+
+
+def _is_grid(array: Any) -> bool:
+    return array.dtype.kind in "biuf" and array.ndim >= 2 and 0 not in array.shape
 
 
 def _require_grid(array: Any) -> None:
-    if array.dtype.kind not in "biuf" or array.ndim < 2 or 0 in array.shape:
+    if not _is_grid(array):
         raise ValueError(f"it holds {array.dtype} of shape {array.shape}, not a grid of numbers")
+
+
+@contextmanager
+def open_hdf5(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stored]:
+    """Open one data set, with the axes that ilastik or HDF5's own labels give it."""
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        paths: list[str] = []
+        file.visit(paths.append)
+        names = [p for p in paths if isinstance(file[p], h5py.Dataset) and _is_grid(file[p])]
+        if not names:
+            raise NoImageError("it holds no grid of numbers; export the image as OME-TIFF")
+        array = file[names[series or 0]]
+        axes = _letters(dimension.label for dimension in array.dims)
+        if "axistags" in array.attrs:
+            axes = _letters(tag["key"] for tag in json.loads(array.attrs["axistags"])["axes"])
+        # Fiji's plugin, PlantSeg and others give the voxel's size so.
+        sizes = np.ravel(array.attrs.get("element_size_um", ())).tolist()
+        if sizes and axes == UNKNOWN * array.ndim and array.ndim <= len(sizes) + 1:
+            axes = "CZYX"[-array.ndim :] if len(sizes) == 3 else "CYX"[-array.ndim :]
+        fields = microscope_fields(dict(zip("XYZ", sizes[::-1], strict=False))) if sizes else {}
+        channels = np.ravel(array.attrs.get("channel_names", ())).astype(str).tolist()
+        yield named_axes(axes, array.shape, array.__getitem__, fields, channels, names)
 
 
 class NpyFile:

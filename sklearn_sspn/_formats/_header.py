@@ -4,6 +4,7 @@ An adapter returns a `Stored`. Reading it gives a `Raster`, which is also what a
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,10 +18,10 @@ UNKNOWN = "?"  # an axis that the file does not name
 _METRES = {"Å": 1e-10, "pm": 1e-12, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
 _METRES |= {"km": 1e3, "in": 0.0254, "ft": 0.3048}
 _SPELLINGS = {
-    "Å": "angstrom å \\u00c5",
+    "Å": "angstrom å",
     "pm": "picometer",
     "nm": "nanometer",
-    "µm": "um micron micrometer \N{GREEK SMALL LETTER MU}m \\u00b5m \\u03bcm",
+    "µm": "um micron micrometer \N{GREEK SMALL LETTER MU}m",
     "mm": "millimeter",
     "cm": "centimeter",
     "m": "meter",
@@ -29,6 +30,13 @@ _SPELLINGS = {
     "ft": "foot feet",
 }
 _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
+
+NO_UNIT = "unit"  # of a file that gives its pixels' sides, but not what they are measured in
+_SYMBOLS["reference frame"] = NO_UNIT  # as OME calls it
+
+
+class NoImageError(ValueError):
+    """A file is sound, but holds something other than an image."""
 
 
 class PixelSize(NamedTuple):
@@ -78,6 +86,11 @@ class Metadata:
     affine : tuple or None
         A 4 x 4 matrix, by rows, that takes (column, row, slice, 1) to the position of that pixel's
         centre, in `unit`. It is None unless the file places the image in some space.
+    stored_axes, flipped : str
+        The file's own order of `axes`, if it has another, and those that it stores backwards.
+    grid : dict
+        For a medical image, what its results need to lie on its voxels: their "suffix", the
+        "affine" of the axes as they are stored, and what else the format's writer takes.
     """
 
     axes: str = "YX"
@@ -89,6 +102,9 @@ class Metadata:
     geotags: tuple[tuple[Any, ...], ...] = ()
     nodata: float | None = None
     affine: tuple[tuple[float, ...], ...] | None = None
+    stored_axes: str = ""
+    flipped: str = ""
+    grid: Mapping[str, Any] = field(default_factory=dict)
 
     def pixel_size(self, n_spatial: int) -> PixelSize | None:
         """Return the size of a pixel of a plane or of a volume, if all its sides are known."""
@@ -147,7 +163,7 @@ def calibration(lengths: Mapping[str, tuple[Any, Any]]) -> dict[str, Any]:
     sizes, unit = {}, ""
     for letter in "XYZ":
         length, spelt = lengths.get(letter, (None, None))
-        word = str(spelt or "").strip()
+        word = re.sub(r"\\u([0-9a-fA-F]{4})", _unescaped, str(spelt or "").strip())
         plain = word.lower().replace("metre", "meter").removesuffix("s")
         symbol = word if word in _METRES else _SYMBOLS.get(plain, word)
         if length is not None and 0 < float(length) < math.inf and plain not in ("", "pixel", "px"):
@@ -155,6 +171,22 @@ def calibration(lengths: Mapping[str, tuple[Any, Any]]) -> dict[str, Any]:
             if factor := _factor(symbol, unit):
                 sizes[letter] = float(f"{float(length) * factor:.12g}")
     return {"sizes": sizes, "unit": unit} if {"X", "Y"} <= sizes.keys() else {}
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16))  # ImageJ spells so what is not ASCII
+
+
+def time_step(seconds: float) -> dict[str, Any]:
+    """Return the `extras` that tell the time between frames, as OME spells them."""
+    step = {"TimeIncrement": float(f"{seconds:.7g}"), "TimeIncrementUnit": "s"}
+    return step if 0 < seconds < math.inf else {}
+
+
+def microscope_fields(micrometres: Mapping[str, float], seconds: float = 0) -> dict[str, Any]:
+    """Return the fields of `Metadata` for a microscope's own format, whose results are OME-TIFF."""
+    lengths = {letter: (abs(length), "µm") for letter, length in micrometres.items()}
+    return {"dialect": "ome", "extras": time_step(seconds), **calibration(lengths)}
 
 
 def channel_names(names: Sequence[Any], shape: Shape, axes: str) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ def open_picture(path: StrPath, as_mask: bool, series: int | None) -> Iterator[S
 
         def read(window: Slices) -> Array:
             array = _read_deep_png(path) if is_deep else _decode(image)
-            if as_mask and maximum and image.mode in ("L", "I"):
+            if maximum and (as_mask or maximum > 255) and image.mode in ("L", "I"):
                 array = np.rint(array * (maximum / np.iinfo(array.dtype).max)).astype(array.dtype)
             return array[window]
 

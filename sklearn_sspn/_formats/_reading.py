@@ -1,9 +1,11 @@
 """Reading and writing one file of any format in the table: whole, or by windows."""
 
 import os
+import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +13,30 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from sklearn_sspn._formats._axes import in_order
+from sklearn_sspn._formats._dicom import dicom_series
 from sklearn_sspn._formats._drawing import Drawing
 from sklearn_sspn._formats._header import Header, Raster, Slices, Stored, holds, is_transparency
+from sklearn_sspn._formats._medical import nrrd_files
+from sklearn_sspn._formats._probabilities import segmentation_beside
 from sklearn_sspn._formats._table import (
+    DICOM,
+    EXTRAS,
     FORMATS,
+    PROBABILITIES,
+    WITHIN,
     Format,
     detect_format,
     folder_format,
     format_named,
+    split_series,
     writable_suffixes,
 )
-from sklearn_sspn._utils import Array, StrPath
+from sklearn_sspn._utils import Array, StrPath, listing
+
+
+class MissingExtraError(ImportError):
+    """The library for one format is not installed. Files of other formats can still be read."""
 
 
 def read_image(path: StrPath) -> Array:
@@ -34,14 +49,14 @@ def read_image(path: StrPath) -> Array:
     Parameters
     ----------
     path : str or path-like
-        A PNG, JPEG, BMP, GIF, WebP, PNM, TIFF or ``.npy`` file, or a zarr folder. The contents
-        decide the format, not the name.
+        A file in any format of :doc:`/files`, a zarr folder, or the folder of a DICOM series. If
+        it holds several images, add ``::`` and the name of one, as in ``"plate.nd2::A1"``.
 
     Returns
     -------
     image : ndarray
-        Of shape (height, width) or (height, width, n_channels). The pages of a TIFF come
-        first, and the axis that it declares as channels last. A ``.npy`` array is as saved.
+        Of shape (height, width) or (height, width, n_channels). Time and depth come first,
+        in that order, and declared channels last. A ``.npy`` array is as saved.
         If the file marks some pixels as no data, by a tag, a mask or transparency, this is a
         masked array that hides them.
 
@@ -77,15 +92,19 @@ def read_raster(
     as_mask: bool = False,
     window: Slices = (),
     frame: int | None = None,
-    series: int | None = None,
 ) -> Raster:
     """Read a file, a `window` of its first axes, or one `frame` of the first.
 
-    A mask gives its stored numbers. `series` is a position in the header's list of series.
+    A mask gives its stored numbers.
     """
     window = window if frame is None else (slice(frame, frame + 1),)
-    with open_stored(path, as_mask, series) as stored:
+    with open_stored(path, as_mask) as stored:
         header = stored.header
+        if header.series:
+            raise ValueError(
+                f"it holds {len(header.series)} positions or series ({listing(header.series)}); "
+                f"list them with load_images, or give one, as {path}{WITHIN}{header.series[0]}"
+            )
         window += (slice(None),) * (len(header.shape) - len(window))
         is_turned = header.orientation != 1
         array, valid = _read(stored, (slice(None),) * len(window) if is_turned else window)
@@ -100,20 +119,29 @@ def read_raster(
         )
 
 
-def read_header(path: StrPath, series: int | None = None) -> Header:
-    """Read an image's size, axes and metadata."""
-    with open_stored(path, False, series) as stored:
+def read_header(path: StrPath) -> Header:
+    """Read an image's size, axes and metadata; of a file of several, the first's, and all names."""
+    with open_stored(path, False) as stored:
         return _upright(stored.header)
 
 
 def image_files(path: StrPath) -> list[Path]:
-    """List all that an image is stored in: a file, the files of an OME-TIFF, or a folder's."""
-    if folder_format(path):
-        return sorted(file for file in Path(path).rglob("*") if file.is_file())
-    if ".ome." in Path(path).name.lower():
-        with suppress(ValueError):  # reported when the image is read
-            return [Path(file) for file in read_header(path).files or [os.fspath(path)]]
-    return [Path(path)]
+    """List all the files that an image is stored in."""
+    file, series = split_series(path)
+    if folder_format(file):
+        return sorted(part for part in file.rglob("*") if part.is_file())
+    # What goes wrong is reported when the image is read.
+    with suppress(ValueError, ImportError), naming_errors(path):
+        if file.is_dir():
+            found = dicom_series(file)
+            return found.get(series) or [part for parts in found.values() for part in parts]
+        if file.suffix.lower() == ".nhdr":
+            return nrrd_files(file)
+        if format_named(file) is PROBABILITIES:
+            return [file, *filter(None, [segmentation_beside(file)])]
+        if ".ome." in file.name.lower():
+            return [Path(part) for part in read_header(path).files] or [file]
+    return [file]
 
 
 def read_drawing(path: Path, image: StrPath | None) -> Drawing | None:
@@ -139,13 +167,37 @@ def write_raster(path: Path, raster: Raster) -> None:
 
 
 @contextmanager
-def open_stored(path: StrPath, as_mask: bool, series: int | None = None) -> Iterator[Stored]:
-    """Open a file of any format. Whatever goes wrong in the block names the file."""
-    with naming_errors(path):
-        row = detect_format(path, as_mask)
+def open_stored(path: StrPath, as_mask: bool) -> Iterator[Stored]:
+    """Open an image of any format. Whatever goes wrong in the block names it."""
+    file, name = split_series(path)
+    with naming_errors(path), ExitStack() as stack:
+        row = detect_format(file, as_mask)
         assert row.open is not None
-        with _naming_extra(path, row), row.open(path, as_mask, series) as stored:
-            yield stored
+        stack.enter_context(_naming_extra(path, row))
+        first = _first_series(file, name) if row is DICOM else None
+        stored = stack.enter_context(row.open(file, as_mask, first))
+        names = _series_names(stored.header.series)
+        if name and first is None:
+            if name not in names:
+                raise ValueError(f"it has no such image; it holds {listing(names) or 'only one'}")
+            stored = stack.enter_context(row.open(file, as_mask, names.index(name)))
+        header = replace(stored.header, series=() if name else names)
+        yield in_order(replace(stored, header=header))
+
+
+def _first_series(folder: Path, name: str) -> int | None:
+    """Find a DICOM series without opening the folder's first, which may be unusable."""
+    names = list(dicom_series(folder)) if name and folder.is_dir() else []
+    return names.index(name) if name in names else None
+
+
+def _series_names(titles: tuple[str, ...]) -> tuple[str, ...]:
+    """Return distinct names that can be part of a file's. Untitled images are numbered from 1."""
+    names = [re.sub(r'[\x00-\x1f/\\:*?"<>|]+', "_", title).strip(" ._") for title in titles]
+    counts = Counter(name.casefold() for name in names)
+    if "" not in counts and len(counts) == len(names):
+        return tuple(names)
+    return tuple(f"{name}_{i}".lstrip("_") for i, name in enumerate(names, 1))
 
 
 @contextmanager
@@ -155,9 +207,9 @@ def _naming_extra(path: StrPath, row: Format) -> Iterator[None]:
     except ImportError as error:
         if not row.extra:
             raise
-        raise ImportError(
-            f"{os.fspath(path)} is a {row.name} file, which needs an extra: "
-            f"pip install 'sklearn-sspn[{row.extra}]'."
+        raise MissingExtraError(
+            f"{os.fspath(path)} is a {row.name} file, which needs the extra {row.extra!r}: pip "
+            f"install {EXTRAS[row.extra]}"
         ) from error
 
 
@@ -181,10 +233,9 @@ def naming_errors(path: StrPath) -> Iterator[None]:
     except (FileNotFoundError, ImportError):
         raise
     except UnidentifiedImageError as error:
-        *kinds, last = dict.fromkeys(row.name for row in FORMATS if row.is_image)
         raise ValueError(
-            f"Cannot read {name}: it is damaged, or not a {', '.join(kinds)} or {last} file. "
-            "Replace or convert it."
+            f"Cannot read {name}: it is damaged, or not of a type that is read. Replace it, or "
+            "export it as TIFF, PNG or NIfTI."
         ) from error
     except (MemoryError, Image.DecompressionBombError) as error:
         raise ValueError(f"Cannot read {name}: it is too large. Cut it into tiles.") from error
@@ -247,16 +298,16 @@ class LazyImage:
         False if each read decodes the whole file, as for a PNG. Read such a file once instead.
     """
 
-    def __init__(self, path: StrPath, series: int | None = None) -> None:
-        self.path, self.series = os.path.abspath(path), series
-        with open_stored(self.path, False, series) as stored:
+    def __init__(self, path: StrPath) -> None:
+        self.path = os.path.abspath(path)
+        with open_stored(self.path, False) as stored:
             self.header = _upright(stored.header)
             self.is_windowed = stored.is_windowed and self.header.orientation == 1
             has_alpha = stored.has_alpha
         # Alpha is judged once, since a single window may show none that is opaque.
         sample = [slice(0, None, -(-n // _ALPHA_SAMPLES)) for n in self.header.shape]
         window = tuple(sample if has_alpha else [slice(1)] * len(sample))
-        raster = read_raster(self.path, window=window, series=series)
+        raster = read_raster(self.path, window=window)
         alpha = raster.array[..., -1]
         self._is_transparent = has_alpha and is_transparency(alpha)
         if has_alpha and not alpha.any():  # a sliver of data may lie between the samples
@@ -280,7 +331,7 @@ class LazyImage:
                 raise IndexError("An image in a file cannot be sliced backwards.")
             window.append(slice(numbers.start, numbers.stop, numbers.step))
             after.append(slice(None) if isinstance(chosen, range) else 0)
-        raster = read_raster(self.path, window=tuple(window), series=self.series)
+        raster = read_raster(self.path, window=tuple(window))
         result: Array = raster.image(self._is_transparent)[(*after, *parts[len(after) :])]
         return result
 

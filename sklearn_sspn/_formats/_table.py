@@ -10,21 +10,27 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sklearn_sspn._formats._arrays import (
     is_zarr,
+    open_hdf5,
     open_matrix,
     open_npy,
     open_zarr,
     write_matrix,
     write_npy,
 )
+from sklearn_sspn._formats._dicom import DICOM_SUFFIXES, is_dicom, open_dicom
 from sklearn_sspn._formats._drawing import Drawing
 from sklearn_sspn._formats._header import Header, Raster, Stored
 from sklearn_sspn._formats._labelme import draw_labelme
+from sklearn_sspn._formats._medical import open_nifti, open_nrrd, write_nifti, write_nrrd
+from sklearn_sspn._formats._microscopes import open_czi, open_lif, open_nd2
 from sklearn_sspn._formats._pictures import open_picture, write_picture
+from sklearn_sspn._formats._probabilities import open_probabilities
 from sklearn_sspn._formats._tiff import open_tiff, write_plain_tiff
 from sklearn_sspn._utils import StrPath
 
@@ -42,7 +48,7 @@ class Format:
     open : callable or None
         ``open(path, as_mask, series)`` is a context manager that gives a `Stored`. With `as_mask`
         it gives the stored numbers, whatever the display settings. `series` is a position in
-        `Header.series`, or None.
+        `Header.series`, or None for the first.
     write : callable or None
         ``write(path, raster)`` writes a `Raster`, atomically.
     dtypes, holds : tuple of str
@@ -59,6 +65,8 @@ class Format:
         False if such files only ever hold labels.
     extra : str
         The extra of this package that installs the adapter's library.
+    has_series : bool
+        Whether a file may hold several images.
     """
 
     name: str
@@ -72,6 +80,17 @@ class Format:
     is_folder: Callable[[StrPath], bool] | None = None
     is_image: bool = True
     extra: str = ""
+    has_series: bool = False
+
+
+# The libraries of each extra, which can be installed without a clone of this package.
+EXTRAS = {
+    "medical": "nibabel pynrrd pydicom",
+    "microscopy": 'nd2 "czifile<2020" liffile h5py roifile rasterio shapely',
+    "geo": "rasterio pyogrio shapely pyyaml",
+}
+# What stands between a file's path and the name of one of its images, as in plate.nd2::A1.
+WITHIN = "::"
 
 
 def _picture(name: str, dtypes: tuple[str, ...], *holds: str) -> Format:
@@ -84,6 +103,15 @@ def _matrix(suffix: str, separator: str) -> Format:
     return Format("text", (suffix,), open_matrix, write, ("int64",), is_image=False)
 
 
+def _medical(name: str, suffix: str, read: Any, write: Any) -> Format:
+    dtypes = tuple(dtype for dtype in _NUMBERS if dtype != "float16")
+    return Format(name, (suffix,), read, write, dtypes, ("volumes", "metadata"), extra="medical")
+
+
+def _microscope(name: str, read: Any, *suffixes: str) -> Format:
+    return Format(name, suffixes, read, extra="microscopy", has_series=True)
+
+
 _NUMBERS = tuple(np.dtype(code).name for code in "bBhHiIqQefd")
 PNG = _picture("PNG", ("uint8", "uint16"), "rgb", "rgba")
 TIFF = Format(
@@ -94,25 +122,43 @@ TIFF = Format(
     _NUMBERS,
     ("volumes", "palette", "rgb", "rgba", "metadata"),
     magic=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    has_series=True,
 )
 NPY = Format(
     ".npy", (".npy",), open_npy, write_npy, ("bool", *_NUMBERS), ("volumes",), magic=(b"\x93NUM",)
 )
 LABELME = Format("LabelMe", (".json",), draw=draw_labelme, is_image=False)
+PROBABILITIES = Format(".npz", (".npz",), open_probabilities, has_series=True)
+DICOM = Format("DICOM", DICOM_SUFFIXES, open_dicom, extra="medical", has_series=True)
+# What instruments write, which often lies beside a TIFF that was exported from it.
+RAW = [
+    _microscope("ND2", open_nd2, ".nd2"),
+    _microscope("CZI", open_czi, ".czi"),
+    _microscope("LIF", open_lif, ".lif"),
+    Format("TIFF", (".lsm", ".qptiff", ".ndpi"), open_tiff, magic=TIFF.magic, has_series=True),
+    DICOM,
+    PROBABILITIES,
+]
 
 # Of two files in one folder that differ only in their suffix, the one further down is the mask.
 FORMATS = [
+    *RAW,
     Format("JPEG", (".jpg", ".jpeg", ".jpe", ".jfif"), open_picture),
     Format("WebP", (".webp",), open_picture),
     _picture("BMP", ("uint8",), "rgb"),
     Format("PNM", (".ppm", ".pnm"), open_picture),
     TIFF,
-    Format("TIFF", (".btf", ".svs"), open_tiff, magic=TIFF.magic),
-    Format("zarr", (".zarr",), open_zarr, is_folder=is_zarr),
+    Format("TIFF", (".btf", ".svs"), open_tiff, magic=TIFF.magic, has_series=True),
+    Format("zarr", (".zarr",), open_zarr, is_folder=is_zarr, has_series=True),
     Format("PNM", (".pgm",), open_picture),
     Format("PNM", (".pbm",), open_picture),
     PNG,
     _picture("GIF", ("uint8",)),
+    _microscope("HDF5", open_hdf5, ".h5", ".hdf5", ".hdf"),
+    _medical("NIfTI", ".nii", open_nifti, write_nifti),
+    _medical("NIfTI", ".nii.gz", open_nifti, write_nifti),
+    Format("NRRD", (".nhdr",), open_nrrd, extra="medical"),
+    _medical("NRRD", ".nrrd", open_nrrd, write_nrrd),
     NPY,
     LABELME,
     _matrix(".txt", " "),
@@ -121,26 +167,42 @@ FORMATS = [
 ]
 
 
+def split_series(path: StrPath) -> tuple[Path, str]:
+    """Return the file or folder that holds an image, and the image's name there if it has one."""
+    path = Path(path)
+    name, _, series = path.name.rpartition(WITHIN)
+    return (path.with_name(name), series) if name and not path.exists() else (path, "")
+
+
 def split_suffix(path: StrPath) -> tuple[str, str]:
-    """Return a file's name without its suffix, and that suffix in lower case.
+    """Return an image's name without its suffix, and that suffix in lower case.
 
     >>> split_suffix("scans/Day.1.TIF")
     ('Day.1', '.tif')
+    >>> split_suffix("plate.nd2::A1")
+    ('plate_A1', '.nd2')
     """
-    path = Path(path)
+    path, series = split_series(path)
+    known = {suffix for row in FORMATS for suffix in row.suffixes}
     double = "".join(path.suffixes[-2:])
-    suffix = double if any(double.lower() in row.suffixes for row in FORMATS) else path.suffix
-    return path.name.removesuffix(suffix), suffix.lower()
+    suffix = double if double.lower() in known else path.suffix
+    # DICOM files and folders are often named by numbers with dots between them.
+    if suffix.lower() not in known and (suffix[1:].isdecimal() or path.is_dir()):
+        suffix = ""
+    stem = path.name.removesuffix(suffix)
+    return f"{stem.removesuffix('.ome')}_{series}" if series else stem, suffix.lower()
 
 
 def format_named(path: StrPath) -> Format | None:
-    """Return the format that a path's suffix stands for."""
+    """Return the format that a path's suffix stands for. DICOM files need none."""
     suffix = split_suffix(path)[1]
-    return next((row for row in FORMATS if suffix in row.suffixes), None)
+    row = next((row for row in FORMATS if suffix in row.suffixes), None)
+    return row or (DICOM if is_dicom(split_series(path)[0]) else None)
 
 
 def folder_format(path: StrPath) -> Format | None:
     """Return the format of a folder that is one image, and None for any other path."""
+    path = split_series(path)[0]
     rows = FORMATS if os.path.isdir(path) else []
     return next((row for row in rows if row.is_folder and row.is_folder(path)), None)
 
@@ -149,6 +211,8 @@ def detect_format(path: StrPath, as_mask: bool) -> Format:
     """Return the format to open a path in. Its contents count for more than its name."""
     if row := folder_format(path):
         return row
+    if is_dicom(path):
+        return DICOM
     if Path(path).exists() and not Path(path).is_file():
         raise ValueError("it is not a file")  # opening a pipe would wait for ever
     with open(path, "rb") as file:

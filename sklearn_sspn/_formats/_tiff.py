@@ -5,8 +5,10 @@ In order: which pages are the image, reading windows, the tags, colour spaces, a
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,10 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from sklearn_sspn._formats._axes import POSITION, count_positions, select, to_stored
 from sklearn_sspn._formats._drawing import read_text
 from sklearn_sspn._formats._header import (
+    NO_UNIT,
     UNKNOWN,
     Header,
     Metadata,
@@ -26,6 +30,7 @@ from sklearn_sspn._formats._header import (
     Stored,
     calibration,
     channel_names,
+    microscope_fields,
     without_channels,
 )
 from sklearn_sspn._utils import Array, StrPath, atomic_write, require_memory
@@ -42,7 +47,8 @@ _DOUBT = (
 def open_tiff(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stored]:
     """Open a TIFF. A mask gives its stored numbers, whatever the display settings are.
 
-    Unless one `series` is chosen, several of one shape are stacked along a first, unnamed axis.
+    The series of an OME-TIFF are separate images, and so are declared positions. Other series of
+    one shape are pages that were written one by one, and are stacked along a first, unnamed axis.
     """
     with ExitStack() as stack:
         tiff = stack.enter_context(tifffile.TiffFile(path))
@@ -53,12 +59,29 @@ def open_tiff(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stor
 
 def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
     files = _ome_files(tiff)
-    images, masks, names = _find_series(tiff, series)
+    images, masks = _find_series(tiff)
+    names = []
+    if images[0].kind == "ome":
+        # Where each position has a file of its own, that file stands for it alone.
+        own = [s for s in images if files and all(p is not None and p.parent is tiff for p in s)]
+        images, files = (own, ()) if own else (images, files)
+        names = [str(one.name or "") for one in images]
+        images, series = [images[series or 0]], 0
+        if any(page is None for page in images[0]):
+            raise ValueError("it lacks some of the planes that its OME description lists")
     number = tiff.series.index(images[0])
-    page, shape = images[0].keyframe, images[0].shape
-    axes = "".join(axis if axis in "TZYXCS" else UNKNOWN for axis in images[0].axes)
+    page, shape, read = images[0].keyframe, images[0].shape, partial(_read, images)
+    _mend_gaps(page)
+    places = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}.get(images[0].kind, "")
+    axes = "".join(
+        axis if axis in "TZYXCS" else POSITION if axis in places else UNKNOWN
+        for axis in images[0].axes
+    )
     if len(images) > 1:
         axes, shape = UNKNOWN + axes, (len(images), *shape)
+    if POSITION in axes:
+        names = [""] * count_positions(axes, shape)
+        axes, shape, read = select(axes, shape, read, series or 0)
     channels = channel_names(_listed_channels(tiff, page, number), shape, axes)
     shape, letters = without_channels(shape, axes)
     metadata = _read_metadata(tiff, page, letters, number)
@@ -81,7 +104,7 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
         hides_display=not is_shown and (is_white or has_palette),
         files=files,
         channel_names=channels,
-        series=names if len(names) > 1 else (),
+        series=tuple(names) if len(names) > 1 else (),
     )
     palette = None
     if has_palette and is_shown:
@@ -92,7 +115,7 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
     return Stored(
         header,
         axes,
-        partial(_read, images),
+        read,
         partial(_read, masks) if [s.shape for s in masks] == [shape] else None,
         _rgb_converter(page) if is_rgb else _grey_converter(page, inverts, palette is not None),
         palette,
@@ -102,8 +125,8 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
     )
 
 
-def _find_series(tiff: Any, chosen: int | None) -> tuple[list[Any], list[Any], tuple[str, ...]]:
-    """Return the series to read, those that say where there are data, and the names of all."""
+def _find_series(tiff: Any) -> tuple[list[Any], list[Any]]:
+    """Return the series that are images, and those that say where there are data."""
     # tifffile only logs a broken chain of pages, and would return part of a volume.
     tiff.filehandle.seek(tiff.pages.next_page_offset)
     link = tiff.filehandle.read(tiff.tiff.offsetsize)
@@ -112,20 +135,37 @@ def _find_series(tiff: Any, chosen: int | None) -> tuple[list[Any], list[Any], t
     full = [s for s in tiff.series if not s.keyframe.is_reduced] or tiff.series[:1]
     masks = [s for s in full[1:] if s.keyframe.is_mask]
     images = [s for s in full if s not in masks]
-    if chosen is None and len({(s.shape, s.dtype) for s in images}) > 1:
+    if len({(s.shape, s.dtype) for s in images}) > 1:
         # A slide comes with pictures of its label and of the whole glass.
         is_main = images[0].is_pyramidal and all(16 * s.size < images[0].size for s in images[1:])
-        if not (is_main or tiff.is_svs or tiff.is_ndpi):
+        if is_main or tiff.is_svs or tiff.is_ndpi or tiff.is_qpi or tiff.is_lsm:
+            images = images[:1]
+        elif images[0].kind != "ome":
             shapes = ", ".join(f"{s.shape} {s.dtype}" for s in images[:4])
             raise ValueError(f"it holds unlike images ({shapes}); save each in a file of its own")
-        images = images[:1]
-    names = tuple(str(one.name or i) for i, one in enumerate(images))
-    images = images if chosen is None else [images[chosen]]
     if len(images[0].shape) < 2 or 0 in images[0].shape:
         raise ValueError(f"its shape, {images[0].shape}, is not that of an image")
-    if images[0].kind == "ome" and any(page is None for page in images[0]):
-        raise ValueError("it lacks some of the planes that its OME description lists")
-    return images, masks, names
+    return images, masks
+
+
+def _mend_gaps(page: Any) -> None:
+    """Make a page of floats give what GDAL gives where it stores nothing."""
+    if page.dtype.kind != "f":
+        return
+    if (mark := _nodata(page)) is not None:  # tifffile rejects the lowest float, as it is printed
+        with np.errstate(over="ignore"):
+            page.nodata = page.dtype.type(mark)
+    if page.compression == COMPRESSION.LERC:  # which keeps NaN in a mask that tifffile drops
+        page.decode = partial(_decode_lerc, page.decode)
+
+
+def _decode_lerc(decode: Any, data: bytes | None, *arguments: Any, **options: Any) -> Any:
+    from imagecodecs import lerc_decode
+
+    segment, *place = decode(data, *arguments, **options)
+    if data and (valid := lerc_decode(data, masks=True)[1]) is not None:
+        segment = np.where(valid.reshape(*segment.shape[:-1], -1), segment, np.nan)
+    return segment, *place
 
 
 def _read(series: list[Any], window: Slices) -> Array:
@@ -228,7 +268,7 @@ _OME_PLANE = ("PositionX", "PositionXUnit", "PositionY", "PositionYUnit")
 
 def _read_metadata(tiff: Any, page: Any, axes: str, number: int) -> Metadata:
     """Read what a file says about the series of this `number`, which has these `axes`."""
-    fields = _imagej(tiff, page) if tiff.is_imagej else {}
+    fields = _imagej(tiff, page) if tiff.is_imagej else _vendor(tiff, page)
     if tiff.ome_metadata:
         fields = _ome(_ome_pixels(tiff, number))
     across, down = (page.tags.valueof(f"{letter}Resolution", (0, 0)) for letter in "XY")
@@ -238,9 +278,25 @@ def _read_metadata(tiff: Any, page: Any, axes: str, number: int) -> Metadata:
     if tags:
         fields |= _geo_calibration(page)
         fields["geotags"] = tuple((t.code, int(t.dtype), t.count, _value(t), True) for t in tags)
-    if mark := str(page.tags.valueof(_NODATA_TAG, "")).strip():
-        fields["nodata"] = float(mark.replace(",", "."))
-    return Metadata(axes, **fields)
+    return Metadata(axes, **fields, nodata=_nodata(page))
+
+
+def _nodata(page: Any) -> float | None:
+    mark = str(page.tags.valueof(_NODATA_TAG, "")).strip()
+    return float(mark.replace(",", ".")) if mark else None
+
+
+def _vendor(tiff: Any, page: Any) -> dict[str, Any]:
+    """Read the pixel size of a Zeiss LSM file, or of a slide scanner's."""
+    if tiff.is_lsm:
+        entries = tiff.lsm_metadata
+        sizes = {letter: entries[f"VoxelSize{letter}"] * 1e6 for letter in "XYZ"}
+        return microscope_fields(sizes, entries.get("TimeIntervall", 0))
+    if tiff.is_svs and (found := re.search(r"\|MPP = ([\d.]+)", page.description)):
+        return microscope_fields(dict.fromkeys("XY", float(found[1])))
+    if (tiff.is_ndpi or tiff.is_qpi) and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
+        return microscope_fields({a: 1e4 / n for a, n in zip("XY", page.resolution, strict=True)})
+    return {}
 
 
 def _value(tag: Any) -> Any:
@@ -286,13 +342,18 @@ def _as_list(elements: Any) -> list[Any]:
 
 
 def _listed_channels(tiff: Any, page: Any, number: int) -> list[Any]:
-    """Return the channels' names from OME, from ImageJ's slice labels, or from GDAL's bands."""
+    """Return the channels' names as OME, ImageJ, Zeiss, Akoya or GDAL keeps them."""
     if tiff.ome_metadata:
         channels = _as_list(_ome_pixels(tiff, number).get("Channel", []))
         return [(channel or {}).get("Name") for channel in channels]
     if tiff.is_imagej:
         entries = tiff.imagej_metadata or {}
         return _as_list(entries.get("Labels", []))[: entries.get("channels", 0)]
+    if tiff.is_lsm:
+        return list((tiff.lsm_metadata.get("ChannelColors") or {}).get("ColorNames", ()))
+    if tiff.is_qpi:
+        roots = (ElementTree.fromstring(one.aspage().description) for one in tiff.series[number])
+        return [(root.findtext("Biomarker") or "").strip() or root.findtext("Name") for root in roots]
     with suppress(ElementTree.ParseError):  # most files have no such tag
         items = ElementTree.fromstring(page.tags.valueof("GDAL_METADATA", ""))
         return [item.text for item in items if item.get("role") == "description"]
@@ -420,6 +481,11 @@ def write_tiff(
         The colours of an 8-bit array.
     """
     metadata, dtype = metadata or Metadata(""), np.dtype(array.dtype)
+    if metadata.grid:  # a medical image's results lie as its file does
+        array = to_stored(array[...], metadata, len(array.shape) - bool(channels))
+        letters = dict(zip(metadata.stored_axes or metadata.axes, metadata.axes, strict=True))
+        sizes = {letters.get(letter, letter): size for letter, size in metadata.sizes.items()}
+        metadata = replace(metadata, sizes=sizes)
     shape = tuple(array.shape[:-1] if channels else array.shape)
     is_big = math.prod(array.shape) * dtype.itemsize > 2**32 - 2**27
     dialect = metadata.dialect
@@ -480,14 +546,22 @@ def _outer_axes(axes: str, n: int, must_name: bool) -> str:
 def _calibration(metadata: Metadata, dialect: str, n_planes: int) -> dict[str, Any]:
     entries = dict(metadata.extras) if dialect == metadata.dialect else {}
     if dialect != "ome":
-        return entries
+        return {key: _escaped(value) for key, value in entries.items()}
     if "PhysicalSizeX" not in entries:
+        unit = "reference frame" if metadata.unit == NO_UNIT else metadata.unit
         for letter, size in metadata.sizes.items():
-            entries |= {f"PhysicalSize{letter}": size, f"PhysicalSize{letter}Unit": metadata.unit}
+            entries |= {f"PhysicalSize{letter}": size, f"PhysicalSize{letter}Unit": unit}
     if "Plane" in entries:
         entries["Plane"] = {key: [value] * n_planes for key, value in entries["Plane"].items()}
     # The same result must be the same file, and tifffile would draw this at random.
     return entries | {"UUID": "00000000-0000-0000-0000-000000000000"}
+
+
+def _escaped(value: Any) -> Any:
+    """Spell text in ASCII, as ImageJ does."""
+    if not isinstance(value, str):
+        return value
+    return "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in value)
 
 
 def _tiles(array: Any, n_outer: int, is_paged: bool) -> Iterator[Array]:
