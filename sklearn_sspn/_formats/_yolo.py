@@ -9,14 +9,14 @@ from sklearn_sspn._formats._drawing import Canvas, Drawing, class_name, read_tex
 from sklearn_sspn._formats._outlines import Outline, burn, polygon
 
 _BOXES = "object(s) are only boxes, and are filled as rectangles. For outlines, export polygons."
-_FIRST_LINE = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-+.\de]+)*?[ \t]+0?\.\d*[1-9]")
+_SHARE = re.compile(r"(?m)^[^#\n]*[ \t](?:0?\.\d*[1-9]|\d\.\d+e-\d)")
 
 
 def is_yolo(path: Path) -> bool:
     """Tell such a file from a matrix of labels, in which there are no fractions."""
     with path.open("rb") as file:
-        start = file.read(256).decode("ascii", "ignore").replace("\0", "")
-    return _FIRST_LINE.match(start) is not None
+        start = file.read(1024).decode("ascii", "ignore").replace("\0", "")
+    return _SHARE.search(start) is not None
 
 
 def draw_yolo(path: Path, canvas: Canvas) -> Drawing:

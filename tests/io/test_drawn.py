@@ -166,10 +166,12 @@ def test_a_map_asks_for_what_it_cannot_know(tmp_path):
     parcels(tmp_path / "q.gpkg", UTM)
     with pytest.raises(ValueError, match=r"any of p\.gpkg, q\.gpkg"):
         load_folder(tmp_path)
-    tifffile.imwrite(tmp_path / "p.tif", np.zeros(SHAPE, "u1"))
-    with pytest.raises(ValueError, match=r"p\.tif has no coordinates"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        load_folder(tmp_path, class_attribute="use")
+
+
+def test_a_map_needs_an_image_with_coordinates(folder):
+    parcels(folder / "a.gpkg", UTM)
+    with pytest.raises(ValueError, match=r"a\.png has no coordinates"):
+        load_folder(folder, class_attribute="use")
 
 
 def test_predictions_on_a_map_are_geotiffs(tmp_path, monkeypatch):
@@ -292,7 +294,7 @@ CVAT = """<?xml version="1.0" encoding="utf-8"?>
 <polygon label="leaf" points="0,0;4,0;4,4;0,4" z_order="1" group_id="1"/>
 <polygon label="bud" points="3,0;5,0;5,2;3,2" z_order="0"/>
 <box label="leaf" xtl="6" ytl="3" xbr="12" ybr="5" rotation="90" group_id="1"/>
-<ellipse label="bud" cx="20" cy="10" rx="7" ry="2" rotation="45"/>
+<ellipse label="bud" cx="20" cy="10" rx="7.5" ry="2" rotation="45"/>
 <mask label="bud" rle="1, 3, 1, 4" left="1" top="10" width="3" height="3"/>
 <tag label="leaf"/></image>
 <image id="1" name="shots/b.png" width="30" height="20"/></annotations>"""
@@ -302,7 +304,7 @@ def test_cvat(folder, save):
     save("b.png", np.zeros(SHAPE, "u1"))
     (folder / "annotations.xml").write_text(CVAT)
     ids = 1 * (within(0, 0, 4, 4) | within(8, 1, 10, 7)) + 2 * within(4, 0, 5, 2)
-    ids[(X + Y - 30) ** 2 / 98 + (X - Y - 10) ** 2 / 8 < 1] = 3
+    ids[(X + Y - 30) ** 2 / 112.5 + (X - Y - 10) ** 2 / 8 < 1] = 3
     ids[10:13, 1:4] = [[0, 4, 4], [4, 0, 4], [4, 4, 4]]
     with pytest.warns(UserWarning, match=r"overlaps|no annotation.*b\.png"):
         data = load_folder(folder, instances=True)

@@ -214,10 +214,10 @@ def test_coco_polygons_run_lengths_and_crowds(tmp_path, save):
     ]
     path = coco(tmp_path / "annotations/instances_train.json", annotations)
     for given in [tmp_path], [tmp_path / "photos", path]:
-        data = load_folder(*given)
+        with pytest.warns(UserWarning, match="1 annotation.* crowds"):
+            data, objects = load_folder(*given), load_folder(*given, instances=True)
         assert data.masks[0].tolist() == [[3, 3, 0, 5, 0, -1]] * 4
         assert data.mask_format.class_names == {0: "background", 3: "cow", 5: "hen"}
-        objects = load_folder(*given, instances=True)
         assert objects.masks[0].tolist() == [[1, 2, 0, 3, 0, -1]] * 4
         assert_array_equal(objects.labels[0], data.masks[0])
 
@@ -233,7 +233,8 @@ def test_coco_panoptic(tmp_path, save, folder, name):
     categories = [{"id": 1, "name": "cow", "isthing": 1}, {"id": 2, "name": "sky", "isthing": 0}]
     annotation = {"file_name": "a.png", "segments_info": segments}
     coco(tmp_path / f"{name}.json", [annotation], categories=categories)
-    data = load_folder(tmp_path, instances=True)
+    with pytest.warns(UserWarning, match="1 annotation.* crowds"):
+        data = load_folder(tmp_path, instances=True)
     assert data.masks[0][0].tolist() == [1, 2, 0, 4, -1, -1]
     assert data.labels[0][0].tolist() == [1, 1, 2, 1, -1, -1]
 
