@@ -88,7 +88,7 @@ def class_numbers(mask: Array, classes: Sequence[Any]) -> Array:
 
 
 class Labels:
-    """The labels found in a collection of masks.
+    """The labels found in a collection of masks. If they `are_ids` of objects, there may be many.
 
     Attributes
     ----------
@@ -98,7 +98,7 @@ class Labels:
         The number of pixels in each mask.
     """
 
-    def __init__(self, masks: Any, ignore_label: Any) -> None:
+    def __init__(self, masks: Any, ignore_label: Any, *, are_ids: bool = False) -> None:
         self._masks, self._counts, dtypes = masks, [], set()
         self.sizes = []
         for i in range(len(masks)):
@@ -114,7 +114,8 @@ class Labels:
             )
         if len({dtype.kind == "U" for dtype in dtypes}) > 1:
             raise ValueError("Some masks hold strings and others numbers. Use one kind of label.")
-        check_label_count(len(labels))
+        if not are_ids:
+            check_label_count(len(labels))
         self.found = np.array(sorted(labels), np.result_type(*dtypes))
 
     def among(self, classes: Array) -> list[Any]:

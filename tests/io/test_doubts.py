@@ -32,6 +32,7 @@ IDS = squares(range(1, 7))
     ("masks", "doubt"),
     [
         ([IDS, squares([1]), squares([])], ""),
+        ([np.pad(np.arange(1600).reshape(40, 40), 1)], ""),
         ([IDS > 0, IDS > 0], ""),
         ([IDS + 1], "The id 1 fills"),
         ([255 * (IDS == 0)], "The id 255 fills"),
@@ -41,5 +42,5 @@ IDS = squares(range(1, 7))
 )
 def test_masks_of_objects(masks, doubt):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        Labels(masks, -1).warn_of_object_doubts()
+        Labels(masks, -1, are_ids=True).warn_of_object_doubts()
     assert [str(w.message)[: len(doubt)] for w in caught] == ([doubt] if doubt else [])
