@@ -59,7 +59,9 @@ def open_zarr(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stor
         axes = _letters(declared or array.attrs.get("_ARRAY_DIMENSIONS") or [""] * array.ndim)
     _require_grid(array)
     channels = fields.pop("channels", ())
-    yield named_axes(axes, array.shape, lambda part: np.asarray(array[part]), fields, channels, names)
+    yield named_axes(
+        axes, array.shape, lambda part: np.asarray(array[part]), fields, channels, names
+    )
 
 
 def _images_within(group: Any) -> list[str]:

@@ -36,7 +36,9 @@ def select(axes: str, shape: Shape, read: Reader, position: int) -> tuple[str, S
     kept = [i for i in range(len(axes)) if i not in fixed]
 
     def read_kept(window: Slices) -> Array:
-        parts = {i: slice(k, k + 1) for i, k in fixed.items()} | dict(zip(kept, window, strict=True))
+        parts = {i: slice(k, k + 1) for i, k in fixed.items()} | dict(
+            zip(kept, window, strict=True)
+        )
         return read(tuple(parts[i] for i in range(len(axes)))).squeeze(tuple(fixed))
 
     return "".join(axes[i] for i in kept), tuple(int(shape[i]) for i in kept), read_kept

@@ -57,5 +57,7 @@ def open_probabilities(path: StrPath, as_mask: bool, series: int | None) -> Iter
                 )
             own = own if own.isalpha() else stored.header.metadata.axes
             metadata = replace(header.metadata, axes=own, stored_axes="", nodata=None)
-            stored = replace(stored, header=replace(stored.header, metadata=metadata), axes=f"C{own}")
+            stored = replace(
+                stored, header=replace(stored.header, metadata=metadata), axes=f"C{own}"
+            )
         yield stored

@@ -353,7 +353,9 @@ def _listed_channels(tiff: Any, page: Any, number: int) -> list[Any]:
         return list((tiff.lsm_metadata.get("ChannelColors") or {}).get("ColorNames", ()))
     if tiff.is_qpi:
         roots = (ElementTree.fromstring(one.aspage().description) for one in tiff.series[number])
-        return [(root.findtext("Biomarker") or "").strip() or root.findtext("Name") for root in roots]
+        return [
+            (root.findtext("Biomarker") or "").strip() or root.findtext("Name") for root in roots
+        ]
     with suppress(ElementTree.ParseError):  # most files have no such tag
         items = ElementTree.fromstring(page.tags.valueof("GDAL_METADATA", ""))
         return [item.text for item in items if item.get("role") == "description"]

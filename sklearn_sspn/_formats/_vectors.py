@@ -79,7 +79,8 @@ def _parse(path: Path, *stamp: int) -> tuple[list[_Feature], list[str], str | No
                 place = {axis.upper(): int(plane[axis]) for axis in "zt" if axis in plane}
                 features.append((Outline(parts, plane=place), values))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"feature {number} is malformed ({error})") from error
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"feature {number} is malformed ({reason})") from error
     return features, list(dict.fromkeys(key for _, values in features for key in values)), crs
 
 

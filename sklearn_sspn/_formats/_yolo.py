@@ -51,14 +51,16 @@ def _class_names(labels: Path) -> dict[int, str]:
     from sklearn_sspn._formats._reading import naming_errors  # which imports the table
 
     for folder in labels.absolute().parents[:3]:
-        found = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
+        found = folder.glob("[!.]*.[yY]*[mM][lL]")
         for path in sorted(found, key=lambda path: (path.stem != "data", path)):
             with naming_errors(path):
-                if re.search(r"(?m)^\s*names\s*:", text := read_text(path)):
+                if re.search(r"\bnames\s*:", text := read_text(path)):
                     import yaml
 
                     # This loader leaves a class such as "no" or "007" as text.
-                    names = yaml.load(text, yaml.BaseLoader)["names"]
+                    names = yaml.load(text, yaml.BaseLoader).get("names")
+                    if names is None:  # the word was in a comment, or deeper down
+                        continue
                     if isinstance(names, str):
                         raise ValueError("its names are not a list")
                     pairs = names.items() if isinstance(names, dict) else enumerate(names)

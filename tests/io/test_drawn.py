@@ -277,7 +277,7 @@ def test_yolo(tmp_path, save, names):
     for name, text in (lines | {"c": "1 0.25 0.25 0.5 0.5"}).items():
         save(f"images/train/{name}.jpg", np.zeros(SHAPE, "u1"))
         (tmp_path / f"labels/train/{name}.txt").write_text(text)
-    (tmp_path / "data.yaml").write_text(f"names: {names}\n")
+    (tmp_path / "data.yaml").write_text(f"nc: 2\rnames: {names}\n")
     with pytest.warns(UserWarning, match=r"no annotation.*b\.jpg|only boxes.*c\.jpg") as caught:
         data = load_folder(tmp_path)
     assert len(caught) == 2
