@@ -35,6 +35,10 @@ from sklearn_sspn.io._internal import fold_name
 _MOST_WHOLE_PIXELS = 2**25
 # A result's extension may depend on whether its image is flat or a stack.
 _ANY_IMAGES = [Header((2**10,) * n, Metadata("TZYX"[-n:]), has_channels=True) for n in (2, 4)]
+_ANY_IMAGES += [
+    Header((2**10,) * 2, Metadata(grid={"suffix": suffix}), has_channels=True)
+    for suffix in (".nii", ".nii.gz", ".nrrd")
+]
 _MEASURING_OPTIONS = ("background", "spacing", "unit")
 # These change what results hold. The other options only choose which results are written.
 _DECIDING_OPTIONS = ("format", "window", "relax", *_MEASURING_OPTIONS)
@@ -184,7 +188,7 @@ def _find_images(inputs: Sequence[Path], output: Path, mask_suffix: str | None) 
     images: dict[str, str] = {}
     taken: dict[str, str] = {}
     for path, name in zip(files.paths, files.names, strict=True):
-        stem = (Path(name).parent / split_suffix(name)[0]).as_posix()
+        stem = (Path(name).parent / split_suffix(path)[0]).as_posix()
         # Names are folded, since many file systems do not tell a.png from A.png.
         if (other := taken.setdefault(fold_name(stem), str(path))) != str(path):
             raise ValueError(

@@ -4,6 +4,7 @@ Writers ask a `FilePrediction` for what they need, and do not know which way it 
 """
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from sklearn_sspn.measure._internal import ObjectFinder, Tables
 
 # The longest side of a windowed image's preview, and the pixels that are read for it at once.
 _PREVIEW_SIDE, _PIXELS_PER_READ = 2048, 2**22
+_SURROUNDING_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,26 @@ class FilePrediction:
             is_aligned = image.shape[: ids.ndim] == ids.shape
             spacing, unit = self._pixel_size(use_file=is_aligned)
             yield self.finder.measure(parse, ids, image if is_aligned else None, spacing), unit
+
+    def check_background(self) -> None:
+        """Warn if the class that surrounds the others is measured, and one of those is left out."""
+        names, finder = list(self.model.names.items()), self.finder
+        if self.options.background or self.model.has_objects:
+            return
+        measured = {*finder.repeated, *finder.connected}
+        grounds = [names[k][1] for k in range(len(names)) if k not in measured]
+        if not grounds or grounds[0].lower() == "background":
+            return
+        labels = self.preview(self.labels)
+        rim = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+        for number, name in (names[k] for k in measured):
+            if min(np.mean(labels == number), np.mean(rim == number)) > _SURROUNDING_SHARE:
+                warnings.warn(
+                    f"The class {grounds[0]} is taken for the background, but {name} fills most of "
+                    f"some images and of their edges. If that is the background, pass --background "
+                    f"{number}.",
+                    stacklevel=1,
+                )
 
     def preview_image(self) -> Array:
         """Return the middle slice of the middle frame, with its channels last."""

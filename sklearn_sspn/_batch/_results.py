@@ -12,11 +12,12 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sklearn_sspn._formats import image_files, split_suffix
+from sklearn_sspn._formats import image_files, split_series, split_suffix
 from sklearn_sspn._utils import StrPath, atomic_write
 from sklearn_sspn.io._internal import KINDS, RECORDS
 
@@ -49,9 +50,19 @@ def digest(path: StrPath) -> str:
 def image_digest(path: StrPath) -> str:
     """Hash all the files that an image is stored in."""
     files = image_files(path)
+    file, series = split_series(path)
+    if series and files == [file]:
+        stat = file.stat()
+        return _shared_digest(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     if len(files) == 1:
         return digest(files[0])
     return _short_hash("".join(f"{os.path.relpath(file, path)}{digest(file)}" for file in files))
+
+
+@lru_cache(maxsize=8)
+def _shared_digest(path: Path, *stamp: int) -> str:
+    """Hash a file of many images only once. The `stamp` makes the cache notice an edit."""
+    return digest(path)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from numba.core import event
 
+from sklearn_sspn._formats import MissingExtraError
 from sklearn_sspn._utils import Message, Workers
 from sklearn_sspn.grammar import GrammarError
 
@@ -64,8 +65,8 @@ def _attempt(
         try:
             result = function(shared, name, *arguments)
         except Exception as error:
-            # A library that is missing for one file is missing for all.
-            if raises or isinstance(error, ImportError):
+            # A library that is missing for one file is missing for all, unless it is a format's.
+            if raises or (isinstance(error, ImportError) and type(error) is not MissingExtraError):
                 raise
             problem = error_text(error)
             problem = problem if name in problem else f"{name}: {problem}"

@@ -7,10 +7,10 @@ import csv
 import json
 import math
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from sklearn_sspn._batch._results import ResultsFolder, digest, file_name, suffix_of
+from sklearn_sspn._batch._results import ResultRecord, ResultsFolder, digest, file_name
 from sklearn_sspn._utils import atomic_write
 from sklearn_sspn.io._internal import RECORDS
 
@@ -43,9 +43,14 @@ def write_tables(results: ResultsFolder) -> int:
             name = file_name("measurements", record.stem, ".json")
             path, is_ours = results.folder / name, record.run == results.run
             if is_ours and path.is_file() and digest(path) == record.files.get(name):
-                files.append((record.stem + suffix_of(record.source), path))
+                files.append((_image_name(record), path))
         counts = {kind: _write(results, kind, files) for kind in TABLES}
     return counts["objects"]
+
+
+def _image_name(record: ResultRecord) -> str:
+    """Return the image's path within the inputs."""
+    return (PurePosixPath(record.stem).parent / Path(record.source).name).as_posix()
 
 
 def _write(results: ResultsFolder, kind: str, files: list[tuple[str, Path]]) -> int:

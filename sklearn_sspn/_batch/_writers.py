@@ -12,7 +12,7 @@ from PIL import Image
 from skimage.segmentation import find_boundaries
 
 from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions
-from sklearn_sspn._formats import TIFF, masked, write_tiff
+from sklearn_sspn._formats import TIFF, format_named, masked, write_map
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io import MaskFormat
 from sklearn_sspn.io._internal import write_labels, write_result
@@ -59,18 +59,26 @@ def _is_tiled(prediction: FilePrediction) -> bool:
     return prediction.options.format == "tiff" or prediction.n_pixels > _MOST_UNTILED_PIXELS
 
 
+def _map_suffix(prediction: FilePrediction) -> str:
+    """Return the extension of a map: a medical image's own, or else TIFF's."""
+    grid = {} if prediction.options.format == "tiff" else prediction.header.metadata.grid
+    return str(grid.get("suffix", ".tif"))
+
+
 def _mask_format(prediction: FilePrediction) -> MaskFormat | None:
-    """Return the training masks' format, or None if the mask must be a tiled TIFF instead."""
+    """Return the training masks' format, or None if the mask must be a plain map instead."""
     is_flat = prediction.model.spec.n_spatial == 2 and not prediction.frames.shape
     plain = {"form": "values", "suffix": ".png" if is_flat else ".tif"}
     form = prediction.model.mask_format or MaskFormat.from_dict(plain)
     can_hold = is_flat or form.suffix in (*TIFF.suffixes, ".npy")
-    return form if can_hold and not _is_tiled(prediction) else None
+    row = format_named(f"mask{form.suffix}")
+    is_medical = prediction.header.metadata.grid or (row and row.extra == "medical")
+    return form if can_hold and not is_medical and not _is_tiled(prediction) else None
 
 
 def _mask_suffix(prediction: FilePrediction) -> str:
     form = _mask_format(prediction)
-    return ".tif" if form is None else form.suffix
+    return _map_suffix(prediction) if form is None else form.suffix
 
 
 def _write_mask(prediction: FilePrediction, target: Path) -> None:
@@ -112,11 +120,12 @@ def _write_parses(prediction: FilePrediction, target: Path) -> None:
 
 
 def _write_objects(prediction: FilePrediction, target: Path) -> None:
-    write_tiff(target, prediction.ids, prediction.header.metadata, tiled=_is_tiled(prediction))
+    write_map(target, prediction.ids, prediction.header.metadata, tiled=_is_tiled(prediction))
 
 
 def _write_measurements(prediction: FilePrediction, target: Path) -> None:
     """Write each frame's rows of the folder's tables."""
+    prediction.check_background()
     frames = []
     for i, (tables, unit) in enumerate(prediction.tables()):
         frame = {}
@@ -139,7 +148,7 @@ def _write_uncertainty(prediction: FilePrediction, target: Path) -> None:
 
 def _write_floats(prediction: FilePrediction, target: Path, values: Array, channels: str) -> None:
     metadata, is_tiled = prediction.header.metadata, prediction.options.format == "tiff"
-    write_tiff(target, values, metadata, channels=channels, nodata=np.nan, tiled=is_tiled)
+    write_map(target, values, metadata, channels=channels, nodata=np.nan, tiled=is_tiled)
 
 
 # Each key is also in io's KINDS, which tells folders of results from folders of inputs.
@@ -147,8 +156,10 @@ WRITERS = {
     "masks": ResultWriter(_write_mask, None, _mask_suffix, in_windows=True),
     "overlays": ResultWriter(_write_overlay, "overlays", ".png", in_windows=True),
     "parses": ResultWriter(_write_parses, "parses", ".json", in_windows=False),
-    "objects": ResultWriter(_write_objects, "objects", ".tif", in_windows=True),
+    "objects": ResultWriter(_write_objects, "objects", _map_suffix, in_windows=True),
     "measurements": ResultWriter(_write_measurements, "objects", ".json", in_windows=True),
-    "probabilities": ResultWriter(_write_probabilities, "probabilities", ".tif", in_windows=False),
-    "uncertainty": ResultWriter(_write_uncertainty, "uncertainty", ".tif", in_windows=False),
+    "probabilities": ResultWriter(
+        _write_probabilities, "probabilities", _map_suffix, in_windows=False
+    ),
+    "uncertainty": ResultWriter(_write_uncertainty, "uncertainty", _map_suffix, in_windows=False),
 }

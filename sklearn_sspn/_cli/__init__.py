@@ -14,8 +14,10 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0, or 1 after an error, or 130 after Ctrl-C; bad usage exits with 2."""
     for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):  # escape what the terminal's encoding lacks
-            stream.reconfigure(errors="backslashreplace")
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows would give a redirected stream its code page, and files are read as UTF-8.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         from sklearn_sspn._cli._arguments import make_parser
 

@@ -76,6 +76,11 @@ def _fit_options(parser: Any) -> None:
         default="filters",
         help="what the classifier sees; deep needs the deep extra (default: filters)",
     )
+    add(
+        "--probabilities",
+        action="store_true",
+        help="the images are another network's probabilities (default: for nnU-Net's .npz files)",
+    )
     add("--backbone", metavar="NAME", help="for deep features: a model's name or folder")
     add("--device", help="for deep features: where torch runs, such as cuda")
     add("--no-augment", action="store_true", help="train on no flipped, turned or zoomed copies")
@@ -201,7 +206,7 @@ def _model(parser: Any) -> None:
 def _labelled_folder(parser: Any) -> None:
     add = parser.add_argument
     add("images", type=Path, metavar="IMAGES", help="the folder of images, searched at any depth")
-    add("masks", type=Path, nargs="?", metavar="MASKS", help="their masks' folder, or a COCO file")
+    add("masks", type=Path, nargs="?", metavar="MASKS", help="their masks' folder or one file")
     add(
         "--ignore",
         type=_label,
@@ -219,6 +224,7 @@ def _labelled_folder(parser: Any) -> None:
     )
     _mask_suffix(parser)
     add("--image-suffix", metavar="END", help="how images' names end: _dapi.tif")
+    add("--class-attribute", metavar="NAME", help="the attribute that holds a drawn shape's class")
     _nodata(parser)
 
 

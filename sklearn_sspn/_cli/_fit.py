@@ -13,7 +13,7 @@ from sklearn_sspn import Grammar, SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import check_output, find_groups, given, load_labelled
 from sklearn_sspn._data import IGNORED, Labels
-from sklearn_sspn._formats import LazyImage, read_header
+from sklearn_sspn._formats import PROBABILITIES, LazyImage, format_named, read_header
 from sklearn_sspn._objects import ObjectMasks
 from sklearn_sspn._utils import listing, table
 from sklearn_sspn.features import DeepFeatures
@@ -49,6 +49,9 @@ def fit(options: Namespace) -> int:
         **given(objective=options.objective, max_pixels=options.max_pixels),
     )
     data = load_labelled(options, instances=options.instances)
+    if options.probabilities or all(format_named(p) is PROBABILITIES for p in data.images.paths):
+        segmenter.set_params(classifier="passthrough")
+        console.note("The images are taken for probabilities, with a channel for each class.")
     masks = data.labels if options.instances else data.masks
     form = data.get("label_format") or data.mask_format
     labels = None if masks is None else Labels(masks, -1)
@@ -146,6 +149,8 @@ def _show_images(images: Any) -> None:
     axes = first.header.metadata.axes
     facts = [f"{sizes} pixels" + (f" ({axes})" if len(axes) > 2 and axes.isalpha() else "")]
     facts += [f"{first.shape[-1]} channels"] if first.ndim > len(axes) else []
+    if names := first.header.channel_names:
+        facts.append(f"named {listing(names, ' and ', 8)}")
     facts.append(str(first.dtype))
     declared = (h.metadata.pixel_size(3) or h.metadata.pixel_size(2) for h in headers)
     if pixel_sizes := Counter(filter(None, declared)):

@@ -34,9 +34,8 @@ def load_labelled(
 ) -> Bunch:
     """Load the images and masks that the options name. `frames` splits time series."""
     folders, endings = (options.images, options.masks), (options.mask_suffix, options.image_suffix)
-    return load_set(
-        *folders, *endings, options.ignore, mask_format, options.snap, instances, frames=frames
-    )
+    reading = options.ignore, mask_format, options.snap, instances, options.class_attribute
+    return load_set(*folders, *endings, *reading, frames=frames)
 
 
 def load_for(model: FileModel, options: Namespace, frames: bool) -> Bunch:

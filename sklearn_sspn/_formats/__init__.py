@@ -1,11 +1,19 @@
 """File formats: the table of readers and writers, their adapters, and what they give."""
 
 from sklearn_sspn._formats._arrays import NpyFile
+from sklearn_sspn._formats._axes import from_stored, to_stored
+from sklearn_sspn._formats._cvat import cvat_images
+from sklearn_sspn._formats._dicom import dicom_series
 from sklearn_sspn._formats._drawing import (
+    BACKGROUND,
     IGNORE,
     MAX_COORDINATE,
+    NOT_LABELLED,
+    OBJECT,
     UNDRAWN,
     VOID,
+    Canvas,
+    Drawing,
     MaskPiece,
     class_name,
     paint,
@@ -18,15 +26,20 @@ from sklearn_sspn._formats._header import (
     UNKNOWN,
     Header,
     Metadata,
+    NoImageError,
     PixelSize,
     Raster,
     holds,
     is_transparency,
     masked,
 )
+from sklearn_sspn._formats._imagej_roi import is_roi
 from sklearn_sspn._formats._labelme import write_labelme
+from sklearn_sspn._formats._nnunet import nnunet_description, nnunet_labels
+from sklearn_sspn._formats._probabilities import segmentation_beside
 from sklearn_sspn._formats._reading import (
     LazyImage,
+    MissingExtraError,
     image_files,
     naming_errors,
     orient,
@@ -34,19 +47,27 @@ from sklearn_sspn._formats._reading import (
     read_header,
     read_image,
     read_raster,
+    write_map,
     write_raster,
 )
 from sklearn_sspn._formats._table import (
+    DICOM,
     FORMATS,
     LABELME,
     NPY,
     PNG,
+    PROBABILITIES,
+    RAW,
     TIFF,
+    WITHIN,
     Format,
     folder_format,
     format_named,
     image_suffixes,
+    split_series,
     split_suffix,
     writable_suffixes,
 )
 from sklearn_sspn._formats._tiff import write_tiff
+from sklearn_sspn._formats._vectors import is_geojson
+from sklearn_sspn._formats._yolo import draw_yolo, is_yolo

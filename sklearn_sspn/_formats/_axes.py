@@ -125,6 +125,29 @@ def in_order(stored: Stored) -> Stored:
     )
 
 
+def with_channels(parts: list[Stored], names: Sequence[str]) -> Stored:
+    """Return an image that a data set describes, from its one file or from one for each channel."""
+    first, header, metadata = parts[0], parts[0].header, parts[0].header.metadata
+    named = replace(header, has_channels=True, channel_names=tuple(names))
+    if len(parts) == 1:
+        if header.has_channels or (metadata.axes[0], header.shape[0]) != ("T", len(names)):
+            return first
+        # The Decathlon keeps its channels where NIfTI has time.
+        metadata = replace(metadata, axes=metadata.axes[1:], extras={})
+        named = replace(named, shape=header.shape[1:], metadata=metadata)
+        return replace(first, header=named, axes=first.axes.replace("T", "C"))
+    for one, name in zip(parts, names, strict=True):
+        place = one.header.metadata.affine
+        is_moved = place and metadata.affine and not np.allclose(place, metadata.affine, atol=0.01)
+        if one.header.shape != header.shape or one.header.has_channels or is_moved:
+            raise ValueError(f"its channel {name} is not grey, or has another grid; export it anew")
+
+    def read(window: Slices) -> Array:
+        return np.stack([one.read(window[:-1]) for one in parts[window[-1]]], axis=-1)
+
+    return replace(first, header=named, axes=first.axes + "C", read=read, palette=None)
+
+
 def stored_order(metadata: Metadata, n_axes: int) -> tuple[list[int], list[int]]:
     """Return which of an image's last axes its file has backwards, and its order of them."""
     axes = metadata.axes[-n_axes:]

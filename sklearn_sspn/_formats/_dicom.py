@@ -103,7 +103,7 @@ def _is_placed(frame: _Frame) -> bool:
 
 
 def _folder_series(folder: Path) -> tuple[dict[str, list[_Frame]], list[str]]:
-    """Return a folder's series of several slices by their names, and what is wrong with its files."""
+    """Return a folder's series of several slices by their names, and its damaged files."""
     stats = ((path, path.stat()) for path in sorted(folder.iterdir()) if path.is_file())
     return _group(tuple((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats))
 

@@ -13,17 +13,26 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from sklearn_sspn._formats._axes import in_order
+from sklearn_sspn._formats._axes import in_order, with_channels
 from sklearn_sspn._formats._dicom import dicom_series
-from sklearn_sspn._formats._drawing import Drawing
-from sklearn_sspn._formats._header import Header, Raster, Slices, Stored, holds, is_transparency
+from sklearn_sspn._formats._drawing import Canvas, Drawing
+from sklearn_sspn._formats._header import (
+    Header,
+    Metadata,
+    Raster,
+    Slices,
+    Stored,
+    holds,
+    is_transparency,
+)
 from sklearn_sspn._formats._medical import nrrd_files
+from sklearn_sspn._formats._nnunet import nnunet_channels
 from sklearn_sspn._formats._probabilities import segmentation_beside
 from sklearn_sspn._formats._table import (
     DICOM,
     EXTRAS,
-    FORMATS,
     PROBABILITIES,
+    TIFF,
     WITHIN,
     Format,
     detect_format,
@@ -32,7 +41,8 @@ from sklearn_sspn._formats._table import (
     split_series,
     writable_suffixes,
 )
-from sklearn_sspn._utils import Array, StrPath, listing
+from sklearn_sspn._formats._tiff import write_tiff
+from sklearn_sspn._utils import Array, Message, StrPath, listing
 
 
 class MissingExtraError(ImportError):
@@ -139,19 +149,20 @@ def image_files(path: StrPath) -> list[Path]:
             return nrrd_files(file)
         if format_named(file) is PROBABILITIES:
             return [file, *filter(None, [segmentation_beside(file)])]
+        if channels := nnunet_channels(file)[0]:
+            return list(channels)
         if ".ome." in file.name.lower():
             return [Path(part) for part in read_header(path).files] or [file]
     return [file]
 
 
-def read_drawing(path: Path, image: StrPath | None) -> Drawing | None:
-    """Draw a file of shapes on the grid of its `image`. Return None for any other kind of file."""
+def read_drawing(path: Path, canvas: Canvas) -> Drawing | None:
+    """Draw a file of shapes on the grid of its image. Return None for any other kind of file."""
     row = format_named(path)
     if row is None or row.draw is None:
         return None
-    header = None if image is None else read_header(image)
     with naming_errors(path), _naming_extra(path, row):
-        return row.draw(path, header)
+        return row.draw(path, canvas)
 
 
 def write_raster(path: Path, raster: Raster) -> None:
@@ -164,6 +175,16 @@ def write_raster(path: Path, raster: Raster) -> None:
         raise ValueError(f"Cannot write {path}: a volume of shape {shape} needs one of {suffixes}.")
     with _naming_extra(path, row):
         row.write(path, raster)
+
+
+def write_map(path: StrPath, array: Any, metadata: Metadata, **options: Any) -> None:
+    """Write a result on its image's grid: as NIfTI or NRRD, or else as `write_tiff` does."""
+    if format_named(path) is TIFF:
+        write_tiff(path, array, metadata, **options)
+        return
+    has_channels = bool(options.get("channels"))
+    header = Header(array.shape[: len(array.shape) - has_channels], metadata, has_channels)
+    write_raster(Path(path), Raster(array[...], header))
 
 
 @contextmanager
@@ -182,7 +203,14 @@ def open_stored(path: StrPath, as_mask: bool) -> Iterator[Stored]:
                 raise ValueError(f"it has no such image; it holds {listing(names) or 'only one'}")
             stored = stack.enter_context(row.open(file, as_mask, names.index(name)))
         header = replace(stored.header, series=() if name else names)
-        yield in_order(replace(stored, header=header))
+        stored = in_order(replace(stored, header=header))
+        files, titles = ((), ()) if as_mask else nnunet_channels(file)
+        if len(files) > 1:
+            opened = [stack.enter_context(row.open(part, False, None)) for part in files]
+            stored = with_channels([in_order(one) for one in opened], titles)
+        elif files:
+            stored = with_channels([stored], titles)
+        yield stored
 
 
 def _first_series(folder: Path, name: str) -> int | None:
@@ -248,6 +276,8 @@ def naming_errors(path: StrPath) -> Iterator[None]:
             else str(error).rstrip(".") or type(error).__name__
         )
         remedy = "" if "; " in reason else " Replace or remove it."
+        if error.args and isinstance(error.args[0], Message):  # which words options in two ways
+            raise ValueError(Message(f"Cannot read {name}: ", error, ".")) from error
         raise ValueError(f"Cannot read {name}: {reason}.{remedy}") from error
 
 

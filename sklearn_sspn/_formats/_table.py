@@ -24,8 +24,9 @@ from sklearn_sspn._formats._arrays import (
     write_npy,
 )
 from sklearn_sspn._formats._dicom import DICOM_SUFFIXES, is_dicom, open_dicom
-from sklearn_sspn._formats._drawing import Drawing
-from sklearn_sspn._formats._header import Header, Raster, Stored
+from sklearn_sspn._formats._drawing import Canvas, Drawing
+from sklearn_sspn._formats._drawn import DRAWN
+from sklearn_sspn._formats._header import Raster, Stored
 from sklearn_sspn._formats._labelme import draw_labelme
 from sklearn_sspn._formats._medical import open_nifti, open_nrrd, write_nifti, write_nrrd
 from sklearn_sspn._formats._microscopes import open_czi, open_lif, open_nd2
@@ -55,8 +56,7 @@ class Format:
         The types that `write` stores, and which of "volumes", "palette", "rgb", "rgba" and
         "metadata" it stores too.
     draw : callable or None
-        For drawn labels, in place of `open`: ``draw(path, header)`` gives a `Drawing`. The header
-        is that of the image, if the image is known.
+        For drawn labels, in place of `open`: ``draw(path, canvas)`` gives a `Drawing`.
     magic : tuple of bytes
         How such files start. A format that has this is recognised by it, and not by its suffix.
     is_folder : callable or None
@@ -75,7 +75,7 @@ class Format:
     write: Callable[[Path, Raster], None] | None = None
     dtypes: tuple[str, ...] = ()
     holds: tuple[str, ...] = ()
-    draw: Callable[[Path, Header | None], Drawing] | None = None
+    draw: Callable[[Path, Canvas], Drawing] | None = None
     magic: tuple[bytes, ...] = ()
     is_folder: Callable[[StrPath], bool] | None = None
     is_image: bool = True
@@ -86,7 +86,7 @@ class Format:
 # The libraries of each extra, which can be installed without a clone of this package.
 EXTRAS = {
     "medical": "nibabel pynrrd pydicom",
-    "microscopy": 'nd2 "czifile<2020" liffile h5py roifile rasterio shapely',
+    "microscopy": 'nd2 "czifile<2020" liffile h5py roifile rasterio',
     "geo": "rasterio pyogrio shapely pyyaml",
 }
 # What stands between a file's path and the name of one of its images, as in plate.nd2::A1.
@@ -161,6 +161,7 @@ FORMATS = [
     _medical("NRRD", ".nrrd", open_nrrd, write_nrrd),
     NPY,
     LABELME,
+    *(Format(name, ends, draw=draw, is_image=False, extra=e) for name, ends, draw, e in DRAWN),
     _matrix(".txt", " "),
     _matrix(".csv", ","),
     _matrix(".tsv", "\t"),
@@ -211,7 +212,7 @@ def detect_format(path: StrPath, as_mask: bool) -> Format:
     """Return the format to open a path in. Its contents count for more than its name."""
     if row := folder_format(path):
         return row
-    if is_dicom(path):
+    if os.path.isdir(path) and is_dicom(path):
         return DICOM
     if Path(path).exists() and not Path(path).is_file():
         raise ValueError("it is not a file")  # opening a pipe would wait for ever
@@ -219,7 +220,7 @@ def detect_format(path: StrPath, as_mask: bool) -> Format:
         start = file.read(16)
     if row := next((row for row in FORMATS if start.startswith(row.magic)), None):
         return row
-    row = format_named(path)
+    row = DICOM if is_dicom(path) else format_named(path)
     if row and row.open and not (row.magic or row.is_folder) and (as_mask or row.is_image):
         return row
     return PNG  # its adapter opens any picture, and refuses the rest

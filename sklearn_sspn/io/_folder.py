@@ -1,13 +1,13 @@
 """Loading folders of images and masks, as sequences that read one file at a time.
 
-`load_folder` lists the files, pairs them by one of the `LAYOUTS`, finds the format of the masks,
+`load_folder` lists the files, pairs them by their layout, finds the format of the masks,
 and checks each mask against its image.
 """
 
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from sklearn.utils import Bunch
 
 from sklearn_sspn._data import stamp
 from sklearn_sspn._formats import (
-    UNKNOWN,
+    DICOM,
     Header,
     folder_format,
     format_named,
@@ -27,14 +27,25 @@ from sklearn_sspn._formats import (
     orient,
     read_header,
     read_raster,
+    split_series,
     split_suffix,
 )
 from sklearn_sspn._utils import Array, Option, Shape, StrPath, listing
-from sklearn_sspn.io._coco import is_coco, pair_coco
+from sklearn_sspn.io._alignment import Shift, Turn, align, class_axis, mask_header, place
 from sklearn_sspn.io._format import INSTANCES, MaskFormat, find_format
+from sklearn_sspn.io._layouts import pair_files
+from sklearn_sspn.io._listing import join_slices, list_files, pair_series, series_of, sort_images
 from sklearn_sspn.io._maskfile import read_raw_mask
-from sklearn_sspn.io._pairing import File, Pairs, find_files, pair_by_name, sort_files
-from sklearn_sspn.io._raw import MASKS_OPTION, SUFFIX_OPTION, MaskSource, map_files, refusal, warn
+from sklearn_sspn.io._pairing import File, Pairs, find_files, pair_by_name
+from sklearn_sspn.io._raw import (
+    IMAGE_SUFFIX_OPTION,
+    MASKS_OPTION,
+    SUFFIX_OPTION,
+    MaskSource,
+    map_files,
+    refusal,
+    warn,
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ class _LazyFile:
     source: MaskSource  # with absolute paths, because workers may run in another folder
     name: str
     orientation: int = 1  # the turn that brings a mask in line with its image
+    move: Turn | Shift | None = None  # and what lays it on the image's grid
 
 
 class LazyFiles(Sequence[Array]):
@@ -59,7 +71,7 @@ class LazyFiles(Sequence[Array]):
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        """The files' absolute paths."""
+        """The files' absolute paths, with ``::`` and a name for one image of several."""
         return tuple(entry.source.path for entry in self._entries)
 
     @property
@@ -105,6 +117,7 @@ class LazyFiles(Sequence[Array]):
         if self._format is None:
             return read_raster(entry.source.path, frame=entry.source.frame).image()
         labels = self._format._legend.decode(read_raw_mask(entry.source))
+        labels = labels if entry.move is None else entry.move(labels)
         return orient(labels, entry.orientation, labels.ndim - 2)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,11 +147,6 @@ def split_frames(files: LazyFiles, frame_shape: Callable[[Header], Shape]) -> La
     return LazyFiles(entries)
 
 
-# The ways in which data sets tie masks to images. Each takes the images, the other files and the
-# `mask_suffix`, and returns None if the files are not in its layout. A new one has its own module.
-LAYOUTS = (pair_coco, pair_by_name)
-
-
 def load_folder(
     images: StrPath,
     masks: StrPath | None = None,
@@ -149,19 +157,21 @@ def load_folder(
     snap: bool | None = None,
     image_suffix: str | None = None,
     instances: bool = False,
+    class_attribute: str | None = None,
 ) -> Bunch:
     """Pair the images and masks in a folder by name, and load them lazily.
 
     Every mask is read once, to find the classes, and so is every image's header. No pixels are
-    kept. See :doc:`/files` for the forms of masks and the rules of pairing.
+    kept. See :doc:`/files` for the formats of images, and :doc:`/labels` for those of labels.
 
     Parameters
     ----------
     images : str or path-like
         The folder of images, searched at any depth.
     masks : str or path-like, default=None
-        The folder of masks, or a COCO file. By default they are found in `images`: in subfolders
-        such as ``masks`` or ``labels``, or beside their images.
+        The folder of masks, or one file that labels the images, such as a COCO file or a
+        GeoPackage. By default they are found in `images`: in subfolders such as
+        ``masks`` or ``labels``, or beside their images.
     ignore : int, str or list, default=None
         What to read as void, -1: values or palette indices (``255``), colours (``"#9b9b9b"``,
         ``"black"``, ``"transparent"``, ``[(155, 155, 155)]``) or class names.
@@ -179,6 +189,9 @@ def load_folder(
     instances : bool, default=False
         Whether the masks give each object its own id, colour, file or outline. They are then read
         as ids, with 0 for the background. The `mask_format` of such a set implies this.
+    class_attribute : str, default=None
+        The attribute of drawn shapes that holds their class, such as a column of a GeoPackage. By
+        default as in `mask_format`.
 
     Returns
     -------
@@ -210,7 +223,8 @@ def load_folder(
     """
     if mask_format is not None and not isinstance(mask_format, MaskFormat):
         raise TypeError(f"mask_format must be a MaskFormat, not {type(mask_format).__name__}.")
-    return load_set(images, masks, mask_suffix, image_suffix, ignore, mask_format, snap, instances)
+    options = (mask_suffix, image_suffix, ignore, mask_format, snap, instances, class_attribute)
+    return load_set(images, masks, *options)
 
 
 def load_set(
@@ -222,30 +236,40 @@ def load_set(
     mask_format: MaskFormat | None,
     snap: bool | None,
     instances: bool,
+    class_attribute: str | None,
     *,
     frames: bool = True,
 ) -> Bunch:
     """Do as `load_folder`. Without `frames`, a time series stays one image."""
     has_ids = mask_format is not None and mask_format.form == "instances"
     instances = instances or has_ids
-    image_list, mask_list = _find(Path(images), masks, mask_suffix, image_suffix)
+    series, mask_list = _find(Path(images), masks, mask_suffix, image_suffix)
+    image_list = [image for file, within in series.items() for image in within or [file]]
+    if not image_list:
+        raise _no_images([images], image_suffix)
     objects = [f for f in mask_list if f.names_objects and not f.format.draw]
     classes = [f for f in mask_list if not f.names_objects or f.format.draw]
     preferred, others = (objects, classes) if instances else (classes, objects)
-    pairs = _pair(image_list, preferred, mask_suffix)
+    pairs = _pair(series, preferred, mask_suffix)
     if not pairs:
-        preferred, others, pairs = others, [], _pair(image_list, others, mask_suffix)
+        preferred, others, pairs = others, [], _pair(series, others, mask_suffix)
     if not pairs:
         raise refusal(
             f"Found no image with a mask of the same name in {os.fspath(images)}. Images: "
-            f"{listing(f.name for f in image_list[:3]) or 'none'}. Masks: "
+            f"{listing(f.name for f in image_list[:3])}. Masks: "
             f"{listing(f.name for f in mask_list[:3]) or 'none'}. Give the folder of masks as ",
             MASKS_OPTION,
             ", or the end of their names as ",
             SUFFIX_OPTION,
+            ", or that of the images' names as ",
+            IMAGE_SUFFIX_OPTION,
             ".",
         )
-    pairs = {image: pairs[image] for image in _one_file_each(list(pairs))}
+    attribute = class_attribute or (mask_format._legend.attribute if mask_format else None)
+    pairs = {
+        image: replace(pairs[image], attribute=attribute, needs_class=not instances)
+        for image in _one_file_each(list(pairs))
+    }
     lone_images, lone_masks = _unpaired(image_list, preferred, pairs)
     folder = Path(os.path.abspath(images if masks is None else masks))
     load = partial(load_pairs, snap=snap, mask_folder=folder, frames=frames)
@@ -266,13 +290,14 @@ def load_set(
 def load_images(
     images: StrPath | Iterable[StrPath], *, mask_suffix: str | None = None
 ) -> LazyFiles:
-    """List images for prediction, without reading them.
+    """List images for prediction, without reading their pixels.
 
     Parameters
     ----------
     images : path or iterable of paths
         Files, which are taken as given, or folders, which are searched at any depth. The masks
-        that :func:`load_folder` would find in a folder are left out, with a warning.
+        that :func:`load_folder` would find in a folder are left out, with a warning. A file of
+        several positions gives an image for each, and a DICOM series is one image.
     mask_suffix : str, default=None
         As in :func:`load_folder`.
 
@@ -284,25 +309,43 @@ def load_images(
     """
     given = [images] if isinstance(images, str | os.PathLike) else images
     sources = [Path(os.path.abspath(source)) for source in given]
-    paths = []
+    files = []
     for source in sources:
-        if not source.exists():
+        if not split_series(source)[0].exists():
             raise FileNotFoundError(f"There is no file or folder {source}.")
-        paths += _images_in(source, mask_suffix) if _is_folder(source) else [source]
-    if not paths:
-        raise ValueError(
-            f"Found no images in {listing(sources) or 'an empty list'}. Their names must end in "
-            f"one of {', '.join(image_suffixes())}."
-        )
-    root = os.path.commonpath([s if _is_folder(s) else s.parent for s in sources])
+        if _is_folder(source):
+            files += _images_in(source, mask_suffix)
+        else:
+            files += series_of(file := File(source, source.name)) or [file]
+    if not files:
+        raise _no_images(sources, None)
+    is_sliced = sum(format_named(source) is DICOM for source in sources) > 1
+    paths = [f.path for f in (join_slices(files) if is_sliced else files)]
+    folders = [s if _is_folder(s) else s.parent for s in sources]
+    root = os.path.commonpath([*folders, *(path.parent for path in paths)])
     return LazyFiles(
         _LazyFile(MaskSource(path), path.relative_to(root).as_posix()) for path in paths
     )
 
 
-def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
+def _no_images(sources: Sequence[StrPath], image_suffix: str | None) -> ValueError:
+    unread: list[Path] = []
+    for source in sources:
+        find_files(Path(source), unread=unread)
+    endings = image_suffix or f"one of {', '.join(image_suffixes())}"
+    advice = (
+        f" Export {listing(p.name for p in unread)} as OME-TIFF, NIfTI or PNG." if unread else ""
+    )
+    return ValueError(
+        f"Found no images in {listing(sources) or 'an empty list'}. Their names must end in "
+        f"{endings}.{advice}"
+    )
+
+
+def _images_in(folder: Path, mask_suffix: str | None) -> list[File]:
     """List a folder's images, warning of the masks that are left out."""
-    images, masks = sort_files(find_files(folder), mask_suffix)
+    series, masks = sort_images(list_files(folder), mask_suffix)
+    images = [image for file in _one_file_each(list(series)) for image in series[file] or [file]]
     # COCO keeps its pictures of ids in a folder that has the name of their file.
     panoptic = {f.path.with_suffix("") for f in masks if "panoptic" in f.stem}
     masks += [f for f in images if f.path.parent in panoptic]
@@ -312,7 +355,7 @@ def _images_in(folder: Path, mask_suffix: str | None) -> list[Path]:
             f"Left out {len(masks)} file(s) in {folder} that look like masks: "
             f"{listing(f.name for f in masks)}. To take them as images, give their paths."
         )
-    return [f.path for f in _one_file_each(images)]
+    return images
 
 
 def _is_folder(path: Path) -> bool:
@@ -321,32 +364,36 @@ def _is_folder(path: Path) -> bool:
 
 def _find(
     images: Path, masks: StrPath | None, mask_suffix: str | None, image_suffix: str | None
-) -> tuple[list[File], list[File]]:
+) -> tuple[dict[File, list[File]], list[File]]:
+    """Return the images, each with any series that it holds, and the masks."""
     if masks is None or Path(masks).resolve() == images.resolve():
-        image_list, mask_list = sort_files(find_files(images), mask_suffix)
+        series, mask_list = sort_images(list_files(images), mask_suffix)
     else:
-        image_list, _ = sort_files(find_files(images, skip=Path(masks)), None)
-        path = Path(os.path.abspath(masks))
-        is_one = path.is_file() and is_coco(path)
-        mask_list = [File(path, path.name)] if is_one else find_files(Path(masks), skip=images)
+        series, _ = sort_images(list_files(images, skip=Path(masks)), None, has_masks=False)
+        one = File(Path(os.path.abspath(masks)), Path(masks).name)
+        is_one = one.path.is_file() and not one.format.is_image
+        mask_list = [one] if is_one else list_files(Path(masks), skip=images)
     if mask_suffix is not None:
         mask_list = [f for f in mask_list if f.ends_with(mask_suffix)]
     if image_suffix is not None:
-        image_list = [
-            replace(f, ending=image_suffix) for f in image_list if f.ends_with(image_suffix)
-        ]
-    return image_list, mask_list
+        kept = [f for f in series if f.ends_with(image_suffix)]
+        series = {replace(f, ending=image_suffix): series[f] for f in kept}
+    return series, mask_list
 
 
-def _pair(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
-    """Pair by the first layout that the files are in."""
-    attempts = (layout(images, masks, mask_suffix) for layout in LAYOUTS)
-    return next(pairs for pairs in attempts if pairs is not None)
+def _pair(series: dict[File, list[File]], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair the images. A mask may be named for a whole file of several, or for one of those."""
+    images = [image for file, within in series.items() for image in (file, *within)]
+    pairs: Pairs = {}
+    for image, source in pair_files(images, masks, mask_suffix).items():
+        within = series.get(image)
+        pairs |= pair_series(image, within, source) if within else {image: source}
+    return pairs
 
 
 def _names_classes(source: MaskSource) -> bool:
     row = format_named(source.path)
-    return bool(source.parts or (row and row.draw))
+    return bool(source.parts or source.read or (row and row.draw))
 
 
 def _one_file_each(images: list[File]) -> list[File]:
@@ -355,7 +402,7 @@ def _one_file_each(images: list[File]) -> list[File]:
     for image in images:
         if image.path.resolve() not in seen:
             kept.append(image)
-            parts = [] if image.path.is_dir() else image_files(image.path)
+            parts = image_files(image.path) if image.path.is_file() else []
             seen |= {part.resolve() for part in parts if len(parts) > 1}
     return kept
 
@@ -363,6 +410,7 @@ def _one_file_each(images: list[File]) -> list[File]:
 def _unpaired(images: list[File], masks: list[File], pairs: Pairs) -> list[tuple[Path, ...]]:
     """Warn of the images and of the masks that are in no pair, and return both."""
     paths = {path for image, source in pairs.items() for path in (image.path, *source.files)}
+    paths |= {split_series(source.path)[0] for source in pairs.values()}
     used = paths | {part for path in paths if path.is_file() for part in image_files(path)}
     # A stray table or note is no mask.
     suffixes = {*image_suffixes(), *(split_suffix(source.path)[1] for source in pairs.values())}
@@ -385,13 +433,15 @@ def load_pairs(
 ) -> Bunch:
     """Load some pairs. With `frames`, each moment of a time series is an image of its own."""
     headers = map_files(read_header, [image.path for image in pairs])
-    mask_headers = [_mask_header(source) for source in pairs.values()]
+    mask_headers = [mask_header(source) for source in pairs.values()]
     sources = [
-        replace(source, class_axis=_class_axis(header, mask), image=image.path)
+        replace(source, class_axis=class_axis(header, mask), image=image.path)
         for (image, source), header, mask in zip(pairs.items(), headers, mask_headers, strict=True)
     ]
     mask_format, scanned = find_format(sources, base, ignore, snap)
-    turns = _align(list(zip(pairs, sources, strict=True)), headers, scanned.shapes)
+    each = zip(pairs, sources, headers, mask_headers, scanned.shapes, strict=True)
+    moves, shapes = zip(*map_files(lambda pair: place(*pair), each), strict=True)
+    turns = align(list(zip(pairs, sources, strict=True)), headers, list(shapes))
     images, masks, doubts, stacks = [], [], [], []
     for i, (image, source, header) in enumerate(zip(pairs, sources, headers, strict=True)):
         if (
@@ -400,15 +450,16 @@ def load_pairs(
             and not scanned.masks[i].storage.startswith("uint")
         ):
             doubts.append(f"{source.path} is read as colours: {mask.doubt}")
-        if scanned.shapes[i] == header.shape[1:] and header.metadata.axes[0] in "TZ":
+        if shapes[i] == header.shape[1:] and header.metadata.axes[0] in "TZ":
             stacks.append(image.name)
-        is_series = frames and header.metadata.axes[0] == "T" and scanned.shapes[i] == header.shape
+        is_series = frames and header.metadata.axes[0] == "T" and shapes[i] == header.shape
         inside = source.path.is_relative_to(mask_folder)
         name = source.path.relative_to(mask_folder).as_posix() if inside else source.path.name
         for frame in range(header.shape[0]) if is_series else [None]:
             end = "" if frame is None else f"[{frame}]"
             images.append(_LazyFile(MaskSource(image.path, frame=frame), image.name + end))
-            masks.append(_LazyFile(replace(source, frame=frame), name + end, turns[i]))
+            part = source if frame is None else replace(source, frame=frame)
+            masks.append(_LazyFile(part, name + end, turns[i], moves[i]))
     if doubts:
         warn(doubts[0], f". So are {len(doubts) - 1} more masks." if doubts[1:] else ".")
     if stacks:
@@ -425,73 +476,3 @@ def load_pairs(
         names=lazy.names,
         mask_format=mask_format,
     )
-
-
-def _mask_header(source: MaskSource) -> Header | None:
-    """Return the header of a mask that may have more than two axes."""
-    row = folder_format(source.path) or format_named(source.path)
-    if not source.parts and row and ("volumes" in row.holds or row.is_folder):
-        with suppress(ValueError):  # the pass over the masks names all such files at once
-            return read_header(source.path)
-    return None
-
-
-def _class_axis(image: Header, mask: Header | None) -> int | None:
-    """Return an unnamed first or last axis that a mask has and its image lacks."""
-    if mask is None or not mask.may_hide_channels or _fits(image, mask.shape) or 1 in mask.shape:
-        return None
-    is_colour = image.may_hide_channels and image.shape[-1] <= 4
-    shape = image.shape[:-1] if is_colour else image.shape
-    if mask.metadata.axes[0] != UNKNOWN or (image.doubt and mask.shape[0] in (3, 4)):
-        return None
-    return -1 if mask.shape[:-1] == shape else 0 if mask.shape[1:] == shape else None
-
-
-def _fits(header: Header, shape: Shape) -> bool:
-    without_channels = (header.shape[:-1], header.shape[1:]) if header.may_hide_channels else ()
-    return shape == header.shape or shape in without_channels
-
-
-def _shape_error(image: File, source: MaskSource, header: Header, shape: Shape) -> ValueError:
-    files = (image.path, header), (source.path, _mask_header(source))
-    doubts = [
-        f"{path} is read as channels: {head.doubt}." for path, head in files if head and head.doubt
-    ]
-    remedy = " ".join(doubts) or "Export the mask at the image's size."
-    return ValueError(
-        f"The mask {source.label} has shape {shape}, but its image {image.path} has shape "
-        f"{header.shape}. {remedy}"
-    )
-
-
-def _align(
-    pairs: list[tuple[File, MaskSource]], headers: list[Header], shapes: list[Shape]
-) -> list[int]:
-    """Return the EXIF turn that brings each mask in line with its image."""
-
-    def drawn_on(i: int) -> str:
-        """Tell whether a mask was drawn on the image as shown or as stored."""
-        header, shape = headers[i], shapes[i]
-        shown = _fits(header, shape)
-        stored = _fits(header, (*shape[:-2], shape[-1], shape[-2]))
-        if header.orientation < 5:
-            stored = shown
-        if not shown and not stored:
-            raise _shape_error(*pairs[i], header, shape)
-        if header.orientation == 1:
-            return "upright"
-        return "either" if shown and stored else "shown" if shown else "stored"
-
-    views = map_files(drawn_on, range(len(pairs)))
-    # A half turn or a square image leaves no trace in the size; the rest of the set decides.
-    follow = "stored" in views and "shown" not in views
-    turned = [f == "stored" or (f == "either" and follow) for f in views]
-    if names := [mask.path.name for (_, mask), turn in zip(pairs, turned, strict=True) if turn]:
-        warn(f"Turned {len(names)} mask(s) to follow the images' EXIF rotation: {listing(names)}.")
-    unsure = [image.name for (image, _), f in zip(pairs, views, strict=True) if f == "either"]
-    if unsure and not follow and ("stored" in views or "shown" not in views):
-        warn(
-            "These images have an EXIF rotation that keeps their size, and their masks are taken "
-            f"to match them as a viewer shows them; check that they do: {listing(unsure)}."
-        )
-    return [h.orientation if turn else 1 for h, turn in zip(headers, turned, strict=True)]

@@ -28,8 +28,8 @@ from sklearn_sspn._formats import (
     whole_numbers,
     writable_suffixes,
     write_labelme,
+    write_map,
     write_raster,
-    write_tiff,
 )
 from sklearn_sspn._utils import Array, Shape, StrPath, listing
 from sklearn_sspn.io._legend import Legend, MaskScan, additions, scan, warn_snapped
@@ -170,7 +170,7 @@ class MaskFormat:
             The mask. -1, and what a masked array hides, is written as the first entry of
             :attr:`ignore`.
         image : str or path-like, default=None
-            The mask's image. A TIFF gets its axes, pixel size and coordinates. A LabelMe
+            The mask's image. A TIFF, NIfTI or NRRD file gets its grid and pixel size. A LabelMe
             file points to it, or by default to the JPEG of the same name.
         """
         path, array, legend = Path(path), without_channel(np.asarray(labels)), self._legend
@@ -237,7 +237,7 @@ class MaskFormat:
             "ignore": list(legend.ignore),
             "snap": self._snap,
             "snapped": legend.snapped,
-        }
+        } | ({"class_attribute": legend.attribute} if legend.attribute else {})
 
     @classmethod
     def from_dict(cls, state: Mapping[str, Any]) -> "MaskFormat":
@@ -253,7 +253,7 @@ class MaskFormat:
         mask_format : MaskFormat
         """
         try:
-            if unknown := state.keys() - cls().to_dict().keys():
+            if unknown := state.keys() - {*cls().to_dict(), "class_attribute"}:
                 raise ValueError(f"unknown keys {sorted(unknown)}")
             if (form := state.get("form")) not in _FORMS:
                 raise ValueError(f"the form is {form!r}, not one of {list(_FORMS)}")
@@ -263,6 +263,7 @@ class MaskFormat:
                 raise ValueError("a label is negative or too large")
             colors, names = dict(sorted(colors.items())), dict(sorted(names.items()))
             legend = Legend(form, colors, names, snapped=bool(state.get("snapped")))
+            legend = replace(legend, attribute=state.get("class_attribute"))
             storage = state.get("storage", "L")
             if storage not in MODES and np.dtype(storage).kind not in "biuf":
                 raise ValueError(f"{storage!r} cannot store labels")
@@ -295,7 +296,7 @@ def find_format(
     if base is not None:
         return replace(base, _legend=scanned.legend, _snap=snaps), scanned
     alike = (mask for mask in scanned.masks if mask.form == scanned.legend.form)
-    kinds = Counter((split_suffix(mask.path)[1], mask.storage) for mask in alike)
+    kinds = Counter((mask.suffix or split_suffix(mask.path)[1], mask.storage) for mask in alike)
     suffix, storage = kinds.most_common(1)[0][0] if kinds else (".png", "RGB")
     if any(mask.form == "colors" and mask.storage == "RGBA" for mask in scanned.masks):
         storage = "RGBA"
@@ -357,7 +358,7 @@ def write_labels(
     metadata: Metadata,
     colors: Mapping[int, str],
 ) -> None:
-    """Write a tiled TIFF of `labels`, which hold -1 for no data and need only allow slicing."""
+    """Write a map of `labels`, which hold -1 for no data and need only allow slicing."""
     void = _void_value(classes, metadata.nodata)
     least, most = min(void, *classes), max(void, *classes)
     dtype = next(t for t in _LABEL_TYPES if np.iinfo(t).min <= least and most <= np.iinfo(t).max)
@@ -365,7 +366,7 @@ def write_labels(
     if colors and dtype == "uint8":
         palette = unpack([from_text(colors.get(i, "black")) for i in range(256)]).clip(0)
     recoded = _Recoded(labels, tuple(labels.shape), np.dtype(dtype), void)
-    write_tiff(path, recoded, metadata, palette=palette, nodata=void)
+    write_map(path, recoded, metadata, palette=palette, nodata=void)
 
 
 def write_result(
@@ -376,7 +377,7 @@ def write_result(
     image: StrPath,
     nodata: float | None,
 ) -> None:
-    """Write labels in the training masks' form. `nodata` is the image's mark mark."""
+    """Write labels in the training masks' form. `nodata` is the image's mark of no data."""
     legend, is_tiff = form._legend, format_named(path) is TIFF
     has_void = legend.void_colors if form.form == "colors" else legend.void_labels
     void: int | str | None = None
@@ -392,7 +393,7 @@ def write_result(
 
 
 def _void_value(classes: Collection[int], nodata: float | None) -> int:
-    """Return the image's mark mark if a mask can hold it, or else 255 or the like."""
+    """Return the image's mark of no data if a mask can hold it, or else 255 or the like."""
     mark = (
         [int(nodata)] if nodata is not None and nodata.is_integer() and abs(nodata) < 2**31 else []
     )

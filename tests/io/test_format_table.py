@@ -73,8 +73,9 @@ def test_a_folder_can_be_an_image(tmp_path, add_format):
 
 
 def test_shapes_are_drawn_on_their_image(tmp_path, add_format):
-    def draw(path, image):
-        return paint(image.shape, [MaskPiece(7, np.array([1, 2]))], {0: "_background_", 7: "dot"})
+    def draw(path, canvas):
+        pieces = [MaskPiece(7, np.array([1, 2]))]
+        return paint(canvas.header.shape, pieces, {0: "_background_", 7: "dot"})
 
     add_format("dots", (".dots",), draw=draw, is_image=False)
     tifffile.imwrite(tmp_path / "a.tif", GRID[0, :1])
@@ -90,7 +91,7 @@ def test_a_missing_library_names_its_extra(tmp_path, add_format):
 
     add_format("scan", (".scan",), open_scan, extra="medical")
     (tmp_path / "a.scan").touch()
-    with pytest.raises(ImportError, match=r"a.scan.*sklearn-sspn\[medical\]"):
+    with pytest.raises(ImportError, match=r"a.scan.*'medical': pip install nibabel"):
         read_image(tmp_path / "a.scan")
 
 
@@ -112,9 +113,9 @@ def test_each_series_can_be_read_with_its_own_pixel_size(tmp_path):
             sizes = {"PhysicalSizeX": size, "PhysicalSizeY": size}
             tiff.write(plane, metadata={"Name": f"well {size}"} | sizes)
     assert read_header(path).series == ("well 1", "well 2")
-    assert read_header(path, 1).metadata.pixel_size(2).spacing == (2, 2)
-    assert_array_equal(read_raster(path, series=1).array, GRID[1])
-    assert_array_equal(LazyImage(path, 1)[1:], GRID[1, 1:])
+    assert read_header(f"{path}::well 2").metadata.pixel_size(2).spacing == (2, 2)
+    assert_array_equal(read_raster(f"{path}::well 2").array, GRID[1])
+    assert_array_equal(LazyImage(f"{path}::well 2")[1:], GRID[1, 1:])
 
 
 @pytest.mark.parametrize("kind", ["Area", "Point"])
