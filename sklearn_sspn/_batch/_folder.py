@@ -143,11 +143,14 @@ def _in_windows(whole: FilePrediction, scratch: Path, runner: FileRunner) -> Fil
     """Return the prediction by windows, or the `whole` one if only that can do what is asked."""
     model, options = whole.model, whole.options
     windowed = WindowedPrediction(model, options, whole.path, whole.header, scratch, runner.workers)
-    writers = wanted_writers(options)
+    writers, resampled = wanted_writers(options), whole.resampled_pixels
+    n_resampled = resampled * len(whole.frames.places)
+    needed = max(whole.n_pixels, n_resampled) * model.predictor.bytes_per_pixel
+    if resampled and options.window is None and needed <= available_memory():
+        return whole  # windows would not resample it
     try:
         windowed.check([kind for kind, writer in writers.items() if not writer.in_windows])
     except RuleError:
-        needed = whole.n_pixels * model.predictor.bytes_per_pixel
         if options.window is not None or needed > available_memory():
             raise
         runner.on_note(
@@ -173,6 +176,7 @@ def _identify_run(saved: SavedModel, segmenter: Any, options: PredictOptions) ->
     given = {name: getattr(options, name) for name in _DECIDING_OPTIONS} | {"nodata": saved.nodata}
     settings = {name: value for name, value in given.items() if value}
     settings |= {"boundary_factor": segmenter.boundary_factor, "method": segmenter.method}
+    settings |= {name: value for name, value in saved.parameters.items() if name == "resample"}
     return json.dumps([digest(saved.path), settings], sort_keys=True, default=float)
 
 

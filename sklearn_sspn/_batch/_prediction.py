@@ -66,6 +66,15 @@ class FilePrediction:
         """The pixels of all frames."""
         return self.model.n_pixels(self.header)
 
+    @property
+    def resampled_pixels(self) -> int:
+        """The pixels of one frame at the model's pixel size, or 0 if it is not resampled."""
+        spec, shape = self.model.spec, self.header.shape[len(self.frames.shape) :]
+        if not self.model.predictor.resamples or len(shape) != spec.n_spatial:
+            return 0
+        change = spec.resampling(self.header, shape)
+        return 0 if change is None else math.prod(change.target)
+
     @cached_property
     def finder(self) -> ObjectFinder:
         """What finds the objects."""
@@ -232,9 +241,13 @@ class WindowedPrediction(FilePrediction):
 
     def preview_image(self) -> Array:
         """Return a sample of the pixels of the middle frame's middle slice, channels last."""
-        source, spec = self._source.at(self._middle_frame), self.model.spec
-        image = self._subsample(lambda window: source.part(window).read(spec, self.path)[0])
-        return image.astype(source.array.dtype)
+        source = self._source.at(self._middle_frame)
+
+        def read(window: Window) -> Array:
+            pixels, axis = source.part(window).load(), source.channel_axis
+            return pixels if axis is None else np.moveaxis(pixels, axis, -1)
+
+        return self._subsample(read)
 
     def preview(self, result: Any) -> Array:
         """Return the pixels of `labels` or `ids` that `preview_image` shows."""

@@ -98,6 +98,13 @@ def _fit_options(parser: Any) -> None:
         metavar="AXIS",
         help="the axis that holds the channels, as the files are read (default: -1)",
     )
+    add(
+        "--channels",
+        nargs="+",
+        action="extend",
+        metavar="CHANNEL",
+        help="the channels to learn from, by name or by position from 0: DAPI (default: all)",
+    )
     add("--max-pixels", type=int, metavar="N", help="the most pixels to train the classifier on")
     add(
         "--no-fit-weights",
@@ -279,6 +286,11 @@ def _parsing_options(parser: Any) -> None:
         help="above 1 for smoother outlines, below for finer; or per head: Land=2,Sea=0.5",
     )
     add("--method", choices=_METHODS, help="how to parse; a new model's default is multiscale")
+    add(
+        "--resample",
+        action=argparse.BooleanOptionalAction,
+        help="bring images to the pixel size of training, as a new model does by default",
+    )
 
 
 def _running_options(group: Any) -> None:

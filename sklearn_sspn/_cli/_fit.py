@@ -4,14 +4,20 @@ import os
 import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sklearn_sspn import Grammar, SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._inputs import check_output, find_groups, given, load_labelled
+from sklearn_sspn._cli._inputs import (
+    check_output,
+    find_groups,
+    given,
+    load_labelled,
+    parsing_parameters,
+)
 from sklearn_sspn._data import IGNORED, Labels
 from sklearn_sspn._formats import PROBABILITIES, LazyImage, format_named, read_header
 from sklearn_sspn._objects import ObjectMasks
@@ -45,13 +51,16 @@ def fit(options: Namespace) -> int:
         n_jobs=options.jobs,
         random_state=options.seed,
         verbose=int(options.progress),
-        **given(boundary_factor=options.boundary_factor, method=options.method),
+        **parsing_parameters(options),
         **given(objective=options.objective, max_pixels=options.max_pixels),
     )
     data = load_labelled(options, instances=options.instances)
     if options.probabilities or all(format_named(p) is PROBABILITIES for p in data.images.paths):
         segmenter.set_params(classifier="passthrough")
         console.note("The images are taken for probabilities, with a channel for each class.")
+    if options.channels:
+        stored = read_header(data.images.paths[0]).channel_names
+        segmenter.set_params(channels=[_channel(text, stored) for text in options.channels])
     masks = data.labels if options.instances else data.masks
     form = data.get("label_format") or data.mask_format
     labels = None if masks is None else Labels(masks, -1)
@@ -97,6 +106,12 @@ def _features(options: Namespace) -> Any:
     if parameters:
         raise ValueError("--backbone and --device need --features deep.")
     return options.features
+
+
+def _channel(text: str, names: Sequence[str]) -> int | str:
+    """Read a position, unless the number can only be a name, as a wavelength is."""
+    is_position = text.isdecimal() and (text not in names or int(text) < len(names))
+    return int(text) if is_position else text
 
 
 def _class_names(entries: list[str], labels: list[int], form: MaskFormat) -> dict[int, str]:
@@ -149,8 +164,8 @@ def _show_images(images: Any) -> None:
     axes = first.header.metadata.axes
     facts = [f"{sizes} pixels" + (f" ({axes})" if len(axes) > 2 and axes.isalpha() else "")]
     facts += [f"{first.shape[-1]} channels"] if first.ndim > len(axes) else []
-    if names := first.header.channel_names:
-        facts.append(f"named {listing(names, ' and ', 8)}")
+    if first.ndim > len(axes) and (names := first.header.channel_names):
+        facts[-1] += f" ({listing(names, limit=8)})"
     facts.append(str(first.dtype))
     declared = (h.metadata.pixel_size(3) or h.metadata.pixel_size(2) for h in headers)
     if pixel_sizes := Counter(filter(None, declared)):

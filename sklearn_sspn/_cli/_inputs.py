@@ -19,10 +19,15 @@ def given(**parameters: Any) -> dict[str, Any]:
     return {name: value for name, value in parameters.items() if value is not None}
 
 
+def parsing_parameters(options: Namespace) -> dict[str, Any]:
+    """Return the parameters that every command takes, if their options were given."""
+    resample = options.resample and "auto"
+    return given(boundary_factor=options.boundary_factor, method=options.method, resample=resample)
+
+
 def saved_model(options: Namespace) -> SavedModel:
     """Return the model that the options name, with those of them that act at prediction."""
-    parameters = given(boundary_factor=options.boundary_factor, method=options.method)
-    return SavedModel(options.model, options.trust, parameters, options.nodata)
+    return SavedModel(options.model, options.trust, parsing_parameters(options), options.nodata)
 
 
 def load_labelled(

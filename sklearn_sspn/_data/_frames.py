@@ -54,11 +54,6 @@ class Frames:
 def frame_shape(spec: ImageSpec, header: Header) -> Shape:
     """Return the lengths of a file's first axes along which it holds whole images, if any."""
     shape, n_spatial = header.shape, spec.n_spatial
-    if n_spatial == 3 and header.metadata.axes == "TYX":
-        raise ValueError(
-            "The file is a time series of flat images, but the model is for volumes. If its frames "
-            "are slices, declare them so, as with Fiji's Image > Properties."
-        )
     if len(shape) <= n_spatial:
         return ()
     if not header.has_channels:

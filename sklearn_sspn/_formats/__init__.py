@@ -53,6 +53,7 @@ from sklearn_sspn._formats._reading import (
 from sklearn_sspn._formats._table import (
     DICOM,
     FORMATS,
+    HDF5,
     LABELME,
     NPY,
     PNG,

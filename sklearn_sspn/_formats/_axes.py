@@ -133,7 +133,8 @@ def with_channels(parts: list[Stored], names: Sequence[str]) -> Stored:
         if header.has_channels or (metadata.axes[0], header.shape[0]) != ("T", len(names)):
             return first
         # The Decathlon keeps its channels where NIfTI has time.
-        metadata = replace(metadata, axes=metadata.axes[1:], extras={})
+        stored_axes = metadata.stored_axes.replace("T", "")
+        metadata = replace(metadata, axes=metadata.axes[1:], stored_axes=stored_axes, extras={})
         named = replace(named, shape=header.shape[1:], metadata=metadata)
         return replace(first, header=named, axes=first.axes.replace("T", "C"))
     for one, name in zip(parts, names, strict=True):

@@ -31,8 +31,8 @@ from sklearn_sspn._utils import Array, Shape, StrPath, atomic_write
 FROM_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SPACES = {"right-anterior-superior": "RAS", "left-anterior-superior": "LAS"}
 _SPACES |= {"left-posterior-superior": "LPS"}
-_SECONDS = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
-_NIFTI_UNITS = {"mm": "mm", "µm": "micron", "m": "meter"}
+# By their codes in a NIfTI header. Most files that give no unit of length mean millimetres.
+_LENGTHS, _SECONDS = {1: "m", 2: "mm", 3: "µm"}, {8: 1, 16: 1e-3, 24: 1e-6}
 
 
 def on_grid(
@@ -82,7 +82,7 @@ def open_nifti(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Sto
     header, proxy, dtype = image.header, image.dataobj, image.get_data_dtype()
     if dtype.kind == "c":
         raise ValueError("it holds complex numbers; save their magnitude")
-    unit, time_unit = header.get_xyzt_units()
+    unit, time_unit = (int(header["xyzt_units"]) & bits for bits in (7, 56))
     forms = {"sform": header.get_sform(coded=True), "qform": header.get_qform(coded=True)}
     forms = {name: (form.tolist(), int(code)) for name, (form, code) in forms.items() if code}
     shape = image.shape + (1,) * (3 - image.ndim)
@@ -90,7 +90,7 @@ def open_nifti(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Sto
     letters, fields = on_grid(
         image.affine if forms else np.diag([*zooms, 1.0]),
         shape[:3],
-        "mm" if unit == "unknown" else unit,
+        _LENGTHS.get(unit, "mm"),
         bool(forms),
         suffix=".nii" if os.fspath(path).lower().endswith(".nii") else ".nii.gz",
         forms=forms,
@@ -154,8 +154,8 @@ def write_nifti(path: Path, raster: Raster) -> None:
     if "qform" not in forms:
         image.header["pixdim"][1:4] = np.linalg.norm(affine[:3, :3], axis=0)
     image.header["pixdim"][4] = step
-    time_unit = "sec" if "TimeIncrement" in metadata.extras else "unknown"
-    image.header.set_xyzt_units(_NIFTI_UNITS.get(metadata.unit, "unknown"), time_unit)
+    unit = next((code for code, symbol in _LENGTHS.items() if symbol == metadata.unit), 0)
+    image.header.set_xyzt_units(unit, "sec" if "TimeIncrement" in metadata.extras else 0)
     with atomic_write(path, ".nii.gz" if path.suffix.lower() == ".gz" else ".nii") as temporary:
         image.to_filename(temporary)
 

@@ -57,11 +57,12 @@ def open_czi(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Store
         # Scenes, views and the like are separate images. The other levels of a pyramid are left.
         scenes = defaultdict(list)
         for tile in file.filtered_subblock_directory:
-            if tile.stored_shape == tile.shape or not tile.pyramid_type:
+            if math.prod(tile.stored_shape) >= math.prod(tile.shape):
                 at = dict(zip(tile.axes, tile.start, strict=True))
                 key = (at.get("S", 0), *(at[axis] for axis in sorted(at) if axis not in "STZCYX0"))
                 scenes[key].append(tile)
-        keys = sorted(scenes)
+        if not (keys := sorted(scenes)):
+            raise ValueError("it holds no image at full resolution; export it as OME-TIFF")
         tiles = scenes[keys[series or 0]]
         if any(tile.compression not in (0, 4) for tile in tiles):
             raise ValueError(

@@ -129,6 +129,7 @@ NPY = Format(
 )
 LABELME = Format("LabelMe", (".json",), draw=draw_labelme, is_image=False)
 PROBABILITIES = Format(".npz", (".npz",), open_probabilities, has_series=True)
+HDF5 = _microscope("HDF5", open_hdf5, ".h5", ".hdf5", ".hdf")
 DICOM = Format("DICOM", DICOM_SUFFIXES, open_dicom, extra="medical", has_series=True)
 # What instruments write, which often lies beside a TIFF that was exported from it.
 RAW = [
@@ -154,7 +155,7 @@ FORMATS = [
     Format("PNM", (".pbm",), open_picture),
     PNG,
     _picture("GIF", ("uint8",)),
-    _microscope("HDF5", open_hdf5, ".h5", ".hdf5", ".hdf"),
+    HDF5,
     _medical("NIfTI", ".nii", open_nifti, write_nifti),
     _medical("NIfTI", ".nii.gz", open_nifti, write_nifti),
     Format("NRRD", (".nhdr",), open_nrrd, extra="medical"),

@@ -52,6 +52,8 @@ def open_tiff(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stor
     """
     with ExitStack() as stack:
         tiff = stack.enter_context(tifffile.TiffFile(path))
+        if not tiff.pages:  # by the name .ndpi alone, tifffile expects offsets of 64 bits
+            tiff = stack.enter_context(tifffile.TiffFile(path, is_ndpi=False))
         if description := _companion(tiff):
             tiff = stack.enter_context(tifffile.TiffFile(path, omexml=description))
         yield _describe(tiff, as_mask, series)

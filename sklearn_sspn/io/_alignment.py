@@ -31,10 +31,12 @@ class Turn:
 
     mask: Metadata
     image: Metadata
+    frame: int | None = None  # along the first axis, once the labels are turned
 
     def __call__(self, labels: Array) -> Array:
         """Return the labels in the order of the image."""
-        return from_stored(to_stored(labels, self.mask, labels.ndim), self.image)
+        turned = from_stored(to_stored(labels, self.mask, labels.ndim), self.image)
+        return turned if self.frame is None else turned[self.frame]
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def place(
         ours.grid or theirs.grid or UNKNOWN in theirs.axes
     ):
         turn = Turn(theirs, ours)
-        if (turned := turn(np.broadcast_to(0, shape)).shape) == header.shape[-len(shape) :]:
+        turned = turn(np.broadcast_to(0, shape)).shape
+        if turned == header.shape[-len(shape) :] or (theirs.grid and theirs.stored_axes):
             if ours.grid:
                 warn(
                     "Some masks have no coordinates, and are taken to lie as their images' files "

@@ -34,7 +34,14 @@ from sklearn_sspn._utils import Array, Option, Shape, StrPath, listing
 from sklearn_sspn.io._alignment import Shift, Turn, align, class_axis, mask_header, place
 from sklearn_sspn.io._format import INSTANCES, MaskFormat, find_format
 from sklearn_sspn.io._layouts import pair_files
-from sklearn_sspn.io._listing import join_slices, list_files, pair_series, series_of, sort_images
+from sklearn_sspn.io._listing import (
+    has_slice_masks,
+    join_slices,
+    list_files,
+    pair_series,
+    series_of,
+    sort_images,
+)
 from sklearn_sspn.io._maskfile import read_raw_mask
 from sklearn_sspn.io._pairing import File, Pairs, find_files, pair_by_name
 from sklearn_sspn.io._raw import (
@@ -344,7 +351,7 @@ def _no_images(sources: Sequence[StrPath], image_suffix: str | None) -> ValueErr
 
 def _images_in(folder: Path, mask_suffix: str | None) -> list[File]:
     """List a folder's images, warning of the masks that are left out."""
-    series, masks = sort_images(list_files(folder), mask_suffix)
+    series, masks = sort_images(join_slices(list_files(folder)), mask_suffix)
     images = [image for file in _one_file_each(list(series)) for image in series[file] or [file]]
     # COCO keeps its pictures of ids in a folder that has the name of their file.
     panoptic = {f.path.with_suffix("") for f in masks if "panoptic" in f.stem}
@@ -367,12 +374,17 @@ def _find(
 ) -> tuple[dict[File, list[File]], list[File]]:
     """Return the images, each with any series that it holds, and the masks."""
     if masks is None or Path(masks).resolve() == images.resolve():
-        series, mask_list = sort_images(list_files(images), mask_suffix)
+        files, apart = list_files(images), None
     else:
-        series, _ = sort_images(list_files(images, skip=Path(masks)), None, has_masks=False)
-        one = File(Path(os.path.abspath(masks)), Path(masks).name)
+        files, one = (
+            list_files(images, Path(masks)),
+            File(Path(os.path.abspath(masks)), Path(masks).name),
+        )
         is_one = one.path.is_file() and not one.format.is_image
-        mask_list = [one] if is_one else list_files(Path(masks), skip=images)
+        apart = [one] if is_one else join_slices(list_files(Path(masks), skip=images))
+    files = files if has_slice_masks(files, apart, mask_suffix) else join_slices(files)
+    series, mask_list = sort_images(files, mask_suffix if apart is None else None, apart is None)
+    mask_list = mask_list if apart is None else apart
     if mask_suffix is not None:
         mask_list = [f for f in mask_list if f.ends_with(mask_suffix)]
     if image_suffix is not None:
@@ -458,8 +470,12 @@ def load_pairs(
         for frame in range(header.shape[0]) if is_series else [None]:
             end = "" if frame is None else f"[{frame}]"
             images.append(_LazyFile(MaskSource(image.path, frame=frame), image.name + end))
-            part = source if frame is None else replace(source, frame=frame)
-            masks.append(_LazyFile(part, name + end, turns[i], moves[i]))
+            part, move = source, moves[i]
+            if frame is not None and isinstance(move, Turn):
+                move = replace(move, frame=frame)
+            elif frame is not None:
+                part = replace(source, frame=frame)
+            masks.append(_LazyFile(part, name + end, turns[i], move))
     if doubts:
         warn(doubts[0], f". So are {len(doubts) - 1} more masks." if doubts[1:] else ".")
     if stacks:

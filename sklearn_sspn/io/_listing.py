@@ -1,12 +1,15 @@
 """From the files in a folder to its images: many slices may be one, and one file may hold many."""
 
 import re
+import warnings
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from sklearn_sspn._formats import (
     DICOM,
+    HDF5,
     PROBABILITIES,
     RAW,
     TIFF,
@@ -19,7 +22,14 @@ from sklearn_sspn._formats import (
     split_suffix,
 )
 from sklearn_sspn._utils import listing
-from sklearn_sspn.io._pairing import File, find_files, fold_name, names_masks, sort_files
+from sklearn_sspn.io._pairing import (
+    File,
+    find_files,
+    fold_name,
+    names_masks,
+    pair_by_name,
+    sort_files,
+)
 from sklearn_sspn.io._raw import MaskSource, warn
 
 # What lies beside images and is evidently none: notes, code, models and other files' companions.
@@ -32,17 +42,17 @@ _NO_IMAGE = re.compile(
 
 
 def list_files(root: Path, skip: Path | None = None) -> list[File]:
-    """List what may be images or masks, with each DICOM series as one, and warn of other files."""
+    """List what may be images or masks, and warn of other files."""
     unread: list[Path] = []
-    files = join_slices(find_files(root, skip, unread))
+    files = find_files(root, skip, unread)
     # nnU-Net's own segmentations would pass for true masks.
     predicted = {
         segmentation_beside(f.path)
         for f in files
         if f.format is PROBABILITIES and f.path.with_suffix(".pkl").exists()
     }
-    others = {f.path for f in files if f.format.extra or f.format is PROBABILITIES}
-    others = {path for path in others - predicted if _holds_no_image(path)}
+    others = {f.path for f in files if f.format in (DICOM, HDF5, PROBABILITIES)}
+    others = {path for path in others if _holds_no_image(path)}
     detached = {f.path.with_suffix("") for f in files if f.suffix == ".nhdr"}
     unread = [p for p in unread if p.with_name(p.name.partition(".raw")[0]) not in detached]
     if names := [p.name for p in [*unread, *sorted(others)] if not _NO_IMAGE.fullmatch(p.name)]:
@@ -54,12 +64,21 @@ def list_files(root: Path, skip: Path | None = None) -> list[File]:
 
 
 def _holds_no_image(path: Path) -> bool:
-    if split_suffix(path)[1] in (".nii", ".nii.gz", ".nrrd", ".nd2", ".czi", ".lif"):
-        return False
     try:
         read_header(path)
     except (ValueError, ImportError, OSError) as error:
         return isinstance(error.__cause__, NoImageError)
+    return False
+
+
+def has_slice_masks(files: list[File], masks: list[File] | None, mask_suffix: str | None) -> bool:
+    """Tell whether DICOM files are labelled one by one. `masks` are those of another folder."""
+    if not any(f.format is DICOM for f in files):
+        return False
+    images, found = sort_files(files, mask_suffix)
+    slices = [f for f in images if f.format is DICOM]
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        return len(pair_by_name(slices, found if masks is None else masks, mask_suffix)) > 1
     return False
 
 

@@ -88,6 +88,34 @@ def test_each_well_gets_its_results(sspn, flat_model, option):
     assert "2 image(s)" in sspn("score model.sspn new predictions/masks").out
 
 
+@pytest.mark.parametrize(("channel", "option"), [("DAPI", ""), ("1", "--window 64"), ("488", "")])
+def test_one_channel_is_learned_from_and_all_are_measured(sspn, channel, option):
+    def write(path, channels):
+        told = {"axes": "CYX", "Channel": {"Name": list(channels)}}
+        tifffile.imwrite(path, np.stack(list(channels.values())), metadata=told)
+
+    stain, other = IMAGE[..., 2], np.full((12, 14), 7, "u1")
+    name = "488" if channel == "488" else "DAPI"
+    write("train/a.ome.tif", {"GFP": other, name: stain})
+    tifffile.imwrite("train/a_mask.tif", MASK[..., 2])
+    assert f"(GFP, {name})" in sspn(f"fit train {QUICK} --channels {channel}").err
+    write("new/a.ome.tif", {name: stain, "RFP": other})
+    sspn(f"predict model.sspn new --objects {option}")
+    (row,) = rows()
+    assert (row["area"], row["intensity_mean-1"]) == ("24", "7")
+
+
+def test_resampling_can_be_switched_off(sspn):
+    nifti("train/a.nii", IMAGE)
+    nifti("train/a_mask.nii", MASK)
+    sspn(f"fit train {QUICK}")
+    nib.Nifti1Image(IMAGE.repeat(2, 0), AFFINE * [0.5, 1, 1, 1]).to_filename("new/a.nii")
+    assert "pixel size" not in sspn("predict model.sspn new").err
+    assert_array_equal(nib.load("predictions/masks/a.nii").dataobj, MASK.repeat(2, 0))
+    assert "other options" in sspn("predict model.sspn new --no-resample", 1).err
+    assert "pixel size" in sspn("predict model.sspn new --no-resample --overwrite").err
+
+
 def test_damaged_files_and_missing_extras_are_named(sspn, flat_model, monkeypatch):
     suffixes = ["nii", "nii.gz", "nrrd", "dcm", "nd2", "czi", "lif", "h5", "npz", "lsm"]
     names = [f"{i}.{suffix}" for i, suffix in enumerate(suffixes)]

@@ -81,8 +81,8 @@ def test_shapes_are_drawn_on_their_image(tmp_path, add_format):
     tifffile.imwrite(tmp_path / "a.tif", GRID[0, :1])
     (tmp_path / "a.dots").touch()
     data = load_folder(tmp_path)
-    assert data.masks[0].tolist() == [[0, 1, 1, 0]]
-    assert data.mask_format.class_names[1] == "dot"
+    assert data.masks[0].tolist() == [[0, 7, 7, 0]]
+    assert data.mask_format.class_names[7] == "dot"
 
 
 def test_a_missing_library_names_its_extra(tmp_path, add_format):

@@ -191,6 +191,15 @@ def test_a_folder_of_several_series_and_other_dicom_files():
     assert_array_equal(images[2], VOLUME[0])
 
 
+def test_slices_that_have_masks_of_their_own_are_flat_images():
+    dicom("images/case", VOLUME)
+    for k, name in enumerate([2, 0, 3, 1]):
+        MaskFormat().write(f"masks/case/{name}.png", LABELS[k])
+    data = load_folder(".")
+    assert_array_equal(list(data.images), VOLUME[[1, 3, 0, 2]])
+    assert_array_equal(list(data.masks), LABELS[[1, 3, 0, 2]])
+
+
 def test_slices_at_one_position_are_moments():
     dicom("cine", VOLUME + 1, name="a{}", TriggerTime=40)
     dicom("cine", VOLUME, name="b{}", TriggerTime=0)
