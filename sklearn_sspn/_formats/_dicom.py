@@ -29,7 +29,7 @@ class _Frame(NamedTuple):
     """One plane. `moment` sorts those that have one position."""
 
     path: Path
-    number: int
+    number: int | None  # within a file of several
     series: tuple[Any, ...]
     identity: str
     shape: tuple[int, ...]
@@ -67,7 +67,8 @@ def _read_frames(path: Path) -> list[_Frame]:
     shared = list(data.get("SharedFunctionalGroupsSequence") or ())
     each = list(data.get("PerFrameFunctionalGroupsSequence") or ())
     frames = []
-    for number in range(int(data.get("NumberOfFrames") or 1)):
+    n_frames = int(data.get("NumberOfFrames") or 1)
+    for number in range(n_frames):
         # Enhanced files keep in groups, frame by frame, what others keep at the top.
         groups = (group for owner in each[number : number + 1] + shared for group in owner)
         owners = [g[0] for g in groups if g.VR == "SQ" and g.value and not g.is_private] + [data]
@@ -82,7 +83,7 @@ def _read_frames(path: Path) -> list[_Frame]:
         series = (data.get("SeriesNumber") or 0, str(data.get("SeriesInstanceUID")))
         frame = _Frame(
             path,
-            number,
+            number if n_frames > 1 else None,
             (*series, get("EchoNumbers"), shape),
             str(data.get("SOPInstanceUID") or path),
             shape,
@@ -189,12 +190,13 @@ def _pixels(frame: _Frame, is_whole: bool) -> Array:
     from pydicom.pixels import apply_color_lut, pixel_array
 
     try:
-        source: Any = frame.path
-        with open(source, "rb") as file:
-            if file.read(132)[128:] != b"DICM":  # an old file, without the preamble
-                source = pydicom.dcmread(source, force=True)
-                source.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
-        array: Array = pixel_array(source, index=frame.number, ds_out=(data := pydicom.Dataset()))
+        if frame.number is None:
+            data: Any = pydicom.dcmread(frame.path, force=True)  # old files have no preamble
+            if "TransferSyntaxUID" not in data.file_meta:
+                data.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+            array: Array = pixel_array(data)
+        else:
+            array = pixel_array(frame.path, index=frame.number, ds_out=(data := pydicom.Dataset()))
     except RuntimeError as error:
         raise ValueError(
             f"{frame.path.name} is damaged, or its compression needs a decoder; try pip install "

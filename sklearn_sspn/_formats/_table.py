@@ -213,7 +213,8 @@ def detect_format(path: StrPath, as_mask: bool) -> Format:
     """Return the format to open a path in. Its contents count for more than its name."""
     if row := folder_format(path):
         return row
-    if os.path.isdir(path) and is_dicom(path):
+    # A DICOM file may start as a TIFF does.
+    if format_named(path) is DICOM or (is_dicom(path) and format_named(path) is not TIFF):
         return DICOM
     if Path(path).exists() and not Path(path).is_file():
         raise ValueError("it is not a file")  # opening a pipe would wait for ever
@@ -221,7 +222,7 @@ def detect_format(path: StrPath, as_mask: bool) -> Format:
         start = file.read(16)
     if row := next((row for row in FORMATS if start.startswith(row.magic)), None):
         return row
-    row = DICOM if is_dicom(path) else format_named(path)
+    row = format_named(path)
     if row and row.open and not (row.magic or row.is_folder) and (as_mask or row.is_image):
         return row
     return PNG  # its adapter opens any picture, and refuses the rest

@@ -207,6 +207,14 @@ def test_slices_at_one_position_are_moments():
     assert read_header("cine").metadata.axes == "TZYX"
 
 
+def test_dicom_that_is_deflated_and_starts_as_a_tiff():
+    data = dataset(VOLUME[0])
+    data.preamble = b"II*\0".ljust(128)
+    data.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+    data.save_as("slice", enforce_file_format=True)
+    assert_array_equal(read_image("slice"), VOLUME[0])
+
+
 def test_multi_frame_dicom():
     def group(**sequences):
         owner = pydicom.Dataset()
