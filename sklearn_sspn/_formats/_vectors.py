@@ -185,6 +185,9 @@ def _draw(
     given = canvas.attribute
     wanted = _CLASS_KEYS if given is None else [given.lower()]
     key = given if given in keys else next((by_lower[k] for k in wanted if k in by_lower), None)
+    is_numbered = key == "label" and all(isinstance(v.get(key), int) for _, v in features)
+    if is_numbered and given is None and not canvas.needs_class:  # ids, as scikit-image calls them
+        key = None
     others = [k for k in keys if k.lower() not in _OTHER_KEYS]
     is_doubtful = key is None and bool(others) and canvas.needs_class
     if (key is None and given and keys) or (is_doubtful and grid is not None):

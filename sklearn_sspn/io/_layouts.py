@@ -6,12 +6,12 @@ if the files are not in that layout.
 
 import re
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from sklearn_sspn._formats import (
-    class_name,
+    MissingExtraError,
     cvat_images,
     draw_yolo,
     is_geojson,
@@ -23,14 +23,12 @@ from sklearn_sspn._formats import (
 )
 from sklearn_sspn._utils import listing
 from sklearn_sspn.io._coco import pair_coco
-from sklearn_sspn.io._maskfile import read_raw_mask
 from sklearn_sspn.io._pairing import (
     File,
     Pairs,
     match_names,
     pair_by_name,
     pair_listed,
-    zarr_attributes,
     zarr_labels,
 )
 from sklearn_sspn.io._raw import (
@@ -51,7 +49,8 @@ _ON_MAPS = (".geojson", ".json", ".gpkg", ".shp")
 
 def pair_files(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
     """Pair by the first layout that the files are in. Whole masks come before outlines."""
-    layouts = _pair_nnunet, pair_coco, _pair_named, _pair_zarr, _pair_cvat, _pair_outlines
+    whole = _pair_nnunet, pair_coco, _pair_named, _pair_zarr, _pair_series
+    layouts = *whole, _pair_cvat, _pair_outlines
     return next(filter(None, (layout(images, masks, mask_suffix) for layout in layouts)), {})
 
 
@@ -90,7 +89,7 @@ def _read_yolo(source: MaskSource) -> RawMask:
     try:
         return drawn(source.path, draw_yolo(source.path, source.canvas))
     except ImportError as error:
-        raise ImportError(
+        raise MissingExtraError(
             f"{source.path} holds YOLO polygons, which need the extra 'geo': "
             "pip install rasterio pyyaml"
         ) from error
@@ -110,17 +109,22 @@ def _pair_zarr(images: list[File], masks: list[File], mask_suffix: str | None) -
                 ".",
             )
         if found:
-            pairs[image] = MaskSource(found[0], read=_read_zarr_labels)
+            pairs[image] = MaskSource(found[0])
     return pairs
 
 
-def _read_zarr_labels(source: MaskSource) -> RawMask:
-    """Read a label image, with the names in its properties unless they are those of objects."""
-    mask, names = read_raw_mask(replace(source, read=None)), {}
-    for entry in zarr_attributes(source.path).get("image-label", {}).get("properties", ()):
-        if name := entry.get("class") or entry.get("name") or entry.get("label"):
-            names[int(entry["label-value"])] = class_name(name)
-    return replace(mask, names=names) if len({*names.values()}) == len(names) else mask
+def _pair_series(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
+    """Pair a folder of DICOM slices with a file such as mask.nii.gz in it, or alone beside it."""
+    series = [f for f in images if f.path.is_dir() and f.format.name == "DICOM"]
+    files = [f for f in [*images, *masks] if f.format.is_image and f.format.name != "DICOM"]
+    files = [f for f in files if (f.ends_with(mask_suffix) if mask_suffix else f.names_mask)]
+    n_beside = Counter(f.path.parent for f in series)
+    pairs = {}
+    for image in series:
+        places = [image.path, *([image.path.parent] if n_beside[image.path.parent] == 1 else [])]
+        if len(found := [f for f in files if f.path.parent in places]) == 1:
+            pairs[image] = MaskSource(found[0].path)
+    return pairs
 
 
 def _pair_cvat(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._formats import IGNORE, UNDRAWN, VOID, whole_numbers
+from sklearn_sspn._formats import BACKGROUND, IGNORE, UNDRAWN, VOID, whole_numbers
 from sklearn_sspn._utils import Array, Option, Shape, listing
 from sklearn_sspn.io._maskfile import read_raw_mask
 from sklearn_sspn.io._raw import (
@@ -148,6 +148,10 @@ class Legend:
             left.add(name)
         for name in sorted(left - set(names.values())):
             names[max(names, default=0) + 1] = name
+        added = {code: name for code, name in names.items() if code not in self.names}
+        is_numbers = all(name in (str(code), BACKGROUND) for code, name in added.items())
+        if is_numbers and all(mask.suffix for mask in masks):  # shapes whose classes have no names
+            names = {k: name for k, name in names.items() if k not in added or name != str(k)}
         colors = dict(self.colors)
         for mask in masks if self.form == "palette" and not is_agreed else ():
             colors = {k: mask.palette[k] for k in names if k < len(mask.palette)} | colors
@@ -233,6 +237,8 @@ class Legend:
     def _renumbered(self, codes: Array, mask: RawMask) -> Array:
         """Turn the numbers that a file gives its names into those that the set gives them."""
         by_name = {name: label for label, name in self.names.items()}
+        numbers = {str(code): code for code in mask.names if code not in self.names}
+        by_name = numbers | by_name if mask.suffix else by_name
         if self.form == "labelme":
             by_name |= {name: VOID for name in (IGNORE, *self.ignore) if isinstance(name, str)}
         moved = {code: name for code, name in mask.names.items() if by_name.get(name) != code}

@@ -27,7 +27,7 @@ from sklearn_sspn._formats import (
     whole_numbers,
 )
 from sklearn_sspn._utils import Array
-from sklearn_sspn.io._pairing import NAME_LISTS, names_masks
+from sklearn_sspn.io._pairing import NAME_LISTS, names_masks, zarr_attributes
 from sklearn_sspn.io._raw import (
     GREY,
     TRANSPARENT,
@@ -58,7 +58,18 @@ def read_raw_mask(source: MaskSource) -> RawMask:
     if ignored is not None:
         valid = (mask.codes != ignored) & (True if mask.valid is None else mask.valid)
         mask = replace(mask, valid=valid, nodata=float(ignored))
+    names = names or _zarr_names(source.path)
     return replace(mask, names=names) if names else _with_listed_names(mask)
+
+
+def _zarr_names(path: Path) -> dict[int, str]:
+    """Return the names in an OME-Zarr label image, unless they repeat, as those of objects do."""
+    names = {}
+    with naming_errors(path):
+        for entry in zarr_attributes(path).get("image-label", {}).get("properties", ()):
+            if name := entry.get("class") or entry.get("name") or entry.get("label"):
+                names[int(entry["label-value"])] = class_name(name)
+    return names if len({*names.values()}) == len(names) else {}
 
 
 def _read_file(source: MaskSource) -> RawMask:

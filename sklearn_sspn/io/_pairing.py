@@ -149,6 +149,11 @@ class File:
         return any(_without(_OBJECT_MARK, name) is not None for name in names)
 
     @property
+    def names_mask(self) -> bool:
+        """Whether its name has a word for masks."""
+        return _without(_MASK_MARK, self.stem) is not None
+
+    @property
     def holds_outlines(self) -> bool:
         """Whether its suffix is one of outlines. A .zip or an .xml may be anything else too."""
         return self.format.draw is not None and self.suffix != ".json"
@@ -316,7 +321,7 @@ def _matches(
     literal, bare, cut = (defaultdict[object, list[File]](list) for _ in range(3))
     n_sharing = Counter(ending for image in images for ending in _endings(image.stem))
     for image in images:
-        for stem in image.stem, image.stem + image.suffix:  # a.jpg goes with a.jpg.png too
+        for stem in {image.stem, image.stem + image.suffix}:  # a.jpg goes with a.jpg.png too
             literal[image.folders, stem].append(image)
         if (rest := _without(_IMAGE_MARK, image.stem)) is not None:
             bare[image.folders, rest].append(image)

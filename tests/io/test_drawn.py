@@ -73,6 +73,7 @@ def test_traced_outlines_come_back_pixel_for_pixel(folder):
     traced = features.shapes(labels, labels > 0)
     geojson(folder / "a.geojson", [feature(*g["coordinates"], label=k) for g, k in traced])
     assert_array_equal(load_folder(folder).masks[0], labels)
+    assert_array_equal(load_folder(folder, instances=True).labels[0], labels > 0)
 
 
 def test_a_name_has_one_label_in_all_files(folder, save):
@@ -80,6 +81,13 @@ def test_a_name_has_one_label_in_all_files(folder, save):
     geojson(folder / "a.geojson", [qupath("y", box(0, 0, 2, 2))])
     geojson(folder / "b.geojson", [qupath("x", box(0, 0, 2, 2)), qupath("y", box(2, 0, 4, 2))])
     assert [mask[0, :5:2].tolist() for mask in load_folder(folder).masks] == [[2, 0, 0], [1, 2, 0]]
+
+
+def test_numbers_and_names_of_classes_are_kept_apart(folder, save):
+    save("b.png", np.zeros(SHAPE, "u1"))
+    geojson(folder / "a.geojson", [feature(box(0, 0, 2, 2), label=1)])
+    geojson(folder / "b.geojson", [feature(box(0, 0, 2, 2), label="1a")])
+    assert [mask[0, 0] for mask in load_folder(folder).masks] == [1, 2]
 
 
 def test_detections_in_a_region_leave_the_rest_unlabelled(folder):
@@ -146,7 +154,7 @@ def test_a_map_labels_several_images_as_rasterio_burns_it(tmp_path, name, crs):
         for mask, east in zip(data.masks, (0, 300), strict=True):
             burnt = features.rasterize(shapes, SHAPE, -1, transform=grid(east), dtype="int32")
             assert_array_equal(mask, burnt)
-    assert data.mask_format.suffix == ".tif"
+    assert (data.mask_format.suffix, data.mask_format.class_names) == (".tif", {})
     named = load_folder(tmp_path, class_attribute="use")
     assert named.mask_format.class_names == {1: "crop", 2: "wood", 3: "água"}
     stored = MaskFormat.from_dict(named.mask_format.to_dict())

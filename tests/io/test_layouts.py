@@ -73,6 +73,7 @@ def test_ome_zarr_labels(tmp_path):
     assert_array_equal(
         load_folder(tmp_path, mask_suffix="cells", instances=True).masks[0], 5 * MASK
     )
+    assert load_folder(tmp_path, mask_suffix="cells", instances=True).labels is None
 
 
 def test_ilastik_labels(tmp_path, save):
