@@ -104,3 +104,21 @@ def test_brush_masks_and_unlabelled_images_in_coco(tmp_path, save, crowds, membe
     with pytest.warns(UserWarning, match=r"1 image\(s\) have no annotation.*b\.png"):
         data = load_folder(tmp_path, instances=True)
     assert [mask[0].tolist() for mask in data.masks] == [[1, 2, 0, 0, 0, 0], [-1] * 6]
+
+
+@pytest.mark.parametrize("slices", ["case", "case/scan"])
+def test_a_mask_among_or_beside_dicom_slices(tmp_path, slices):
+    pydicom = pytest.importorskip("pydicom")
+    nibabel = pytest.importorskip("nibabel")
+    (tmp_path / slices).mkdir(parents=True)
+    for k in range(3):
+        plane = pydicom.Dataset()
+        plane.SOPClassUID, plane.SeriesInstanceUID = pydicom.uid.MRImageStorage, "1.2.3"
+        plane.ImageOrientationPatient, plane.PixelSpacing = [1, 0, 0, 0, 1, 0], [1, 1]
+        plane.ImagePositionPatient = [0, 0, k]
+        plane.set_pixel_data((MASK + k).astype("u2"), "MONOCHROME2", 16)
+        plane.save_as(tmp_path / slices / f"{k}.dcm", enforce_file_format=True)
+    mask = (MASK.T[..., None] + np.arange(3)).astype("u1")
+    nibabel.save(nibabel.Nifti1Image(mask, np.diag([-1, -1, 1, 1])), tmp_path / "case/mask.nii.gz")
+    data = load_folder(tmp_path)
+    assert_array_equal(list(data.images), list(data.masks))
