@@ -67,7 +67,7 @@ def _parse(path: Path, *stamp: int) -> tuple[list[_Feature], list[str], str | No
                 raise ValueError(f"its coordinate system {name!r} is unknown; save a GeoPackage")
             crs = f"{code[1].upper()}:{code[2]}" if code else _DEGREES
         document = document["features"] if document["type"] == "FeatureCollection" else [document]
-    features = []
+    features: list[_Feature] = []
     for number, feature in enumerate(document, 1):
         try:
             geometry = feature["geometry"] if feature["type"] == "Feature" else feature

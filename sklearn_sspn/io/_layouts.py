@@ -180,7 +180,7 @@ def _pair_nearest(images: list[File], files: list[File]) -> Pairs:
             )
         if len(nearest) == 1:
             claimed[nearest[0]].append(image)
-    pairs = {}
+    pairs: Pairs = {}
     for file, group in claimed.items():
         on_map = [f for f in group if file.suffix in _ON_MAPS and _is_map(f.path)]
         if not on_map and len(group) == 1 and _without_added(file).stem:
