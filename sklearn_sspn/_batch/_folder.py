@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -27,7 +26,7 @@ from sklearn_sspn._batch._writers import wanted_writers
 from sklearn_sspn._data import check_spacing
 from sklearn_sspn._formats import Header, Metadata, read_header, split_suffix
 from sklearn_sspn._tiling import RuleError
-from sklearn_sspn._utils import Message, available_memory, listing, unwrap
+from sklearn_sspn._utils import Message, available_memory, listing, scratch_folder, unwrap
 from sklearn_sspn.io import load_images
 from sklearn_sspn.io._internal import fold_name
 
@@ -125,8 +124,8 @@ class _Batch:
         with ExitStack() as stack:
             with _noting_stale_results(had_results):
                 if runner is not None:
-                    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="sspn-"))
-                    prediction = _in_windows(prediction, Path(scratch), runner)
+                    scratch = stack.enter_context(scratch_folder())
+                    prediction = _in_windows(prediction, scratch, runner)
                 prediction.compute()
             writers = wanted_writers(self.options).values()
             self.results.write(new, [partial(writer.write, prediction) for writer in writers])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -167,8 +168,22 @@ class NpyFile:
 
     @classmethod
     def create(cls, path: StrPath, shape: Shape, dtype: Any) -> "NpyFile":
-        """Make a file of zeros."""
-        np.lib.format.open_memmap(os.fspath(path), "w+", dtype, shape)
+        """Make a scratch file of zeros."""
+        descr = np.lib.format.dtype_to_descr(np.dtype(dtype))
+        header = {"descr": descr, "fortran_order": False, "shape": tuple(map(int, shape))}
+        size, block = math.prod(header["shape"]) * np.dtype(dtype).itemsize, 2**22
+        # The zeros are really written, since a full disk under a memory map kills the process.
+        try:
+            with open(path, "wb") as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                file.writelines(bytes(min(block, size - start)) for start in range(0, size, block))
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"{error.strerror}, for a scratch file of {size / 1e6:,.0f} MB. Free some space, "
+                "or set the environment variable TMPDIR to a folder on a larger disk",
+                os.fspath(path),
+            ) from error
         return cls(path)
 
     def __getitem__(self, key: Any) -> Array:

@@ -1,7 +1,6 @@
 """Segment an image window by window: the passes, in their order."""
 
 import math
-import tempfile
 from collections.abc import Set
 from dataclasses import replace
 from functools import reduce
@@ -15,7 +14,7 @@ from sklearn_sspn._prediction import ObjectPredictor, Predictor
 from sklearn_sspn._tiling._passes import Passes, TiledImage, WindowJob, survey
 from sklearn_sspn._tiling._stitching import Stitched, stitch, stitch_objects
 from sklearn_sspn._tiling._windows import SlicedImage, Tiling
-from sklearn_sspn._utils import Array, Shape, Workers
+from sklearn_sspn._utils import Array, Shape, Workers, scratch_folder
 from sklearn_sspn.inference._internal import LeafCodes, ProductionStatistics
 
 
@@ -70,15 +69,15 @@ def predict_into(
     tiling = Tiling.make(predictor, source.shape, window, relax)
     if instances is not None:
         _check_ids(instances, "instances", source.shape)
-    with tempfile.TemporaryDirectory(prefix="sspn-") as folder:
-        result = segment(predictor, source, tiling, workers, Path(folder))
+    with scratch_folder() as folder:
+        result = segment(predictor, source, tiling, workers, folder)
         if void is None and result.has_gaps:
             raise ValueError(
                 f"{source.name} has pixels without data, and out, which is {out.dtype}, has no "
                 "value left for them. Give an array of a wider type."
             )
         if instances is not None:
-            _write_ids(result, instances, Path(folder))
+            _write_ids(result, instances, folder)
         filler = predictor.classes[0] if void is None else void
         labels = result.labels(predictor.classes, filler, out.dtype)
         is_masked = np.ma.isMaskedArray(out)
@@ -95,8 +94,8 @@ def objects_into(
     source = SlicedImage.of(image, spec.n_spatial, spec.channel_axis)
     _check_ids(out, "out", source.shape)
     tiling = Tiling.make(predictor, source.shape, window, relax)
-    with tempfile.TemporaryDirectory(prefix="sspn-") as folder:
-        _write_ids(segment(predictor, source, tiling, workers, Path(folder)), out, Path(folder))
+    with scratch_folder() as folder:
+        _write_ids(segment(predictor, source, tiling, workers, folder), out, folder)
 
 
 def _write_ids(result: Stitched, target: Any, folder: Path) -> None:

@@ -1,8 +1,9 @@
 """Compile loops with Numba, and fingerprint the source so that no cache serves stale code."""
 
-import functools
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 from numbers import Number
 from pathlib import Path
 from types import ModuleType
@@ -23,11 +24,20 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
         try:
             # Numba watches a function's own file only, but it files its cache under this name.
             function.__qualname__ += "_" + _fingerprint(function.__globals__, options)
-            return cast(Function, njit(cache=True, **options)(function))
+            compiled = njit(cache=True, **options)(function)
         except (OSError, RuntimeError):  # there is no source, or no writable folder for a cache
             return cast(Function, njit(**options)(function))
+        # Numba has no option to go on when its cache cannot be written, as on a full disk.
+        if store := getattr(compiled, "_cache", None):
+            store.save_overload = partial(_if_writable, store.save_overload)
+        return cast(Function, compiled)
 
     return decorate
+
+
+def _if_writable(save: Callable[..., None], *arguments: Any) -> None:
+    with suppress(OSError):
+        save(*arguments)
 
 
 def _fingerprint(namespace: dict[str, Any], options: dict[str, Any]) -> str:
@@ -65,7 +75,7 @@ def _home(value: Any) -> dict[str, Any]:
     return cast(dict[str, Any], value.__wrapped__.__globals__) if is_compiled else {}
 
 
-@functools.cache
+@cache
 def code_version() -> str:
     """Return a digest of the source. Installs from git differ in that, and not in their version."""
     digest = hashlib.sha256()

@@ -1,15 +1,57 @@
-"""Write a file so that it is either whole or absent, and turn bytes into text."""
+"""Write files that are either whole or absent, keep scratch files, and turn bytes into text."""
 
 import os
 import secrets
 import shutil
+import signal
+import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import webencodings
 
 from sklearn_sspn._utils._arrays import StrPath
+
+# What a scheduler, `docker stop` or a closed terminal sends. By default these skip all cleaning up.
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# The scratch folders in use, each with its process, since a forked one inherits this.
+_scratch_folders: dict[str, int] = {}
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder that is removed even if the process is told to stop."""
+    with tempfile.TemporaryDirectory(prefix="sspn-", ignore_cleanup_errors=True) as folder:
+        _scratch_folders[folder] = os.getpid()
+        _swap_handlers(signal.SIG_DFL, _clean_up_and_stop)
+        try:
+            yield Path(os.path.abspath(folder))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            del _scratch_folders[folder]
+            if not _scratch_folders:
+                _swap_handlers(_clean_up_and_stop, signal.SIG_DFL)
+
+
+def _swap_handlers(old: Any, new: Any) -> None:
+    """Replace one handler of the stop signals. A program's own handlers stay as they are."""
+    if threading.current_thread() is threading.main_thread():
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is old:
+                signal.signal(number, new)
+
+
+def _clean_up_and_stop(number: int, frame: Any) -> None:
+    for folder, process in list(_scratch_folders.items()):
+        if process == os.getpid():
+            shutil.rmtree(folder, ignore_errors=True)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    # The first process of a container is not ended by a signal's default action.
+    os._exit(128 + number)
 
 
 @contextmanager

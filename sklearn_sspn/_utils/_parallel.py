@@ -7,12 +7,12 @@ do: scattered data lives on a worker, and is lost with it.
 
 import os
 import pickle
-import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
@@ -20,11 +20,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 from joblib import effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import LokyBackend, MultiprocessingBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
+
+from sklearn_sspn._utils._files import scratch_folder
 
 Result = TypeVar("Result")
 Item = TypeVar("Item")
@@ -164,9 +167,9 @@ def _sharing(shared: Any, backend: Any) -> Iterator[_Parcel]:
     """Leave `shared` where the backend's workers can fetch it, for the length of the block."""
     key = f"sspn-{uuid.uuid4().hex}"
     if isinstance(backend, LokyBackend | MultiprocessingBackend):
-        with tempfile.TemporaryDirectory(prefix="sspn-", ignore_cleanup_errors=True) as folder:
+        with scratch_folder() as folder:
             Path(folder, key).write_bytes(_pickled(shared))
-            yield _Parcel(shared, key, partial(_from_folder, os.path.abspath(folder)))
+            yield _Parcel(shared, key, partial(_from_folder, folder, os.getpid()))
     elif _is_dask(backend):
         from distributed import Variable
 
@@ -190,8 +193,24 @@ def _pickled(shared: Any) -> bytes:
     return pickle.dumps(wrap_non_picklable_objects((shared,), keep_wrapper=False), protocol=5)
 
 
-def _from_folder(folder: str, key: str) -> bytes:
+def _from_folder(folder: Path, owner: int, key: str) -> bytes:
+    if owner != os.getpid():
+        _end_with(owner)
     return Path(folder, key).read_bytes()
+
+
+@cache
+def _end_with(owner: int) -> None:
+    """End this worker when the process that it works for is killed, which joblib does not do."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(owner)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _from_scheduler(key: str) -> bytes:

@@ -94,7 +94,9 @@ class ObjectFinder:
         if self.repeated and not self.connected and np.array_equal(ids, parse.instances):
             objects = object_table(parse, image, class_names=names, spacing=spacing)
         else:
-            objects = self._object_table(ids, image, parse.labels, names, spacing)
+            # The last axis of length 1 keeps a volume that is one voxel wide from being flattened.
+            labels = parse.labels[..., None]
+            objects = self._object_table(ids[..., None], image, labels, names, spacing)
         areas = class_areas(parse, class_names=names, spacing=spacing, ignore_label=None)
         return {"objects": objects, "areas": areas}
 

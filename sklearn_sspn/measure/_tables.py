@@ -72,7 +72,8 @@ def object_table(
                 "The parse has no objects, since its grammar repeats nothing. Give a map instead, "
                 "such as parse.labels == 1, or fit an SSPNInstanceSegmenter."
             )
-        objects = np.ma.masked_array(parse.instances, np.ma.getmask(parse.labels))
+        # Reading drops a last axis of length 1, which must not be one of a parse's.
+        objects = np.ma.masked_array(parse.instances, np.ma.getmask(parse.labels))[..., None]
     is_binary = parse is None and ObjectMasks.survey([objects], IGNORED).is_binary
     numbers, ids = number_objects(load_labels([objects], 0), IGNORED, is_binary, "objects")
     sizes = _spacing(spacing, numbers.ndim, image, objects)
@@ -134,7 +135,8 @@ def class_areas(
     """
     if isinstance(labels, Parse):
         class_names = _names(labels, class_names)
-        classes, labels = labels.classes.tolist() if classes is None else classes, labels.labels
+        classes = labels.classes.tolist() if classes is None else classes
+        labels = labels.labels[..., None]
     mask = load_labels([labels], 0)
     counts = dict.fromkeys([] if classes is None else np.asarray(classes).tolist(), 0)
     counts |= count_labels(mask, ignore_label, "labels")

@@ -87,3 +87,11 @@ def test_arrays_of_other_shapes_are_refused(ids):
     for options in ({"image": ids.T}, {"labels": ids.T}):
         with pytest.raises(ValueError, match=r"\(10, 8\), but the objects have shape \(8, 10\)"):
             object_table(ids, **options)
+
+
+def test_a_parse_of_a_volume_one_voxel_wide_is_measured_as_a_volume():
+    mask = np.zeros((6, 7, 1), int)
+    mask[1:3, 2:5] = 1
+    parse = infer_sspn(9.0 * (1 - np.eye(2))[mask], "S -> 0 1+")
+    assert object_table(parse, spacing=(1, 2, 5))["area"].tolist() == [60]
+    assert class_areas(parse, spacing=(1, 2, 5))["area"].tolist() == [360, 60]
