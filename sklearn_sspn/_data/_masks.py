@@ -204,6 +204,7 @@ def count_regions(numbers: Array, n_classes: int) -> Array:
 _MAX_PIXELS = 2**22  # of one mask that are examined
 _MANY_OBJECTS = 10
 _STROKE = 28  # the least outline squared over area: a disc has 20, and a bar of 1 by 5 has 29
+_LINE = 100  # the same, to doubt a single class: a long organ can have 50
 # The least share of the labels' outlines that borders on the ground, for them to lie apart.
 _OBJECTS_APART = 0.8
 _STROKES_APART = 0.98  # strokes meet only by accident, but the parts of an organ always do
@@ -219,6 +220,7 @@ class _LabelShapes:
     regions: Array
     pixels: Array
     in_strokes: Array  # pixels in long and thin regions
+    in_lines: int  # those of all labels in very long and thin regions
     borders: int  # the sides of labelled pixels that face another label, along any axis
     on_ground: int  # those of them that face the ground
     runs: int  # along rows and columns
@@ -254,7 +256,8 @@ def _find_doubts(
         for i, numbers in examined
     ]
     if len(labels) == 2:
-        if _are_strokes(shapes) and _median_step(shapes) < _FAINT and not _are_solid(shapes):
+        are_lines = 2 * sum(s.in_lines for s in shapes) > sum(s.pixels[1] for s in shapes)
+        if are_lines and _median_step(shapes) < _FAINT and not _are_solid(shapes):
             yield Message(
                 "The masks look like scribbles on one class alone, but all that is not painted is "
                 "learned as background. If so, paint some background with another label, and pass ",
@@ -314,12 +317,8 @@ def _is_scribbled(shapes: list[_LabelShapes]) -> bool:
     if _share_on_ground(shapes) < _STROKES_APART or _median_step(shapes) >= _FAINT:
         return False
     are_dabs = np.mean([s.mimics for s in shapes]) > 0.5 and not _are_solid(shapes)
-    return bool(_are_strokes(shapes) or are_dabs)
-
-
-def _are_strokes(shapes: list[_LabelShapes]) -> bool:
     pixels, in_strokes = sum(s.pixels[1:] for s in shapes), sum(s.in_strokes[1:] for s in shapes)
-    return bool(np.mean(in_strokes >= 0.5 * pixels) > 0.5)
+    return bool(are_dabs or np.mean(in_strokes >= 0.5 * pixels) > 0.5)
 
 
 def _are_solid(shapes: list[_LabelShapes]) -> bool:
@@ -371,6 +370,7 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes
         by_label(np.ones_like(area)),
         by_label(area),
         by_label(area * (outline**2 >= _STROKE * area * n_planes)),
+        int(by_label(area * (outline**2 >= _LINE * area * n_planes))[1:].sum()),
         *_count_borders(numbers),
         runs,
         ramps,

@@ -11,12 +11,13 @@ from tests.test_inputs_labels import doubts, squares
 
 def test_strokes_are_told_from_thin_structures_by_the_edges_in_the_image():
     lines = np.zeros((40, 60), int)
-    lines[5:8, 5:40], lines[15:38, 50:53] = 1, 2
+    lines[5, 5:40], lines[8:38, 50] = 1, 2
     noise = np.random.default_rng(0).normal(size=(40, 60, 1))
     for mask in lines, lines.clip(max=1):
         assert "ignore_label=0" in doubts([mask], [noise])
         assert not doubts([mask], [noise + 2 * (mask > 0)[..., None]])
     assert "paint some background" in doubts([lines.clip(max=1)], [noise])
+    assert not doubts([np.pad(np.ones((4, 40), int), ((18, 18), (10, 10)))], [noise])  # an organ
 
 
 def test_a_pair_of_faint_organs_is_not_taken_for_dabs():
