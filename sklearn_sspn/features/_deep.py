@@ -267,6 +267,8 @@ class DeepFeatures(MapsTransformer):
         The blocks that are used.
     revision_ : str or None
         The commit on the hub that ``fit`` used, and that is loaded from then on. None for a folder.
+    folder_ : str or None
+        The absolute path of a folder that was given as `model`. It is read while it exists.
 
     Notes
     -----
@@ -301,7 +303,8 @@ class DeepFeatures(MapsTransformer):
             raise ValueError(f"zoom must be a number above 0 and up to 16; got {self.zoom!r}.")
         if not (isinstance(self.tile_size, int | np.integer) and self.tile_size >= 128):
             raise ValueError(f"tile_size must be a whole number from 128; got {self.tile_size!r}.")
-        model = os.fspath(self.model)
+        self.folder_ = os.path.abspath(self.model) if os.path.isdir(self.model) else None
+        model = self._source()
         self.revision_, self.rgb_mean_, self.rgb_deviation_ = describe_backbone(model)
         backbone = load_backbone(model, self.revision_, self.device)
         n = backbone.n_layers
@@ -328,15 +331,20 @@ class DeepFeatures(MapsTransformer):
         span = (high - low) or 1.0
         self.to_rgb_, self.black_ = to_rgb / span, float(low / span)
 
+    def _source(self) -> str:
+        """Return the folder that fit read if it is still there, and else `model`."""
+        folder: str | None = getattr(self, "folder_", None)
+        return folder if folder and os.path.isdir(folder) else os.fspath(self.model)
+
     def _backbone(self) -> Backbone:
-        backbone = load_backbone(os.fspath(self.model), self.revision_, self.device)
+        backbone = load_backbone(self._source(), self.revision_, self.device)
         loaded, fitted = backbone.signature, self.signature_
         if fitted is not None and (
             loaded.shape != fitted.shape
             or np.linalg.norm(loaded - fitted) > 0.02 * np.linalg.norm(fitted)
         ):
             raise ValueError(
-                f"The backbone {os.fspath(self.model)!r} has other weights than it had in fit. "
+                f"The backbone {self._source()!r} has other weights than it had in fit. "
                 "Restore those, or fit again."
             )
         return backbone
