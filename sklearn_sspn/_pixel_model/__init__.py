@@ -27,3 +27,4 @@ from sklearn_sspn._pixel_model._model import (
 )
 from sklearn_sspn._pixel_model._perceptron import Perceptron
 from sklearn_sspn._pixel_model._protocol import GREATEST_COST, HeldOut, PixelModel
+from sklearn_sspn._pixel_model._template import Template

@@ -1,0 +1,246 @@
+"""Measure position from where the objects are, so that it moves with them.
+
+An organ or a cell lies in much the same place in every training image, but need not in the next.
+So it is found by a correlation filter over the pooled filter responses (Bolme et al., 2010), and
+the classifier is told where each pixel lies relative to the matches. Every step is local: any
+number of objects may be found, and a window gives the same result as the whole image.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import fft, ndimage
+
+from sklearn_sspn._pixel_model._data import N_FOLDS, ClassifierTask, Example, TrainingSet
+from sklearn_sspn._utils import Array, Shape
+from sklearn_sspn.features._internal import (
+    Coarse,
+    Maps,
+    block_weights,
+    blur,
+    blur_radius,
+    pool,
+    pool_strides,
+    spread_over,
+)
+
+# A template is the mean of at most so many images, and reads at most so many colours.
+_N_IMAGES, _N_COLOURS = 48, 4
+# Objects are compact if their pixels spread less than this, relative to all the frame's.
+_COMPACT = 0.65
+# An object's radius is the root mean square distance of its pixels from their centre. Blocks are
+# pooled until it is at most so many cells. The template reaches so many radii.
+_MOST_CELLS, _EXTENT = 8, 3.0
+# Added to the power spectrum that the template is divided by.
+_RIDGE = 30.0
+_TRUNCATE = 3.0
+
+
+@dataclass(frozen=True)
+class Template:
+    """What an object and its surroundings look like, over the last two axes.
+
+    Attributes
+    ----------
+    columns, mean, scale : ndarray of shape (n_features,)
+        The near features that are read, and how they are standardised.
+    steps, strides : tuple of int
+        The shape of a cell, in blocks of the near features and in pixels.
+    radii : ndarray of shape (n_axes,)
+        The radius of an object, in cells.
+    weights : ndarray of shape (n_rows, n_columns, n_features)
+        The correlation filter. An object in a new image typically scores 1.
+    threshold, sharpness : float
+        The score at which a match counts by half, and how fast its odds grow with the score.
+    rivalry : float
+        Matches compete over about this many radii, so that a good one hides poor ones near it.
+    """
+
+    columns: Array
+    mean: Array
+    scale: Array
+    steps: Shape
+    strides: Shape
+    radii: Array
+    weights: Array
+    threshold: float = 0.55
+    sharpness: float = 20.0
+    rivalry: float = 2.0
+
+    @property
+    def margin(self) -> Shape:
+        """How many pixels away the position of a pixel depends on the features."""
+        blurs = self.radii + (self.rivalry + 1) * self._in_plane
+        cells = np.ceil(_TRUNCATE * blurs).astype(int) + 6
+        return tuple((cells * self.strides).tolist())
+
+    def layer(self, maps: Maps) -> Coarse:
+        """Return how near each cell is to the centre of a match, and on which side of it."""
+        radius, across = self.radii[-1], self._in_plane
+        odds = np.exp(np.clip(self.sharpness * (self.scores(maps) - self.threshold), -30, 60))
+        area = np.float32(2 * math.pi * radius**2)
+        rivals = area * self.rivalry**2 * blur(odds, self.rivalry * across, _TRUNCATE)
+        # The constant stands for there being no object. A clear match sums to `area`.
+        centres = area * odds / (area / 16 + rivals)
+        near, wide = (blur(centres, share * across, _TRUNCATE) * share**2 for share in (0.5, 1))
+        wide = np.sqrt(wide + np.float32(1e-4))
+        slopes = [ndimage.correlate1d(wide, [-radius, 0, radius], axis) for axis in (-2, -1)]
+        return Coarse(
+            np.stack([near, wide, *slopes], -1, dtype=np.float32), self.strides, "position"
+        )
+
+    def scores(self, maps: Maps) -> Array:
+        """Return how well the template matches at each cell."""
+        values, weights = _cells(maps, self.columns, self.steps)
+        values = (values - self.mean) / self.scale * weights[..., None]
+        # The slices of a volume show the same object, so their evidence is pooled.
+        return blur(self._correlate(values), self.radii - self._in_plane, _TRUNCATE)
+
+    @property
+    def _in_plane(self) -> Array:
+        return np.where(np.arange(len(self.radii)) < len(self.radii) - 2, 0, self.radii)
+
+    def _correlate(self, values: Array) -> Array:
+        """Correlate standardised cells with the weights, and divide by their local contrast."""
+        (rows, columns), reach = values.shape[-3:-1], len(self.weights) // 2
+        size = [fft.next_fast_len(max(n, reach + 1) + reach, real=True) for n in (rows, columns)]
+        spectrum = fft.rfft2(values, size, axes=(-3, -2))
+        spectrum *= fft.rfft2(self.weights[::-1, ::-1], size, axes=(0, 1))
+        sums = fft.irfft2(spectrum.sum(axis=-1), size)
+        energy = blur((values * values).mean(axis=-1), self._in_plane, _TRUNCATE)
+        scores: Array = sums[..., reach : reach + rows, reach : reach + columns]
+        return scores / np.sqrt(energy + np.float32(0.05))
+
+
+def _near(maps: Maps) -> Coarse:
+    return next(x for x in maps.layers if isinstance(x, Coarse) and x.kind == "near")
+
+
+def _cells(maps: Maps, columns: Array, steps: Shape) -> tuple[Array, Array]:
+    """Return the means of some near features in each cell, and the share of it that has data."""
+    near = _near(maps)
+    values = near.values[tuple(slice(0, n) for n in near.values.shape[:-1])].take(columns, -1)
+    weights = block_weights(maps.valid, tuple(map(int, near.strides)))
+    weights = np.ones(values.shape[:-1], np.float32) if weights is None else weights
+    if max(steps) == 1:
+        return values, weights
+    return pool(values, steps, weights), pool(weights, steps)
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Where the classes other than the ground lie, in training images that have them in one place.
+
+    Attributes
+    ----------
+    centres : dict
+        By image, the mean position of those pixels along each axis.
+    radius : float
+        Their typical distance from it in the last two axes, in pixels.
+    """
+
+    centres: dict[int, Array]
+    radius: float
+
+    @classmethod
+    def find(cls, data: TrainingSet) -> "Objects | None":
+        """Return the objects, or None for scenes, layers and scattered objects."""
+        labelled = data.labelled
+        chosen = [labelled[i] for i in spread_over(len(labelled), _N_IMAGES)]
+        shapes, sums = map(np.array, zip(*data.map(_moments, None, None, chosen), strict=True))
+        # The ground is the class that lies furthest out.
+        counts, outwards = sums[:, :, 0, 0], (sums[:, :, 2] - sums[:, :, 1])[..., -2:].sum(axis=-1)
+        totals = counts.sum(axis=0)
+        ground = np.where(totals > 0, outwards.sum(axis=0) / np.maximum(totals, 1), -1).argmax()
+        sums = np.delete(sums, ground, axis=1).sum(axis=1)
+        has = sums[:, 0, 0] > 0
+        images = np.compress(has, chosen).tolist()
+        if len({piece.fold for piece in data.pieces if piece.image in images}) < 2:
+            return None
+        means, squares = (sums[has, power] / sums[has, 0] for power in (1, 2))
+        spreads = np.sqrt(np.maximum(squares - means**2, 0))[:, -2:]
+        if np.median(spreads.max(axis=1)) * math.sqrt(12) > _COMPACT:
+            return None
+        radius = np.median(np.linalg.norm(spreads * shapes[has, -2:], axis=1))
+        return cls(dict(zip(images, means * shapes[has], strict=True)), float(radius))
+
+    def templates(self, task: ClassifierTask, data: TrainingSet) -> list[Template]:
+        """Return a template without each fold, and last the one of all the images."""
+        filters = task.features.source
+        blocks, n_blurs = (
+            pool_strides(filters.axis_scales_, filters.settings_.near_side),
+            len(filters.settings_.near_sigmas),
+        )
+        step = 2 ** max(0, math.ceil(math.log2(max(self.radius / blocks[-1] / _MOST_CELLS, 1))))
+        steps = (*[1] * (len(blocks) - 2), step, step)
+        strides = np.multiply(blocks, steps)
+        radii = task.axis_scales / strides
+        radii *= max(self.radius / strides[-1], 1) / radii[-1]
+        radii[-2] = radii[-1]
+        shared = (task, self, steps, n_blurs, blur_radius(radii[-1], _EXTENT))
+        found = zip(*data.map(_patch, shared, None, self.centres), strict=True)
+        columns, folds, moments, patches = map(np.array, found)
+        mean = moments[:, 0].mean(axis=0)
+        scale = np.sqrt(moments[:, 1].mean(axis=0) + moments[:, 0].var(axis=0)) + 1e-3
+        patches = np.nan_to_num((patches - mean) / scale)
+        fields = (columns[0], mean, scale, steps, tuple(strides.tolist()), radii)
+        templates = [
+            Template(*fields, _filter(patches[folds != fold])) for fold in range(N_FOLDS + 1)
+        ]
+        # Scores are scaled by those of objects that the template did not see.
+        middle, half = patches.shape[1] // 2, math.ceil(radii[-1] / 2)
+        inner = slice(middle - half, middle + half + 1)
+        best = [
+            replace(templates[fold], radii=radii[-2:])._correlate(patch)[inner, inner].max()
+            for fold, patch in zip(folds, patches, strict=True)
+        ]
+        typical = max(float(np.median(best)), 1.0)
+        return [replace(template, weights=template.weights / typical) for template in templates]
+
+
+def _moments(_: None, example: Example) -> tuple[Shape, Array]:
+    """Sum the powers 0 to 2 of each class's positions, from 0 to 1: (n_classes, 3, n_axes)."""
+    truth = example.truth()
+    places = np.flatnonzero(truth >= 0)
+    places = np.random.default_rng(0).choice(places, min(len(places), 20_000), replace=False)
+    positions = (np.transpose(np.unravel_index(places, truth.shape)) + 0.5) / truth.shape
+    sums = np.zeros((len(example.classes), 3, truth.ndim))
+    np.add.at(sums, truth.ravel()[places], positions[:, None] ** np.arange(3)[:, None])
+    return truth.shape, sums
+
+
+def _patch(
+    shared: tuple[ClassifierTask, Objects, Shape, int, int], example: Example
+) -> tuple[Array, int, Array, Array]:
+    """Return the columns, the fold, the cells' mean and variance, and those around the centre.
+
+    Cells without data, or beyond the image, are NaN. A volume gives its object's middle slices.
+    """
+    task, objects, steps, n_blurs, reach = shared
+    maps = task.features.maps(*task.exposed(example))
+    near, n_colours = _near(maps), example.spec.n_channels
+    columns = np.r_[: min(n_colours, _N_COLOURS), n_colours : near.n_features // n_blurs]
+    values, weights = _cells(maps, columns, steps)
+    moments = np.array([values[weights > 0].mean(axis=0), values[weights > 0].var(axis=0)])
+    *plane, row, column = (objects.centres[example.number] / near.strides / steps).astype(int)
+    values = np.where(weights[..., None] > 0, values, np.nan)
+    if plane:
+        values = values[max(plane[0] - 1, 0) : plane[0] + 2].mean(axis=0)
+    values = np.pad(values, [(reach, reach), (reach, reach), (0, 0)], constant_values=np.nan)
+    patch = values[row : row + 2 * reach + 1, column : column + 2 * reach + 1]
+    return columns, example.pieces[0].fold, moments, patch
+
+
+def _filter(patches: Array) -> Array:
+    """Return the mean patch divided by the patches' power spectrum, with a norm of 1."""
+    side, n_features = patches.shape[-2:]
+    taper = np.sqrt(np.hanning(side + 2)[1:-1])
+    spectra = fft.fft2(patches * np.outer(taper, taper)[..., None], axes=(1, 2))
+    power = np.einsum("nijk,nijl->ijkl", spectra, spectra.conj()) / len(patches) / (side / 2) ** 2
+    power = ndimage.gaussian_filter(power, (1, 1, 0, 0), mode="wrap") + _RIDGE * np.eye(n_features)
+    weights = fft.ifft2(np.linalg.solve(power, spectra.mean(axis=0)[..., None]), axes=(0, 1))
+    # The blur allows for objects that differ a little in size and shape.
+    weights = ndimage.gaussian_filter(weights[..., 0].real, (0.7, 0.7, 0))
+    scaled: Array = (weights / (np.linalg.norm(weights) + 1e-12)).astype(np.float32)
+    return scaled
