@@ -84,6 +84,7 @@ class Exposure:
     levels: Array
     normalize: bool = False
     tails: Sequence[float] = _TAILS
+    slack: float | None = None
 
     def measure(self, image: Array, valid: Array | None) -> Array | None:
         """Return the levels of an image."""
