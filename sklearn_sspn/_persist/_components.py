@@ -24,6 +24,7 @@ from sklearn_sspn._pixel_model import (
     Passthrough,
     Perceptron,
     Position,
+    Template,
     UserClassifier,
 )
 from sklearn_sspn._prediction import ContrastModel, ImageModel, InstanceSplitter
@@ -121,7 +122,9 @@ _SPEC_FIELDS = (
 _FILTER_FIELDS = (
     "spec settings axis_scales mean components texture_mean texture_scale textons texton_width"
 )
-_DEEP_FIELDS = "spec filters to_rgb black layers revision signature rgb_mean rgb_deviation overlap"
+_DEEP_FIELDS = (
+    "spec filters to_rgb black layers revision signature rgb_mean rgb_deviation overlap folder"
+)
 
 
 def _write_transformer(transformer: Any, names: str) -> Fields:
@@ -152,6 +155,8 @@ def _read_filters(parameters: Fields, fitted: Fields | None) -> Any:
 
 
 def _read_deep(parameters: Fields, fitted: Fields | None) -> Any:
+    # Earlier releases stored no folder.
+    fitted = fitted and {"folder": None} | fitted
     return _read_transformer(DeepFeatures(**parameters), _DEEP_FIELDS, fitted)
 
 
@@ -222,8 +227,13 @@ _MODELS = [
     ),
     _record("scores", Scores, "confusion image_accuracy image_iou"),
     Component("contrast", ContrastModel, _write_contrast, {1: _read_contrast}),
-    _record("exposure", Exposure, "levels normalize tails"),
+    _record("exposure", Exposure, "levels normalize tails slack"),
     _record("position", Position, "grid"),
+    _record(
+        "template",
+        Template,
+        "columns mean scale steps strides radii weights threshold sharpness rivalry",
+    ),
     _record("class_model", ClassModel, "classifier position context sides otherwise"),
     _record("context", Context, "classifier strides sigmas whole offsets"),
     _record("user_classifier", UserClassifier, "estimator mean scale odds"),

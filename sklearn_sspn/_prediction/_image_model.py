@@ -95,9 +95,10 @@ class ImageModel:
 
     def warning(self, values: Array, levels: Array | None, name: str) -> str | None:
         """Describe an image that is unlike those of fit. Of its `values`, the extremes will do."""
-        if self._is_given or (self.exposure is not None and self.exposure.normalize):
+        if self._is_given:
             return None
-        warning = self.spec.range_warning(values, name)
+        is_normalised = self.exposure is not None and self.exposure.normalize
+        warning = None if is_normalised else self.spec.range_warning(values, name)
         return warning if warning or self.exposure is None else self.exposure.warning(levels, name)
 
     @property
