@@ -16,14 +16,15 @@ LAYERS = [
     {"inference"},
     {"features"},
     {"_pixel_model"},
-    {"learning"},
+    {"learning", "networks"},
     {"_prediction"},
     {"_tiling"},
     {"_estimator"},
     {"_persist", "__init__"},
     {"metrics", "measure", "inspection", "io"},
     {"datasets", "plot"},
-    {"_batch"},
+    {"_batch", "interactive"},
+    {"_napari"},
     {"_cli", "__main__"},
 ]
 each_source = pytest.mark.parametrize("path", SOURCES, ids=lambda p: str(p.relative_to(ROOT)))
