@@ -1,6 +1,7 @@
 """Slow, literal readings of the model, which share no code with the package's inference."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -36,10 +37,10 @@ def breaks_layout(production, place, u, v, shape):
     `place` has each pixel's position in the production's body, and -1 outside the node.
     """
     a, b = place[..., u], place[..., v]
-    if production.layout == "nested":
-        return (abs(a - b) > 1).any(axis=-1)
     axis = -2 if production.axis is None else production.axis
     along = np.unravel_index(u, shape)[axis] != np.unravel_index(v, shape)[axis]
+    if production.layout == "nested":
+        return ((abs(a - b) > 1) & (~along | (production.axis is None))).any(axis=-1)
     return ((production.layout == "stacked") & along & (b >= 0) & (a > b)).any(axis=-1)
 
 
@@ -79,7 +80,11 @@ def tree_energy(parse, costs, image=None, spacing=None, valid=None, objects=None
         energy += production.boundary * contrast[cut].sum() if cut.any() else 0
 
         options = [np.where(mask.ravel(), place[owner], -1) for place in places(node)]
-        assert not breaks_layout(production, np.array(options), u, v, shape).all()
+        options = np.array(options)[~breaks_layout(production, np.array(options), u, v, shape)]
+        assert len(options)
+        if production.bias:
+            # Both places of a symbol that stands twice have one bias in these tests.
+            energy += np.take(production.bias, options[0][mask.ravel()]).sum()
         instances = [child for child in node.children if child.is_instance]
         ids = [{0} if objects is None or in_instance else set(objects[c.mask]) for c in instances]
         for child, own in zip(instances, ids, strict=True):
@@ -95,6 +100,60 @@ def tree_energy(parse, costs, image=None, spacing=None, valid=None, objects=None
                 and (a.symbol, a.production) == (b.symbol, b.production)
             ):
                 assert ids[instances.index(a)] != ids[instances.index(b)]
+    return energy
+
+
+def energy_with_exceptions(parse, is_exception, costs, image=None):
+    """Check that only the marked pixels break rules, and add up the energy.
+
+    It is for grammars in which no symbol stands twice in one body.
+    """
+    grammar, shape = parse.grammar, is_exception.shape
+    u, v, contrast = pixel_pairs(shape, image)
+    first, labels, free = grammar.productions[0], parse.labels.ravel(), is_exception.ravel()
+
+    def least_cost(symbol, label):
+        if isinstance(symbol, int):
+            return 0.0 if symbol == label else np.inf
+        return min(
+            p.cost + bias + least_cost(getattr(item, "symbol", item), label)
+            for p in grammar.productions_of(symbol)
+            for item, bias in zip(p.body, p.bias or [0] * len(p.body), strict=True)
+        )
+
+    energy = np.take_along_axis(costs, parse.labels[..., None], -1).sum(dtype=float)
+    energy += first.exception * ndimage.label(is_exception)[1] + (first.margin or 0) * free.sum()
+    energy += sum(least_cost(grammar.start, int(label)) for label in labels[free])
+    least = min(p.boundary for p in grammar.productions if p.has_boundary)
+    energy += least * contrast[(free[u] | free[v]) & (labels[u] != labels[v])].sum()
+    u, v, contrast = (column[~free[u] & ~free[v]] for column in (u, v, contrast))
+    near = ndimage.binary_dilation(is_exception)
+
+    for node in parse.root.walk():
+        production, mask = node.production, node.mask.ravel() & ~free
+        if production is None or not mask.any():
+            continue
+        children = [child for child in node.children if not is_exception[child.mask].all()]
+        owner, place = np.full((2, len(free)), -1)
+        for number, child in enumerate(children):
+            item = Repeated(child.symbol) if child.is_instance else child.symbol
+            assert (
+                child.is_instance
+                or sum(c.symbol == item for c in children if not c.is_instance) == 1
+            )
+            owner[child.mask.ravel()], place[child.mask.ravel()] = (
+                number,
+                production.body.index(item),
+            )
+        assert not breaks_layout(production, place, u, v, shape)
+        energy += production.cost * mask.sum()
+        energy += np.take(production.bias, place[mask]).sum() if production.bias else 0
+        energy += (production.boundary or 0) * contrast[
+            mask[u] & mask[v] & (owner[u] != owner[v])
+        ].sum()
+        counted = [c.symbol for c in children if c.is_instance and not near[c.mask].any()]
+        assert all(counted.count(symbol) <= (production.most or np.inf) for symbol in counted)
+        energy += (production.each or 0) * len(counted)
     return energy
 
 
@@ -116,13 +175,17 @@ def best_energy(grammar, costs, image=None):
                     for path, column in part
                 ]
 
+    def pixel_cost(step):
+        production, slot = step
+        return production.cost + (production.bias[slot] if production.bias else 0)
+
     def boundary(first, second):
         forks = (a[0].boundary for a, b in zip(first, second, strict=False) if a != b)
         return next(forks, 0.0)
 
     best = np.inf
     for leaves in derivations(grammar.start):
-        unary = np.array([costs[:, k] + sum(p.cost for p, _ in path) for path, k in leaves])
+        unary = np.array([costs[:, k] + sum(map(pixel_cost, path)) for path, k in leaves])
         pair = np.array([[boundary(a, b) for b, _ in leaves] for a, _ in leaves])
         x = np.indices([len(leaves)] * len(costs), np.int8).reshape(len(costs), -1).T
         energies = unary[x, np.arange(len(costs))].sum(axis=1) + pair[x[:, u], x[:, v]] @ contrast
@@ -164,6 +227,16 @@ def random_grammar(rng, n_classes, height=2, widest=3, repeat=0.0, hard=0.0):
                     rules["most"] = int(rng.integers(1, 4))
                 productions.append(Production(head, tuple(body), boundary, cost, each, **rules))
         heads = list(dict.fromkeys(used))
+    return Grammar(productions)
+
+
+def with_biases_and_slices(rng, grammar):
+    """Give each constituent a bias, and let each nest hold within the slices of some axis."""
+    productions = []
+    for p in grammar.productions:
+        bias = {item: rng.uniform(-0.6, 0.6) for item in p.body}
+        axis = int(rng.integers(-2, 1)) if p.layout == "nested" else p.axis
+        productions.append(replace(p, bias=[bias[item] for item in p.body], axis=axis))
     return Grammar(productions)
 
 

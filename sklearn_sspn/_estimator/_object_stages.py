@@ -48,8 +48,10 @@ from sklearn_sspn.learning._internal import (
     Evaluator,
     ObjectComposition,
     Scored,
+    fit_warning,
     line_search,
     search_grammar,
+    with_price,
 )
 
 _DEFAULT_NAMES = {0: "background", 1: "object"}
@@ -69,6 +71,7 @@ _TOLERANCE, _OPTIMISM = 0.003, 0.01
 def fit_objects(fit: Fit) -> Fitted:
     """Run the stages of ``SSPNInstanceSegmenter.fit``. The result can be cached."""
     X, settings = fit.inputs.X, fit.settings
+    is_written = isinstance(settings.grammar, Grammar)
     ids = ObjectMasks.survey(fit.spec.void_without_data(X, fit.inputs.y), settings.ignore_label)
     if not any(ids[i].max() > 0 for i in np.flatnonzero(fit.inputs.weights)):
         raise ValueError(
@@ -126,9 +129,11 @@ def fit_objects(fit: Fit) -> Fitted:
     best = _SplitterSearch(evaluator, contrast.form, objects).run(
         grammar, unfitted if searches else None
     )
-    image_model = ImageModel(fit.spec, features, model, contrast, held_out.exposure)
+    grammar = with_price(evaluator, best.grammar, contrast.form, unfitted if is_written else None)
+    limit = fit_warning(evaluator, grammar, contrast.form)
+    image_model = ImageModel(fit.spec, features, model, contrast, held_out.exposure, limit)
     splitter = replace(best.splitter, zones=zone_model)
-    return Fitted(classes, settings.class_names, image_model, best.grammar, best.scores, splitter)
+    return Fitted(classes, settings.class_names, image_model, grammar, best.scores, splitter)
 
 
 def _foreground(ids: Array) -> Array:

@@ -18,11 +18,12 @@ from sklearn_sspn._estimator import _stages as stages
 from sklearn_sspn._estimator._base import Segmenter
 from sklearn_sspn._estimator._scores import validate
 from sklearn_sspn._estimator._stages import Fit, Fitted
-from sklearn_sspn._prediction import ImageModel
+from sklearn_sspn._prediction import ImageModel, KnownPixels
 from sklearn_sspn._tiling import predict_into
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar._internal import clear_weights
-from sklearn_sspn.learning._internal import search_grammar
+from sklearn_sspn.inference import Parse
+from sklearn_sspn.learning._internal import fit_warning, search_grammar, with_price
 
 
 class SSPNSegmenter(Segmenter):
@@ -165,22 +166,60 @@ class SSPNSegmenter(Segmenter):
         self.validation_ = self._fit(fit_segmenter, X, y, sample_weight, groups).validation
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, known: Any = None) -> Array:
         """Label every pixel.
 
         Parameters
         ----------
         X : collection of images
             Of any size, with the channels seen in ``fit``.
+        known : collection of masks, optional
+            Labels that pixels must keep, and `ignore_label` where nothing is known. The rest is
+            arranged around them. See :ref:`known_pixels`.
 
         Returns
         -------
         ndarray
             One mask per image: stacked if `X` is a numeric array, else in an object array. Where
             an image has no data, its mask is masked.
+
+        Raises
+        ------
+        ValueError
+            If known pixels contradict a rule that is absolute.
+
+        Warns
+        -----
+        UserWarning
+            For each image in which a sure region is :ref:`overruled <overruled>`.
         """
-        X = self._check_images(X)
-        return gather(self._predict(X), X)
+        X, predictor = self._check_images(X), self._predictor()
+        return gather(
+            predictor.map(predictor.labels, X, self._workers(), *self._known(X, known)), X
+        )
+
+    def parse(self, X: Any, known: Any = None) -> list[Parse]:
+        """Find each image's parse tree.
+
+        Parameters
+        ----------
+        X, known
+            As for :meth:`predict`.
+
+        Returns
+        -------
+        list of Parse
+            One per image. Their grammar includes `boundary_factor`.
+        """
+        X, predictor = self._check_images(X), self._predictor()
+        return list(predictor.map(predictor.parse, X, self._workers(), *self._known(X, known)))
+
+    def _known(self, X: Any, known: Any) -> list[Any]:
+        """Return the further arguments of ``Predictor.map``."""
+        if known is None:
+            return []
+        check_pairs(X, masks := as_collection(known, "known"), ("X", "known"))
+        return [KnownPixels(masks, self.classes_.tolist(), self.ignore_label)]
 
     def predict_into(
         self,
@@ -273,8 +312,11 @@ def fit_segmenter(fit: Fit) -> Fitted:
     )
     form = contrast.form
     if grammar is None or searches:
-        grammar, form = search_grammar(evaluator, grammar)
+        found, form = search_grammar(evaluator, grammar)
+        grammar = with_price(evaluator, found, form, written=grammar)
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
     validation = validate(fit, data, held_out, evaluator, classes, grammar, form)
     image_model = replace(image_model, contrast=replace(contrast, form=form))
+    if validation is not None:
+        image_model = replace(image_model, warns_above=fit_warning(evaluator, grammar, form))
     return Fitted(classes, settings.class_names, image_model, grammar, validation)

@@ -32,6 +32,7 @@ from sklearn_sspn._utils import Array
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
 from sklearn_sspn.features._internal import Extractor, FilterSettings
 from sklearn_sspn.grammar import Grammar
+from sklearn_sspn.inference._internal import Price
 from sklearn_sspn.learning._internal import Contrast
 
 Fields = dict[str, Any]
@@ -221,7 +222,8 @@ def _read_segmenter(
 
 _MODELS = [
     Component("segmenter", SSPNSegmenter, _write_segmenter, {1: _read_segmenter}),
-    _record("image_model", ImageModel, "spec features classifier contrast exposure"),
+    _record("image_model", ImageModel, "spec features classifier contrast exposure warns_above"),
+    _record("price", Price, "once margin"),
     _record(
         "validation", Validation, "classifier grammar classes class_names images held_out unseen"
     ),

@@ -10,11 +10,13 @@ from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._pixel_model import Exposure, PixelModel
 from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.features._internal import Extractor, spread_over
-from sklearn_sspn.inference._internal import measure_beta
+from sklearn_sspn.inference._internal import Price, measure_beta
 from sklearn_sspn.learning._internal import PLAIN, Contrast
 
 # Boundary features are scaled only if one channel varies this many times more than another.
 _UNLIKE_UNITS = 10
+# Without validation, a warning takes about 300 pixels that are 99% sure.
+_UNCALIBRATED = Price(once=500.0, margin=3.0)
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,17 @@ class ContrastModel:
 
 @dataclass(frozen=True)
 class ImageModel:
-    """Everything that `fit` learns about images. Models of the first release have no `exposure`."""
+    """Everything that `fit` learns about images. Models of the first release have no `exposure`.
+
+    An overruled region brings a warning if its evidence is above `warns_above`.
+    """
 
     spec: ImageSpec
     features: Extractor
     classifier: PixelModel
     contrast: ContrastModel
     exposure: Exposure | None = None
+    warns_above: Price = _UNCALIBRATED
 
     def levels(self, image: Array, valid: Array | None) -> Array | None:
         """Measure the exposure of a checked image, if the model has a use for it."""

@@ -13,19 +13,30 @@ from sklearn_sspn._data import (
     Frames,
     Loaded,
     Resampling,
+    class_numbers,
+    count_labels,
     describe,
     frame_shape,
     header_of,
+    load_labels,
     load_masked,
     naming,
 )
 from sklearn_sspn._formats import UNKNOWN, masked
 from sklearn_sspn._prediction._image_model import ImageModel
-from sklearn_sspn._utils import Array, Shape, Workers, require_memory
+from sklearn_sspn._prediction._overruled import OverruledWarning, describe_overruled
+from sklearn_sspn._utils import Array, Shape, Window, Workers, require_memory
 from sklearn_sspn.features._internal import Maps
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inference._internal import Problem, make_superpixels, mend_rules
+from sklearn_sspn.inference._internal import (
+    Overruled,
+    Price,
+    Problem,
+    make_superpixels,
+    mend_rules,
+    overruled_in,
+)
 
 Result = TypeVar("Result")
 
@@ -49,6 +60,8 @@ class PreparedImage:
         Where the user's image has data, if it was resampled.
     warning : str or None
         How the image is unlike those of ``fit``.
+    overruled : Overruled or None
+        What its parse has overruled.
     """
 
     model: ImageModel
@@ -59,6 +72,7 @@ class PreparedImage:
     resampling: Resampling | None = None
     original_valid: Array | None = None
     warning: str | None = None
+    overruled: Overruled | None = None
 
     @property
     def shape(self) -> Shape:
@@ -110,6 +124,33 @@ class PreparedImage:
             vars(self).pop("maps", None)
 
 
+@dataclass(frozen=True)
+class KnownPixels:
+    """A collection of masks whose labels must be kept. It is sliced as the masks are."""
+
+    masks: Any
+    classes: list[Any]
+    ignore_label: Any
+
+    def __getitem__(self, span: slice) -> "KnownPixels":
+        return KnownPixels(self.masks[span], self.classes, self.ignore_label)
+
+    def columns(self, shape: Shape) -> Array:
+        """Return the place of each label of the first mask among the classes, or -1."""
+        mask = load_labels(self.masks, 0)
+        if mask.shape != shape:
+            raise ValueError(
+                f"Its mask in known has shape {mask.shape}. Give it the image's shape, {shape}."
+            )
+        found = count_labels(mask, self.ignore_label, "Its mask in known")
+        if strays := [label for label in found if label not in self.classes]:
+            raise ValueError(
+                f"Its mask in known holds the labels {strays}, which are not among the classes "
+                f"{self.classes}. Use ignore_label={self.ignore_label!r} where nothing is known."
+            )
+        return class_numbers(mask, [label if label in found else None for label in self.classes])
+
+
 class Parser(NamedTuple):
     """One image's costs and contrast, and how to parse them under any grammar."""
 
@@ -119,6 +160,20 @@ class Parser(NamedTuple):
     def parse(self, grammar: Grammar, **more: Any) -> Parse:
         """Parse the image."""
         return self.problem.parse(grammar, **self.options, **more)
+
+    def part(self, joined: Parse, objects: Array) -> Parse:
+        """Split the instances of a parse by `objects`, searching anew only if a rule needs it."""
+        split = self.problem.part(joined, objects, **self._search_options)
+        return split or self.parse(joined.grammar, init=joined, objects=objects)
+
+    def marked(self, parse: Parse, limit: Price, within: Window | None = None) -> Parse:
+        """Return the parse, with the regions that it has overruled above `limit` marked."""
+        self.problem.mark_overruled(parse, limit, within, **self._search_options)
+        return parse
+
+    @property
+    def _search_options(self) -> dict[str, Any]:
+        return {key: self.options[key] for key in ("method", "segments") if key in self.options}
 
 
 @dataclass(frozen=True)
@@ -173,25 +228,30 @@ class Predictor:
         """Return the labels that the classifier gives without the grammar."""
         return image.restore(self.classes[self.costs(image).argmin(axis=-1)], are_labels=True)
 
-    def parse(self, image: PreparedImage) -> Parse:
+    def parse(self, image: PreparedImage, known: KnownPixels | None = None) -> Parse:
         """Return the image's parse, on the user's grid."""
-        parse = self.search(image)
-        if image.resampling is None:
-            return parse
-        back = image.resampling.inverse
-        parse = parse._resampled(back.nearest, image.original_valid)
-        return mend_rules(parse, self.class_names) if back.drops_pixels else parse
+        change = image.resampling
+        columns = known and known.columns(image.shape if change is None else change.shape)
+        if change is None:
+            parse = self.search(image, columns)
+        else:
+            parse = self.search(image, None if columns is None else change.nearest(columns))
+            parse = parse._resampled(change.inverse.nearest, image.original_valid)
+            if change.inverse.drops_pixels or known:
+                parse = mend_rules(parse, self.class_names, columns)
+        image.overruled = overruled_in(parse)
+        return parse
 
-    def search(self, image: PreparedImage) -> Parse:
-        """Return the image's parse, at the model's pixel size."""
+    def search(self, image: PreparedImage, known: Array | None = None) -> Parse:
+        """Return the image's parse at the model's pixel size. `known` is as for `Problem`."""
         self._require_memory(image)
         costs = image.costs
         image.release_features()
-        return self.parse_costs(costs, image.channels, image.valid)
+        return self.parse_costs(costs, image.channels, image.valid, known=known)
 
-    def labels(self, image: PreparedImage) -> Array:
+    def labels(self, image: PreparedImage, known: KnownPixels | None = None) -> Array:
         """Return what ``predict`` does."""
-        return self.parse(image).labels
+        return self.parse(image, known).labels
 
     def parse_costs(
         self,
@@ -199,9 +259,20 @@ class Predictor:
         channels: Array,
         valid: Array | None,
         beta: Sequence[float] | None = None,
+        *,
+        known: Array | None = None,
+        within: Window | None = None,
     ) -> Parse:
-        """Parse the classifier's output for an image, or with the image's `beta` for a window."""
-        return self.parser(costs, channels, valid, beta).parse(self.grammar)
+        """Parse the classifier's output for an image, or with the image's `beta` for a window.
+
+        Overruled regions are marked if they lie `within` a part of it, by default anywhere.
+        """
+        parser = self.parser(costs, channels, valid, beta, known)
+        return parser.marked(parser.parse(self.grammar), self.image_model.warns_above, within)
+
+    def describe(self, found: Overruled, name: str) -> OverruledWarning:
+        """Word the warning about the image called `name`."""
+        return describe_overruled(found, name, self.grammar, self.classes, self.class_names)
 
     def parser(
         self,
@@ -209,35 +280,50 @@ class Predictor:
         channels: Array,
         valid: Array | None,
         beta: Sequence[float] | None = None,
+        known: Array | None = None,
     ) -> Parser:
         """Measure the contrast, and find any superpixels."""
         contrast, segments = self.image_model.contrast, None
         if self.method == "superpixel":
             segments = make_superpixels(self.superpixels, channels, tuple(contrast.spacing), valid)
-        problem = Problem(costs, contrast.measure(channels, valid, beta), valid, n_remembered=0)
+        problem = Problem(costs, contrast.measure(channels, valid, beta), valid, 0, known)
         named = {"labels": self.classes, "class_names": self.class_names}
         return Parser(problem, named | {"method": self.method, "segments": segments})
 
     def apply(
         self, function: Callable[..., Result], images: Any, name: str, *arguments: Any
     ) -> tuple[Result, str | None]:
-        """Return ``function(image, *arguments)`` for a collection of one, and any warning."""
+        """Return ``function(image, *arguments)`` for a collection of one, and any warning.
+
+        That is about an image which is unlike those of fit. An `OverruledWarning` is given at once.
+        """
+        result, warning, overruled = self._apply(function, images, name, *arguments)
+        if overruled is not None:
+            warnings.warn(overruled, stacklevel=2)
+        return result, warning
+
+    def _apply(
+        self, function: Callable[..., Result], images: Any, name: str, *arguments: Any
+    ) -> tuple[Result, str | None, OverruledWarning | None]:
         image = self.prepare(images, name)
         with naming(name):
-            return function(image, *arguments), image.warning
+            result = function(image, *arguments)
+        found = image.overruled
+        return result, image.warning, None if found is None else self.describe(found, name)
 
     def map(
         self,
         function: Callable[..., Result],
         X: Any,
         workers: Workers,
-        *others: Sequence[Any],
+        *others: Any,
         title: str = "Predicting",
     ) -> Iterator[Result]:
         """Yield ``function(image, ...)`` for each prepared image of a checked collection.
 
         The function is often a method such as `labels`. After the image, it gets that image's item
-        of each of the `others`, as a collection of one. Only the first warning is given.
+        of each of the `others`, as a collection of one. Only the first image that is unlike those
+        of fit brings a warning, but every one that is overruled does.
         """
         jobs = (
             (X[i : i + 1], describe(X, i), *(other[i : i + 1] for other in others))
@@ -245,7 +331,9 @@ class Predictor:
         )
         has_warned = False
         results = workers.map(_apply_to_frames, (self, function), jobs, total=len(X), title=title)
-        for result, warning in results:
+        for result, warning, overruled in results:
+            if overruled is not None:
+                warnings.warn(overruled, stacklevel=2)
             if warning and not has_warned:
                 has_warned = True
                 warnings.warn(warning, stacklevel=2)
@@ -265,13 +353,12 @@ class Predictor:
 
 def _apply_to_frames(
     shared: Any, images: Any, name: str, *arguments: Any
-) -> tuple[Any, str | None]:
+) -> tuple[Any, str | None, OverruledWarning | None]:
     """Do as ``predictor.apply``, but for each frame if the image's file declares several."""
     predictor, function = shared
     header = header_of(images, 0)
     if header is None or UNKNOWN in header.metadata.axes:
-        result: tuple[Any, str | None] = predictor.apply(function, images, name, *arguments)
-        return result
+        return Predictor._apply(predictor, function, images, name, *arguments)
     image = load_masked(images, 0)
     frames = Frames.of(image, header, partial(frame_shape, predictor.image_model.spec))
     if frames.shape and (arguments or function == predictor.parse):
@@ -280,6 +367,13 @@ def _apply_to_frames(
             "them as separate images, as in list(sklearn_sspn.io.read_image(path))."
         )
     singles = (Loaded([frame], header) for frame in frames.split(image))
-    pairs = (predictor.apply(function, single, name, *arguments) for single in singles)
-    results, warnings = zip(*pairs, strict=True)
-    return frames.stack(results), next(filter(None, warnings), None)
+    names = (f"{name}, frame {i}" if frames.shape else name for i in range(len(frames.places)))
+    rows = (
+        predictor._apply(function, *pair, *arguments) for pair in zip(singles, names, strict=True)
+    )
+    results, unlike, overruled = zip(*rows, strict=True)
+    return (
+        frames.stack(results),
+        next(filter(None, unlike), None),
+        next(filter(None, overruled), None),
+    )

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import GAP, N_ZONES, OUTSIDE, ZONE_DEPTHS, BasinGraph, Merger
 from sklearn_sspn._pixel_model import GREATEST_COST, PixelModel
-from sklearn_sspn._prediction._predicting import Parser, Predictor, PreparedImage
-from sklearn_sspn._utils import Array
+from sklearn_sspn._prediction._predicting import KnownPixels, Parser, Predictor, PreparedImage
+from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.features._internal import Maps, blur
 from sklearn_sspn.inference import Parse
 
@@ -86,8 +86,7 @@ class InstanceSplitter:
         if not np.diff(groups[graph.ends]).any():
             return joined
         objects = np.append(0, groups + 1).astype(np.min_scalar_type(len(groups))).take(basins)
-        split = parser.problem.part(joined, objects)
-        return split or parser.parse(joined.grammar, init=joined, objects=objects)
+        return parser.part(joined, objects)
 
 
 @dataclass(frozen=True)
@@ -118,19 +117,19 @@ class ObjectPredictor(Predictor):
             return pooled_costs(np.exp(-image.costs))
         return image.costs
 
-    def search(self, image: PreparedImage) -> Parse:
+    def search(self, image: PreparedImage, known: Array | None = None) -> Parse:
         """Return the image's parse, in which touching objects are separate instances."""
         if self.parting.zones is None:
-            return super().search(image)
+            return super().search(image, known)
         self._require_memory(image)
         costs = image.costs
         zone_maps = ZoneMaps.of(self.parting.zones.probabilities(image.maps, N_ZONES))
         image.release_features()
-        return self._split(zone_maps, self.parser(costs, image.channels, image.valid))
+        return self._split(zone_maps, self.parser(costs, image.channels, image.valid, known=known))
 
-    def labels(self, image: PreparedImage) -> Array:
+    def labels(self, image: PreparedImage, known: KnownPixels | None = None) -> Array:
         """Return the objects' ids."""
-        parse = self.parse(image)
+        parse = self.parse(image, known)
         return masked(parse.instances, parse.valid)
 
     def parse_costs(
@@ -139,16 +138,20 @@ class ObjectPredictor(Predictor):
         channels: Array,
         valid: Array | None,
         beta: Sequence[float] | None = None,
+        *,
+        known: Array | None = None,
+        within: Window | None = None,
     ) -> Parse:
         """Parse the costs of the zones, for a model in which those give the classes too."""
         zones = np.exp(-costs)
         zone_maps, costs = ZoneMaps.of(zones), pooled_costs(zones)
         del zones
-        return self._split(zone_maps, self.parser(costs, channels, valid, beta))
+        return self._split(zone_maps, self.parser(costs, channels, valid, beta, known), within)
 
-    def _split(self, zone_maps: ZoneMaps, parser: Parser) -> Parse:
+    def _split(self, zone_maps: ZoneMaps, parser: Parser, within: Window | None = None) -> Parse:
         joined, spacing = parser.parse(self.grammar), self.image_model.contrast.spacing
-        return self.parting.split(self.parting.watershed(joined, zone_maps, spacing), parser)
+        parse = self.parting.split(self.parting.watershed(joined, zone_maps, spacing), parser)
+        return parser.marked(parse, self.image_model.warns_above, within)
 
     def _probabilities(self, maps: Maps) -> Array:
         if self.parting.zones is None:

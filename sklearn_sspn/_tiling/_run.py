@@ -27,7 +27,8 @@ def segment(
     windows = [
         window for window, count in zip(tiling.windows, overview.counts, strict=True) if count
     ]
-    if tiling.grammar.has_choice and windows and not tiling.is_whole:
+    chooses = tiling.grammar.has_choice and not tiling.grammar.gives_way
+    if chooses and windows and not tiling.is_whole:
         statistics = reduce(
             ProductionStatistics.joined,
             passes.map(_production_statistics, windows, "Choosing productions"),

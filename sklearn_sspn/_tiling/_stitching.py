@@ -23,7 +23,8 @@ from sklearn_sspn._tiling._passes import Passes, TiledImage, WindowJob
 from sklearn_sspn._tiling._windows import RuleError, within
 from sklearn_sspn._utils import Array, Shape, Window, padded
 from sklearn_sspn.features._internal import shifted
-from sklearn_sspn.inference._internal import LeafCodes, connected_regions
+from sklearn_sspn.inference import Parse
+from sklearn_sspn.inference._internal import LeafCodes, Overruled, connected_regions, overruled_in
 
 # The margin of a box around a place to be mended, and the factor by which it grows if too small.
 _FIRST_RADIUS, _GROWTH = 64, 3
@@ -87,13 +88,16 @@ def stitch(passes: Passes, windows: list[Window], codes: LeafCodes, leaves: NpyF
     """Parse some windows, in C order, and leave each pixel's code in `leaves`."""
     tiling = passes.tiled.tiling
     clashes, cuts = [np.empty((0, 2, len(tiling.shape)), np.intp)], list[tuple[int, Array]]()
+    overruled = []
     for window, result in zip(windows, passes.map(_parse, windows, "Parsing"), strict=True):
-        current, (outer, inner) = codes.translate(*result), padded(window, 1, tiling.shape)
+        current, (outer, inner) = codes.translate(*result[:2]), padded(window, 1, tiling.shape)
+        overruled.append(result[2])
         leaves[window] = current[inner]
         for axis in np.flatnonzero([span.start for span in window]).tolist():
             seam = Seam.before(current, leaves, outer, inner, axis)
-            clashes.append(seam.clashes(codes.forbidden | codes.conflicting))
+            clashes.append(seam.clashes(codes.forbidden(axis) | codes.conflicting))
             cuts += seam.cuts()
+    _warn_of(overruled, passes.tiled)
     cuts.sort(key=lambda cut: -cut[0])
     clashes += [pairs for _, pairs in cuts[: _CUTS_PER_WINDOW * len(windows)]]
     # A box, which is three radii wide, is to take no more memory than a window.
@@ -107,7 +111,11 @@ def stitch(passes: Passes, windows: list[Window], codes: LeafCodes, leaves: NpyF
         radius = min(_GROWTH * radius, largest)
     if not len(pairs):
         return
-    forbidden = [pair for pair in pairs if codes.forbidden[tuple(leaves[tuple(p)] for p in pair)]]
+    forbidden = [
+        (a, b)
+        for a, b in pairs
+        if codes.forbidden(int((b - a).argmax()))[leaves[tuple(a)], leaves[tuple(b)]]
+    ]
     place = tuple((forbidden or pairs)[0][1].tolist())
     if forbidden and not tiling.is_relaxed:
         raise RuleError.because(
@@ -120,14 +128,31 @@ def stitch(passes: Passes, windows: list[Window], codes: LeafCodes, leaves: NpyF
     )
 
 
-def _parse(tiled: TiledImage, job: WindowJob) -> tuple[Sequence[Any], Array]:
-    """Return the leaves of a window and of the pixels next to it."""
+def _parse_window(tiled: TiledImage, job: WindowJob) -> tuple[Parse, Window, Overruled | None]:
+    """Return the parse of a window and its overlap, where that lies, and what it overrules."""
     parsed = tiled.tiling.parsed(job.window)
-    costs, channels, valid = tiled.problem(job, parsed)
+    problem, inner = tiled.problem(job, parsed), within(job.window, parsed)
     with naming(tiled.name):
-        parse = tiled.predictor.parse_costs(costs, channels, valid, tiled.survey.beta)
+        parse = tiled.predictor.parse_costs(*problem, tiled.survey.beta, within=inner)
+    if (found := overruled_in(parse)) is not None:
+        place = tuple(i + span.start for i, span in zip(found.place, parsed, strict=True))
+        found = found._replace(pixels=found.pixels[:0].copy(), place=place)
+    return parse, parsed, found
+
+
+def _warn_of(overruled: list[Overruled | None], tiled: TiledImage) -> None:
+    """Give one warning for what all windows have overruled, about the largest region."""
+    if found := [some for some in overruled if some is not None]:
+        largest = max(found, key=lambda some: some.size)
+        largest = largest._replace(n_regions=sum(some.n_regions for some in found))
+        warnings.warn(tiled.predictor.describe(largest, tiled.name), stacklevel=2)
+
+
+def _parse(tiled: TiledImage, job: WindowJob) -> tuple[Sequence[Any], Array, Overruled | None]:
+    """Return the leaves of a window and of the pixels next to it, and what they overrule."""
+    parse, parsed, found = _parse_window(tiled, job)
     paths, leaf = LeafCodes.of_parse(parse)
-    return paths, leaf[within(padded(job.window, 1, tiled.tiling.shape)[0], parsed)].copy()
+    return paths, leaf[within(padded(job.window, 1, tiled.tiling.shape)[0], parsed)].copy(), found
 
 
 def _mend(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array, radius: int) -> Array:
@@ -137,9 +162,13 @@ def _mend(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array, radiu
     margins = tuple(n if a in tiling.grammar.stacks else radius for a, n in enumerate(tiling.shape))
     cells = (tuple(slice(i, i + radius) for i in corner) for corner in corners.tolist())
     boxes, left = [padded(cell, margins, tiling.shape)[0] for cell in cells], []
-    for number, result in enumerate(passes.map(_parse, boxes, "Mending seams")):
+    for number, (paths, leaf, _) in enumerate(passes.map(_parse, boxes, "Mending seams")):
         outer, inner = padded(boxes[number], 1, tiling.shape)
-        new, old, current = codes.translate(*result), leaves[outer], pairs[owners.ravel() == number]
+        new, old, current = (
+            codes.translate(paths, leaf),
+            leaves[outer],
+            pairs[owners.ravel() == number],
+        )
         points = tuple(np.moveaxis(current - [span.start for span in outer], -1, 0))
         differs, rim = new != old, np.ones(old.shape, bool)
         rim[inner] = False
@@ -239,24 +268,25 @@ def stitch_objects(
     tiling, predictor = passes.tiled.tiling, passes.tiled.predictor
     assert isinstance(predictor, ObjectPredictor)
     linker = Linker(folder, tiling.shape, _SLIVER * predictor.typical_pixels)
+    overruled = []
     for window, result in zip(windows, passes.map(_parse_objects, windows, "Parsing"), strict=True):
-        paths, leaf, outer, ids = result
+        paths, leaf, outer, ids, found = result
+        overruled.append(found)
         leaves[window] = codes.translate(paths, leaf)
         linker.add(window, outer, ids)
+    _warn_of(overruled, passes.tiled)
     return linker.objects()
 
 
-def _parse_objects(tiled: TiledImage, job: WindowJob) -> tuple[Sequence[Any], Array, Window, Array]:
+def _parse_objects(
+    tiled: TiledImage, job: WindowJob
+) -> tuple[Sequence[Any], Array, Window, Array, Overruled | None]:
     """Return a window's leaves, and its objects as far around it as they can be trusted."""
-    tiling, predictor, parsed = tiled.tiling, tiled.predictor, tiled.tiling.parsed(job.window)
-    assert isinstance(predictor, ObjectPredictor)
-    costs, channels, valid = tiled.problem(job, parsed)
-    with naming(tiled.name):
-        parse = predictor.parse_costs(costs, channels, valid, tiled.survey.beta)
+    tiling, (parse, parsed, found) = tiled.tiling, _parse_window(tiled, job)
     paths, leaf = LeafCodes.of_parse(parse)
     outer = padded(job.window, tiling.overlap // 2, tiling.shape)[0]
     ids = parse.instances[within(outer, parsed)].copy()
-    return paths, leaf[within(job.window, parsed)].copy(), outer, ids
+    return paths, leaf[within(job.window, parsed)].copy(), outer, ids, found
 
 
 @dataclass(frozen=True)

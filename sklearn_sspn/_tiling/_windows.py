@@ -164,6 +164,7 @@ class Tiling:
         multiples += [(_ALIGNMENT,) * n, model.classifier.for_shape(shape).alignment(n)]
         multiple = tuple(np.lcm.reduce(multiples).tolist())
         grammar = TiledGrammar(predictor.grammar, predictor.classes, predictor.class_names, n)
+        relax = relax or grammar.gives_way
         budget, overlap = _WINDOW_BYTES / predictor.bytes_per_pixel, _PARSE_MARGIN[n]
         if isinstance(predictor, ObjectPredictor):
             overlap = _object_margin(predictor, grammar, n)

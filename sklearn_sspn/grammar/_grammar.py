@@ -17,6 +17,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 from sklearn_sspn.grammar._production import (
     MAX_PRODUCTIONS,
     MAX_WEIGHT,
+    PRICES,
     TOO_MANY_PRODUCTIONS,
     ClassName,
     Constituent,
@@ -146,6 +147,14 @@ def check_ordering(
             "Boundaries may not grow downwards: lower this one or raise that one."
         )
         raise explain(Fault(message, index, "boundary"))
+
+
+def _check_prices(productions: Sequence[Production], explain: Explain) -> None:
+    for index, production in enumerate(productions[1:], 1):
+        for name in PRICES:
+            if getattr(production, name) is not None:
+                message = f"'{name}' holds for the whole grammar. Move it to the first production."
+                raise explain(Fault(message, index, name))
 
 
 def _check_distinct(productions: Sequence[Production], explain: Explain) -> None:
@@ -339,6 +348,7 @@ class Grammar:
         productions = drop_needless_quotes(productions, self._explain)
         vars(self).update(_productions=productions, _structure=analyse(productions, self._explain))
         check_ordering(productions, self._structure, self._explain)
+        _check_prices(productions, self._explain)
 
     def _reweighted(self, productions: Iterable[Production]) -> Self:
         """Swap in productions that differ in their weights alone, keeping the analysis."""
@@ -433,16 +443,18 @@ def with_weights(
     boundaries: Sequence[float | None],
     costs: Sequence[float | None],
     eaches: Sequence[float | None],
+    biases: Sequence[Sequence[float] | None] | None = None,
 ) -> Grammar:
-    """Set every weight, from one value per production; those that do not apply are ignored."""
-    rows = zip(grammar.productions, boundaries, costs, eaches, strict=True)
+    """Set the weights, from one value per production; those that do not apply are ignored."""
+    biases = [p.bias for p in grammar.productions] if biases is None else biases
+    rows = zip(grammar.productions, boundaries, costs, eaches, biases, strict=True)
     return grammar._reweighted(reweigh(*row) for row in rows)
 
 
 def clear_weights(grammar: Grammar) -> Grammar:
-    """Make every weight unwritten."""
+    """Make every weight unwritten. The price of an exception stays, since it sets the rules."""
     unwritten = [None] * len(grammar.productions)
-    return with_weights(grammar, unwritten, unwritten, unwritten)
+    return with_weights(grammar, unwritten, unwritten, unwritten, unwritten)
 
 
 def fill_weights(grammar: Grammar) -> Grammar:
@@ -457,6 +469,14 @@ def fill_weights(grammar: Grammar) -> Grammar:
     costs = [production.cost or 0.0 for production in grammar.productions]
     eaches = [production.each or 0.0 for production in grammar.productions]
     return with_weights(grammar, boundaries, costs, eaches)
+
+
+def rules_of(grammar: Grammar) -> list[Production]:
+    """List the productions that have a hard rule, an ``each`` above 0, or an alternative."""
+    options = grammar._structure.alternatives
+    return [
+        p for p in grammar.productions if p.layout or p.most or p.each or len(options[p.head]) > 1
+    ]
 
 
 def boundary_ranges(grammar: Grammar) -> list[tuple[float, float]]:

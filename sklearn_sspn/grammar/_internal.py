@@ -15,11 +15,13 @@ from sklearn_sspn.grammar._grammar import (
     clear_weights,
     fill_weights,
     order_boundaries,
+    rules_of,
     scale_boundaries,
     with_weights,
 )
 from sklearn_sspn.grammar._production import (
     HARD_RULES,
+    PRICES,
     WEIGHTS,
     Symbol,
     did_you_mean,

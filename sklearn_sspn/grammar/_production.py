@@ -260,7 +260,8 @@ def _escape(character: str) -> str:
 
 WEIGHTS = ("boundary", "cost", "each")
 HARD_RULES = ("layout", "axis", "most")
-KEYS = WEIGHTS + HARD_RULES
+PRICES = ("exception", "margin")
+KEYS = (*WEIGHTS, "bias", *HARD_RULES, *PRICES)
 LAYOUTS = ("nested", "stacked")
 MAX_INSTANCES = 10**9
 MAX_WEIGHT = 1e12
@@ -282,7 +283,7 @@ class Production:
 
     A weight of None is unwritten: it is left to be fitted, or to take its default. Written weights
     are finite and at most 1e12 in magnitude. `layout` and `most` are hard rules, which no parse
-    breaks.
+    breaks unless the grammar has a price for an `exception`.
 
     Parameters
     ----------
@@ -299,13 +300,19 @@ class Production:
         The price of each pixel in the region. It may be negative.
     each : float, optional
         The price of each instance, at least 0. Only for a body with a :class:`Repeated`.
+    bias : tuple of float, optional
+        For each constituent, what its pixels pay on top of `cost`. It may be negative.
     layout : {"nested", "stacked"}, optional
         ``"nested"``: each constituent lies inside the one before it. ``"stacked"``: going down a
         column, the constituents come in the order written. Only for several constituents.
     axis : int, optional
         The spatial axis along which ``layout="stacked"`` runs. None means -2, down the columns.
+        With ``layout="nested"``, the nest holds only within each slice along this axis.
     most : int, optional
         The greatest number of instances of each :class:`Repeated`, at least 1.
+    exception, margin : float, optional
+        What a region pays to break the grammar's rules: once, and for each of its pixels. They are
+        at least 0, and only for a grammar's first production. Without `exception`, no region can.
     comment : str, optional
         A remark that a :class:`Grammar` prints above the production. Comparisons ignore it.
 
@@ -324,15 +331,22 @@ class Production:
     cost: float | None = None
     each: float | None = None
     _: KW_ONLY
+    bias: tuple[float, ...] | None = None
     layout: str | None = None
     axis: int | None = None
     most: int | None = None
+    exception: float | None = None
+    margin: float | None = None
     comment: str | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "head", _as_head(self.head))
         object.__setattr__(self, "body", _as_body(self.body))
         _set_weights(self, self.boundary, self.cost, self.each)
+        object.__setattr__(self, "bias", _as_bias(self.bias, self.body))
+        for name in PRICES:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _as_weight(name, value))
         _check_layout(self)
         object.__setattr__(self, "axis", _as_axis(self))
         object.__setattr__(self, "most", _as_most(self))
@@ -353,11 +367,15 @@ def has_instances(production: Production) -> bool:
 
 
 def reweigh(
-    production: Production, boundary: float | None, cost: float | None, each: float | None
+    production: Production,
+    boundary: float | None,
+    cost: float | None,
+    each: float | None,
+    bias: Iterable[float] | None,
 ) -> Production:
     """Replace the weights that apply to a production, without checking its body again."""
     result = object.__new__(Production)
-    vars(result).update(vars(production))
+    vars(result).update(vars(production), bias=_as_bias(bias, production.body))
     _set_weights(
         result,
         boundary if production.has_boundary else None,
@@ -378,12 +396,15 @@ def spell_body(production: Production) -> str:
 def spell_bracket(production: Production) -> str:
     """Write a production's weights and hard rules, or nothing if it has none."""
     values = {name: getattr(production, name) for name in KEYS}
-    written = [
-        f"{name}={spell_number(value) if name in WEIGHTS else value}"
-        for name, value in values.items()
-        if value is not None
-    ]
+    written = [f"{name}={spell_value(v)}" for name, v in values.items() if v is not None]
     return f"[{', '.join(written)}]" if written else ""
+
+
+def spell_value(value: object) -> str:
+    """Write the value of a key."""
+    if isinstance(value, tuple):
+        return " ".join(map(spell_number, value))
+    return spell_number(value) if isinstance(value, float) else str(value)
 
 
 def spell_number(value: float) -> str:
@@ -426,6 +447,19 @@ def _as_body(body: object) -> tuple[Constituent, ...]:
     return tuple(items)
 
 
+def _as_bias(bias: object, body: tuple[Constituent, ...]) -> tuple[float, ...] | None:
+    if bias is None:
+        return None
+    values = list(islice(bias, len(body) + 1)) if isinstance(bias, Iterable) else []
+    if len(values) != len(body):
+        raise PartError(
+            f"'bias' needs one number for each constituent, and there are {len(body)}. In a "
+            "grammar's text they are separated by spaces, as in 'sky land [bias=0.3 0]'.",
+            "bias",
+        )
+    return tuple(_as_weight("bias", value) for value in values)
+
+
 def _check_layout(production: Production) -> None:
     layout = production.layout
     if layout is None:
@@ -447,9 +481,11 @@ def _check_layout(production: Production) -> None:
 def _as_axis(production: Production) -> int | None:
     if production.axis is None:
         return None
-    if production.layout != "stacked":
+    if production.layout is None:
         raise PartError(
-            "'axis' is the direction of a stack. Add layout=stacked, or remove it.", "axis"
+            "'axis' is the direction of a stack, or of the slices that a nest holds in. Add "
+            "layout=stacked or layout=nested, or remove it.",
+            "axis",
         )
     return _as_integer("axis", production.axis, -3, 2, "Images have two or three spatial axes.")
 
@@ -517,6 +553,6 @@ def _as_weight(name: str, value: object) -> float:
         raise PartError(
             f"'{name}' must be finite and at most 1e12 in magnitude, got {number}.", name
         )
-    if number < 0 and name != "cost":
+    if number < 0 and name not in ("cost", "bias"):
         raise PartError(f"'{name}' must be at least 0, got {spell_number(number)}.", name)
     return number + 0.0  # -0.0 becomes 0.0, so that equal productions print alike

@@ -1,4 +1,4 @@
-"""Read and write the text form, versions 1 and 2, which docs/grammar_format.rst defines.
+"""Read and write the text form, versions 1 to 3, which docs/grammar_format.rst defines.
 
 `GrammarSource` reads productions and points at faults in them. The writers come last.
 """
@@ -22,6 +22,7 @@ from sklearn_sspn.grammar._production import (
     LAYOUTS,
     MAX_CONSTITUENTS,
     MAX_PRODUCTIONS,
+    PRICES,
     TOO_MANY_CONSTITUENTS,
     TOO_MANY_PRODUCTIONS,
     WEIGHTS,
@@ -39,6 +40,7 @@ from sklearn_sspn.grammar._production import (
     shorten,
     spell_body,
     spell_bracket,
+    spell_value,
 )
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -325,7 +327,8 @@ class _Line:
             raise self.error(f"Write this as 'layout={name.casefold()}'.", start)
         if name not in KEYS:
             hint = did_you_mean(name, KEYS) or (
-                " The weights are boundary, cost and each; the rules are layout, axis and most."
+                " The weights are boundary, cost and each, and bias, exception and margin; the "
+                "rules are layout, axis and most."
             )
             raise self.error(f"Unknown weight {shorten(name)!r}.{hint}", start)
         if name in earlier:
@@ -334,14 +337,23 @@ class _Line:
             raise self.error(f"Expected '=' after '{name}'.")
         return name
 
-    def value(self, name: str) -> float | str:
+    def value(self, name: str) -> float | str | list[float]:
         """Read a value. Production refuses what a hard rule cannot take."""
-        start = self.index
+        if name in WEIGHTS + PRICES:
+            return self.weight(name)
+        if name == "bias":
+            numbers = [self.weight(name)]
+            while _NUMBER.match(self.text, self.index):
+                numbers.append(self.weight(name))
+            return numbers
         value = self.take(_VALUE)
         if name == "layout":
             return value[1:-1] if _QUOTED.fullmatch(value) else value
-        if name not in WEIGHTS:
-            return int(value) if _WHOLE.fullmatch(value) else value
+        return int(value) if _WHOLE.fullmatch(value) else value
+
+    def weight(self, name: str) -> float:
+        start = self.index
+        value = self.take(_VALUE)
         if not _NUMBER.fullmatch(value):
             raise self.error(
                 f"'{name}' must be a finite number such as 2, 0.5 or 1e-3, got {shorten(value)!r}.",
@@ -399,9 +411,9 @@ def _comment_lines(production: Production) -> list[str]:
     return [f"{KEPT_COMMENT} {line}" for line in lines]
 
 
-def _cell(value: float | str | None) -> str:
-    if isinstance(value, str):
-        return _code(value)
+def _cell(value: float | str | tuple[float, ...] | None) -> str:
+    if isinstance(value, str | tuple):
+        return _code(spell_value(value))
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 

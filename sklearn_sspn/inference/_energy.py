@@ -15,7 +15,6 @@ import numpy as np
 
 from sklearn_sspn._utils import Array, kernel, require_memory
 from sklearn_sspn.inference._graph import (
-    ALL_SIDES,
     BACKWARDS,
     CROSSES_OBJECTS,
     FORBIDDEN,
@@ -34,9 +33,9 @@ class Terms(NamedTuple):
     Attributes
     ----------
     column, offset : arrays of shape (n_leaves,)
-        Each leaf's class, and the sum of ``cost`` on the path to it.
-    enclosed : bool array of shape (n_leaves,)
-        The leaves that a nest keeps from touching anything outside the tree.
+        Each leaf's class, and the sum of ``cost`` and ``bias`` on the path to it.
+    enclosed : uint8 array of shape (n_leaves,)
+        The sides on which a nest keeps each leaf from touching anything outside the tree.
     boundary : float64 array of shape (2, n_leaves, n_leaves)
         The boundary between two leaves: along an ordinary edge, and along one between objects.
     forbidden : uint8 array of shape (2, n_leaves, n_leaves)
@@ -60,11 +59,13 @@ def tabulate(paths: Array, steps: Steps) -> tuple[Terms, Array]:
     innermost instance around that node, or `EVERYWHERE`.
     """
     n = len(paths)
-    column, offset, nest_depth = np.empty(n, np.uint32), np.zeros(n), np.full(n, -1, np.int32)
+    column, offset = np.empty(n, np.uint32), np.zeros(n)
+    # The sides on which nests enclose each leaf: those at each depth or deeper.
+    walled = np.zeros((n, paths.shape[1] + 1), np.uint8)
     boundary, forbidden = np.zeros((2, n, n)), np.zeros((2, n, n), np.uint8)
     conflicts = np.full((n, n), COMPATIBLE, np.int8)
-    is_hard = _tabulate(paths, steps, column, offset, nest_depth, boundary, forbidden, conflicts)
-    return Terms(column, offset, nest_depth >= 0, boundary, forbidden, is_hard), conflicts
+    is_hard = _tabulate(paths, steps, column, offset, walled, boundary, forbidden, conflicts)
+    return Terms(column, offset, walled[:, 0].copy(), boundary, forbidden, is_hard), conflicts
 
 
 @kernel()
@@ -73,7 +74,7 @@ def _tabulate(
     steps: Steps,
     column: Array,
     offset: Array,
-    nest_depth: Array,
+    walled: Array,
     boundary: Array,
     forbidden: Array,
     conflicts: Array,
@@ -85,9 +86,10 @@ def _tabulate(
             if step < 0:
                 break
             column[a] = -1 - steps.symbol[step]
-            offset[a] += steps.cost[step]
+            offset[a] += steps.cost[step] + steps.bias[step]
             if steps.layout[step] == NESTED and steps.position[step] > 0:
-                nest_depth[a] = depth
+                for above in range(depth + 1):
+                    walled[a, above] |= steps.sides[step]
             is_hard |= steps.layout[step] != 0
 
     for a in range(len(paths)):
@@ -97,31 +99,28 @@ def _tabulate(
                 if steps.repeated[paths[a, fork]]:
                     outermost, innermost = fork if outermost < 0 else outermost, fork
                 fork += 1
-            first, second, deepest = (
-                paths[a, fork],
-                paths[b, fork],
-                max(nest_depth[a], nest_depth[b]),
-            )
+            first, second = paths[a, fork], paths[b, fork]
             price, sides = 0.0, 0
             if a != b and steps.production[first] == steps.production[second]:
                 # Two constituents of one node.
                 price, layout = steps.boundary[first], steps.layout[first]
                 gap = steps.position[second] - steps.position[first]
-                if deepest > fork or (layout == NESTED and abs(gap) > 1):
-                    sides = ALL_SIDES
+                sides = walled[a, fork + 1] | walled[b, fork + 1]
+                if layout == NESTED and abs(gap) > 1:
+                    sides |= steps.sides[first]
                 elif layout == STACKED:
-                    sides = 1 << (steps.axis[first] + (BACKWARDS if gap > 0 else 0))
+                    sides |= 1 << (steps.axis[first] + (BACKWARDS if gap > 0 else 0))
             elif a != b:
                 # Two productions: those of two instances, or else a conflict.
                 price = steps.boundary[paths[a, innermost]] if innermost >= 0 else 0.0
-                sides = ALL_SIDES if deepest >= fork else 0
+                sides = walled[a, fork] | walled[b, fork]
                 if innermost < 0 or innermost != fork - 1:
                     conflicts[a, b] = innermost
             boundary[0, a, b], forbidden[0, a, b] = price, sides
             if outermost >= 0:
                 # What would be one instance is two, if the edge lies between objects.
                 price = steps.boundary[paths[a, outermost]]
-                sides = ALL_SIDES if deepest > outermost else 0
+                sides = walled[a, outermost + 1] | walled[b, outermost + 1]
             boundary[1, a, b], forbidden[1, a, b] = price, sides
     return is_hard
 
@@ -189,6 +188,13 @@ def all_costs(graph: Graph, terms: Terms) -> tuple[Array, Array]:
     return nodes, edges
 
 
+def kept_apart(terms: Terms, axis: int) -> Array:
+    """Mark the pairs of leaves that may not touch along an axis, in either order."""
+    both = 1 << axis | 1 << BACKWARDS + axis
+    apart: Array = terms.forbidden & both == both
+    return apart
+
+
 def inner_outlines(graph: Graph, members: Array, boundaries: Array) -> Array:
     """Return what all edges within each subset of nodes would pay, under each boundary.
 
@@ -238,6 +244,10 @@ class Leaves:
         """
         conflicts: Array = self._tables[1] == depth
         return conflicts
+
+    def clash(self, a: int, b: int) -> bool:
+        """Tell whether two leaves need two productions at one node, if they touch."""
+        return bool(self._tables[1][a, b] != COMPATIBLE)
 
     @cached_property
     def kinds(self) -> dict[int, Array]:
@@ -402,7 +412,7 @@ def _empty_leaves(leaves: Leaves) -> list[Path]:
             elif not rules.leads_to_choice(step):
                 empty += [prefix + path for _, path in rules.routes(step).values()]
             else:
-                above = sum(rules.cost[rules.production[earlier]] for earlier in prefix)
+                above = sum(map(rules.pixel_cost, prefix))
                 for column, (cost, path) in rules.routes(step).items():
                     route = (above + cost, prefix + path)
                     cheapest[column] = min(route, cheapest.get(column, route))

@@ -35,8 +35,8 @@ class Graph(NamedTuple):
         Class costs, summed over each node's pixels, less a constant per node.
     sizes : float64 array of shape (n_nodes,)
         Pixels in each node.
-    on_border : bool array of shape (n_nodes,)
-        The nodes that touch a pixel outside the graph's region.
+    on_border : uint8 array of shape (n_nodes,)
+        The sides of the edges by which each node touches a pixel outside the graph's region.
     u, v : uint32 arrays of shape (n_edges,)
         Pairs of touching nodes.
     contrast : float64 array of shape (n_edges,)
@@ -56,7 +56,7 @@ class Graph(NamedTuple):
     @classmethod
     def whole(cls, costs: Array, sizes: Array, edges: Edges) -> "Graph":
         """Return a graph that has nothing outside it."""
-        return cls(costs, sizes, np.zeros(len(sizes), bool), *edges)
+        return cls(costs, sizes, np.zeros(len(sizes), np.uint8), *edges)
 
     @property
     def n_nodes(self) -> int:
@@ -70,8 +70,9 @@ class Graph(NamedTuple):
 
     def contract(self, groups: Array, n_groups: int) -> "Graph":
         """Merge the nodes of each group. Any labelling of the groups keeps its energy."""
-        on_border = np.zeros(n_groups, bool)
-        on_border[groups[self.on_border]] = True
+        on_border = np.zeros(n_groups, np.uint8)
+        if len(outer := self.on_border.nonzero()[0]):
+            np.bitwise_or.at(on_border, groups[outer], self.on_border[outer])
         costs, _ = sum_rows(self.costs, groups, n_groups)
         sizes = np.bincount(groups, self.sizes, n_groups)
         return Graph(costs, sizes, on_border, *join_edges(*self.edges, groups, n_groups))
@@ -86,16 +87,14 @@ class Graph(NamedTuple):
 
     def separated(self) -> "Graph":
         """Return the graph in which each object is outside the others."""
-        kept, on_border = self.sides < CROSSES_OBJECTS, self.on_border.copy()
-        on_border[self.u[~kept]] = on_border[self.v[~kept]] = True
+        on_border = self._border_without(kept := self.sides < CROSSES_OBJECTS)
         return Graph(self.costs, self.sizes, on_border, *(column[kept] for column in self.edges))
 
     def split(self, parts: Array) -> Iterator[tuple[Array, "Graph"]]:
         """Yield the nodes and the graph of each part, from 0 up. Part -1 is left out."""
         at_u, at_v = parts.take(self.u), parts.take(self.v)
         inner = at_u == at_v
-        on_border = self.on_border.copy()
-        on_border[self.u[~inner]] = on_border[self.v[~inner]] = True
+        on_border = self._border_without(inner)
         limits = np.arange(parts.max() + 2)
         nodes, owners = np.argsort(parts, kind="stable"), np.where(inner, at_u, -1)
         edges = np.argsort(owners, kind="stable")
@@ -109,6 +108,13 @@ class Graph(NamedTuple):
             ends = number[self.u[kept]], number[self.v[kept]]
             node_arrays = self.costs.take(members, 0), self.sizes[members], on_border[members]
             yield members, Graph(*node_arrays, *ends, self.contrast[kept], self.sides[kept])
+
+    def _border_without(self, kept: Array) -> Array:
+        """Return `on_border` for a graph that has only the `kept` edges."""
+        on_border = self.on_border.copy()
+        for ends in (self.u, self.v):
+            np.bitwise_or.at(on_border, ends[~kept], self.sides[~kept])
+        return on_border
 
 
 def group_values(values: Array, groups: Array, n_groups: int) -> Array:

@@ -1,21 +1,25 @@
 """The entries to inference.
 
 `infer_sspn` is the public one. It checks its input and hands it to `Problem`, which the rest of the
-package uses directly. `Problem.parse` calls one of the three methods in `_search`.
+package uses directly. `Problem.parse` calls one of the three methods in `_search`, and then makes
+any exceptions that are worth their price.
 """
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_sspn._data import check_spacing
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.grammar._internal import as_grammar
+from sklearn_sspn.grammar._internal import as_grammar, rules_of
 from sklearn_sspn.inference._energy import Labelling, leaves_of
+from sklearn_sspn.inference._evidence import Overruled, Price, SureRegions, sure_regions
+from sklearn_sspn.inference._exceptions import Patches, broken_rule, may_gain, price_of
 from sklearn_sspn.inference._graph import Grid, Lattice, group_values, look_up
 from sklearn_sspn.inference._input import (
     Superpixels,
@@ -36,6 +40,7 @@ from sklearn_sspn.inference._parse import Parse
 from sklearn_sspn.inference._pyramid import Pyramid, build_pyramid
 from sklearn_sspn.inference._rules import Rules, rules_for
 from sklearn_sspn.inference._search import (
+    PixelParse,
     parse_multiscale,
     parse_pixels,
     parse_superpixels,
@@ -173,15 +178,26 @@ def parse_image(
     return problem.parse(grammar, labels, class_names, **options)
 
 
+# What a known pixel pays for another class. Unlike infinity, it still leaves a parse to look at.
+_CONTRADICTION = 1e8
+
+
 class Problem:
     """One image's checked costs and contrast, to be parsed with any number of grammars.
 
     It remembers the cells for the last `n_remembered` sizes of boundary, which are within a factor
     of two. That saves time and changes no result. Each takes about 15 bytes per pixel.
+
+    `known` is an image of integers: the column of the costs that a pixel must get, or -1.
     """
 
     def __init__(
-        self, costs: Array, contrast: Array, valid: Array | None = None, n_remembered: int = 2
+        self,
+        costs: Array,
+        contrast: Array,
+        valid: Array | None = None,
+        n_remembered: int = 2,
+        known: Array | None = None,
     ) -> None:
         self.shape, self.n_remembered = costs.shape[:-1], n_remembered
         if contrast.shape != (len(self.shape), *self.shape):
@@ -191,6 +207,13 @@ class Problem:
         self.contrast = np.ascontiguousarray(contrast, dtype).reshape(len(self.shape), -1)
         self.valid = None if (valid := check_valid(valid, self.shape)) is None else valid.copy()
         self._pyramids: dict[tuple[object, ...], Pyramid] = {}
+        self._known = np.empty((2, 0), np.intp)
+        if known is not None:
+            pixels = np.flatnonzero(known >= 0 if valid is None else (known >= 0) & valid)
+            self._known = np.array([pixels, columns := known.ravel()[pixels]], np.intp)
+            self.costs, own = self.costs.copy(), self.costs[pixels, columns]
+            self.costs[pixels] = _CONTRADICTION
+            self.costs[pixels, columns] = own
 
     def parse(
         self,
@@ -205,6 +228,7 @@ class Problem:
     ) -> Parse:
         """Parse as `infer_sspn` does. ``method="superpixel"`` needs the `segments`."""
         rules = rules_for(grammar, labels.tolist(), class_names, len(self.shape))
+        options: dict[str, Any] = {"method": method, "segments": segments}
         start = None if init is None else self._translated(init, rules)
         ids = None if init is None else init._objects
         if objects is not None:
@@ -215,7 +239,6 @@ class Problem:
                     "none. Write one with a plus, as in 'Scene -> background Cell+'."
                 )
             if not ids.all(where=True if self.valid is None else self.valid):
-                options: dict[str, Any] = {"method": method, "segments": segments}
                 joined = init or self.parse(grammar, labels, class_names, **options)
                 grid = self._grid(rules, None)
                 ids = expand_seeds(grid, ids.ravel(), joined.instances.ravel()).reshape(self.shape)
@@ -224,15 +247,8 @@ class Problem:
         if self.valid is not None and not self.valid.any():
             leaves = leaves_of(rules, [rules.outermost(rules.start)])
             return Parse(leaves, np.zeros(self.shape, np.uint8), labels, [0.0], self.valid, None)
-        if segments is not None:
-            result = parse_superpixels(grid, rules, start, segments)
-        elif method == "pixel":
-            result = parse_pixels(grid, rules, start)
-        else:
-            key = rules.columns if ids is None else None
-            result = parse_multiscale(grid, rules, start, lambda b: self._pyramid(grid, b, key))
-
-        leaves, leaf, history = result
+        key = rules.columns if ids is None else None
+        leaves, leaf, history = self._search(grid, rules, start, key, **options)
         if history[-1] == np.inf:
             raise ValueError(
                 "No finite parse was found: every parse that was tried breaks a hard rule, or "
@@ -240,21 +256,120 @@ class Problem:
                 "grammar that allows those classes together."
             )
         history = history[max(history.count(np.inf) - 1, 0) :]
-        return Parse(leaves, leaf.reshape(self.shape), labels, history, self.valid, ids)
+        parse = Parse(leaves, leaf.reshape(self.shape), labels, history, self.valid, ids)
+        return self._finished(parse, grid, **options)
 
-    def part(self, joined: Parse, objects: Array) -> Parse | None:
+    def part(self, joined: Parse, objects: Array, **options: Any) -> Parse | None:
         """Split the instances of a parse by `objects`, an id on each of their pixels, 0 elsewhere.
 
         Each piece takes its best production, or is dropped if it is not worth its charge. That is
         far quicker than a search. Returns None if it breaks a rule; a search is then needed.
         """
         grid = self._grid(joined._leaves.rules, objects)
-        if (
-            result := relabel_regions(grid, Labelling(joined._leaves, joined._leaf.ravel()))
-        ) is None:
+        if (result := relabel_regions(grid, joined._obedient or joined._labelling)) is None:
             return None
         leaf = result.leaf.reshape(self.shape)
-        return Parse(result.leaves, leaf, joined.classes, result.history, self.valid, objects)
+        parse = Parse(result.leaves, leaf, joined.classes, result.history, self.valid, objects)
+        return self._finished(parse, grid, **options)
+
+    def patches(
+        self, parse: Parse, method: str = "multiscale", segments: Array | None = None
+    ) -> Patches:
+        """Find where a parse without rules would differ from this one."""
+        rules = parse._leaves.rules
+        grid = self._grid(rules, None)
+        flat = self._search(grid, rules.flat, None, rules.columns, method, segments)
+        classes = look_up(flat.leaves.terms.column, flat.leaf)
+        return Patches(self._grid(rules, parse._objects), parse._labelling, classes)
+
+    def sure_regions(self, parse: Parse, margin: float) -> SureRegions:
+        """Find the regions whose costs prefer another class to a parse's by more than `margin`."""
+        leaves, lattice = parse._leaves, Lattice.of(self.shape, self.valid)
+        columns = np.take(leaves.rules.columns, leaves.terms.column)
+        offsets = np.zeros(len(leaves)), np.zeros(self.costs.shape[1])
+        return sure_regions(lattice, self.costs, parse._leaf.ravel(), columns, *offsets, margin)
+
+    def mark_overruled(
+        self, parse: Parse, limit: Price, within: Window | None = None, **options: Any
+    ) -> None:
+        """Set ``parse.overruled`` to the regions with more evidence than `limit`, and find why.
+
+        A region counts only if its middle pixel lies `within`.
+        """
+        regions = self.sure_regions(parse, limit.margin)
+        found = []
+        for pixels in regions.above(limit.once):
+            place = tuple(map(int, np.unravel_index(pixels[len(pixels) // 2], self.shape)))
+            if within is None or all(s.start <= i < s.stop for i, s in zip(place, within)):  # noqa: B905
+                found.append((pixels, place))
+        if found:
+            pixels, place = found[0]
+            column = int(self.costs[pixels].sum(axis=0, dtype=float).argmin())
+            reason = self._reason(parse, pixels, column, **options)
+            marked = np.concatenate([pixels for pixels, _ in found])
+            parse._overruled = Overruled(marked, len(found), len(pixels), place, column, reason)
+
+    def _reason(self, parse: Parse, pixels: Array, column: int, **options: Any) -> str | None:
+        """Name the rule that keeps some pixels from a class, or return None if smoothing does."""
+        rules = parse._leaves.rules
+        if column not in rules.columns:
+            return "the grammar, which leaves that class out"
+        if not rules_of(parse.grammar):
+            return None
+        patches = self.patches(parse, **options)
+        numbers = patches.numbers(pixels)
+        if 2 * np.count_nonzero(numbers >= 0) < len(numbers):
+            return None
+        return broken_rule(patches, int(np.bincount(numbers[numbers >= 0]).argmax()))
+
+    def _search(
+        self,
+        grid: Grid,
+        rules: Rules,
+        start: Labelling | None,
+        key: tuple[int, ...] | None,
+        method: str,
+        segments: Array | None,
+    ) -> PixelParse:
+        if segments is not None:
+            if self._known.size:
+                segments = segments.astype(np.int64)
+                segments.put(self._known[0], -1 - self._known[1])
+            return parse_superpixels(grid, rules, start, segments)
+        if method == "pixel":
+            return parse_pixels(grid, rules, start)
+        return parse_multiscale(grid, rules, start, lambda b: self._pyramid(grid, b, key))
+
+    def _finished(self, parse: Parse, grid: Grid, **options: Any) -> Parse:
+        """Make the exceptions that are worth their price, and check the known pixels."""
+        price, obedient = price_of(parse.grammar), parse._labelling
+        if price is not None:
+            # A known pixel is worth any price.
+            least = price._replace(once=min(price.once, _CONTRADICTION / 2))
+            if may_gain(grid, obedient, least):
+                patches = self.patches(parse, **options)
+                chosen = patches.gains > np.minimum(price.of(patches.sizes), _CONTRADICTION / 2)
+                if chosen.any():
+                    (leaves, leaf), pixels, saved = patches.excepted(chosen, price)
+                    history = [*parse.energy_history, parse.energy - saved]
+                    facts = parse.classes, history, self.valid, parse._objects
+                    parse = Parse(leaves, leaf.reshape(self.shape), *facts)
+                    parse._obedient, parse._exceptions = obedient, pixels
+        if self._known.size:
+            self._check_known(parse, **options)
+        return parse
+
+    def _check_known(self, parse: Parse, **options: Any) -> None:
+        (pixels, wanted), leaves = self._known, parse._leaves
+        given = np.take(leaves.rules.columns, leaves.terms.column)[parse._leaf.ravel()[pixels]]
+        if len(lost := np.flatnonzero(given != wanted)):
+            pixel, column = pixels[lost[:1]], int(wanted[lost[0]])
+            place = tuple(map(int, np.unravel_index(pixel[0], self.shape)))
+            reason = self._reason(parse, pixel, column, **options) or "the grammar"
+            raise ValueError(
+                f"The known label {parse.classes.item(column)!r} at {place} contradicts {reason}. "
+                "Correct the known pixels, or change the grammar."
+            )
 
     def _grid(self, rules: Rules, ids: Array | None) -> Grid:
         costs = self.costs
@@ -286,10 +401,11 @@ class Problem:
             )
         if init.valid is not None and (self.valid is None or (self.valid > init.valid).any()):
             raise ValueError("init has no data at pixels that have some now. Give the same valid.")
-        old = init._leaves.rules
+        leaves, leaf = init._obedient or init._labelling
+        old = leaves.rules
         numbers = {(p.head, p.body): i for i, p in enumerate(rules.grammar.productions)}
         steps: dict[int, int] = {}
-        for number in sorted({old.production[s] for path in init._leaves.paths for s in path}):
+        for number in sorted({old.production[s] for path in leaves.paths for s in path}):
             production = init.grammar.productions[number]
             new = numbers.get((production.head, production.body))
             if new is None or init.grammar.start != rules.grammar.start:
@@ -298,24 +414,33 @@ class Problem:
                     "the grammar does not allow. Give a parse made with the same productions."
                 )
             steps |= zip(old.steps[number], rules.steps[new], strict=True)
-        paths = [tuple(steps[step] for step in path) for path in init._leaves.paths]
-        return Labelling(leaves_of(rules, paths), init._leaf.ravel())
+        paths = [tuple(steps[step] for step in path) for path in leaves.paths]
+        return Labelling(leaves_of(rules, paths), leaf)
 
 
-def mend_rules(parse: Parse, class_names: Mapping[Any, str] | None) -> Parse:
-    """Change a few pixels of a parse so that it keeps its hard rules on a coarser grid.
+def mend_rules(
+    parse: Parse, class_names: Mapping[Any, str] | None, known: Array | None = None
+) -> Parse:
+    """Change a few pixels of a resampled parse, so that it keeps its rules and the `known` pixels.
 
-    There, a thin wall may have lost pixels, and an instance may have fallen apart.
+    On a coarser grid, a thin wall may have lost pixels, and an instance may have fallen apart.
     """
-    if not any(p.layout or p.most for p in parse.grammar.productions):
+    first, *others = productions = parse.grammar.productions
+    has_exceptions = parse._obedient is not None
+    if known is None and (has_exceptions or not any(p.layout or p.most for p in productions)):
         return parse
-    shape, grammar = parse._leaf.shape, parse.grammar
     # Changing a pixel costs more than any weight can save, so only the rules change any.
-    weights = (abs(w or 0) for p in grammar.productions for w in (p.boundary, p.cost, p.each))
-    costs = (np.asarray(parse.labels)[..., None] != parse.classes) * np.float32(1 + sum(weights))
-    problem = Problem(costs, np.zeros((len(shape), *shape), np.float32), parse.valid, 0)
-    mended = problem.parse(grammar, parse.classes, class_names, init=parse)
+    weights = (w for p in productions for w in (p.boundary, p.cost, p.each, *(p.bias or ())))
+    change = np.float32(1 + sum(abs(weight or 0) for weight in weights))
+    if first.exception is not None:
+        price = 0.0 if has_exceptions else None if known is None else _CONTRADICTION / 4
+        first = replace(first, exception=price, margin=None)
+    costs = (np.asarray(parse.labels)[..., None] != parse.classes) * change
+    contrast = np.zeros((parse._leaf.ndim, *parse._leaf.shape), np.float32)
+    problem = Problem(costs, contrast, parse.valid, 0, known)
+    mended = problem.parse(Grammar([first, *others]), parse.classes, class_names, init=parse)
     mended.energy_history, mended.energy = parse.energy_history, parse.energy
+    mended.grammar, mended._overruled = parse.grammar, parse._overruled
     return mended
 
 
@@ -335,11 +460,17 @@ class PerturbedParser:
     """
 
     def __init__(self, problem: Problem, parse: Parse, is_doubtful: Array) -> None:
-        self._rules, leaf = parse._leaves.rules, parse._leaf.ravel()
+        leaves, leaf = parse._labelling
+        self._rules = leaves.rules
         grid = problem._grid(self._rules, parse._objects)
         apart = 2 * leaf.astype(np.uint32) + is_doubtful.ravel()
+        if parse._obedient is not None:
+            # The rules have given way in this image, so they would only undo the exceptions.
+            self._rules, leaf = self._rules.flat, parse._labelling.classes()
+            routes = self._rules.cheapest
+            leaves = leaves_of(self._rules, [routes[k][1] for k in range(len(routes))])
         graphs, groups, _ = build_pyramid(grid, self._rules.least_boundary, apart)
-        self._graph, self.columns = graphs[-1], np.array(self._rules.columns)
+        self._graph, self.columns = graphs[-1], np.array(parse._leaves.rules.columns)
         cells = np.arange(self._graph.n_nodes, dtype=np.int32)
         for numbers in groups[:0:-1]:
             cells = cells.take(numbers)
@@ -347,7 +478,7 @@ class PerturbedParser:
         pixels = group_values(np.arange(len(cells)), cells, self._graph.n_nodes)
         self.cells = cells.reshape(problem.shape)
         self.places = np.transpose(np.unravel_index(pixels, problem.shape))
-        self._start = Labelling(parse._leaves, leaf[pixels].astype(np.uint32))
+        self._start = Labelling(leaves, leaf[pixels].astype(np.uint32))
 
     def under(self, offsets: Array) -> Array:
         """Return each cell's class, if its pixels' costs rise by its row of `offsets`."""

@@ -32,31 +32,31 @@ def merge_instances(graph: Graph, parse: Labelling) -> Labelling:
     if not rules.has_instances:
         return parse
     parse = parse.pruned()
-    for prefix in _repeated_paths(parse):
+    for prefix in repeated_paths(parse):
         step = prefix[-1]
         # Cuts have already priced instances that pay no charge and choose no production.
         is_charged = rules.table.each[step] or rules.leads_to_choice(step)
-        if parse.leaves.under(prefix).any() and (is_charged or _exceeds_most(graph, parse, prefix)):
+        if parse.leaves.under(prefix).any() and (is_charged or exceeds_most(graph, parse, prefix)):
             parse = _merge(graph, parse, prefix)
     # A surplus instance may have become one of another constituent that has a `most` too.
     for _ in range(_MAX_PASSES):
         before = parse
-        for prefix in _repeated_paths(parse):
-            if _exceeds_most(graph, parse, prefix):
+        for prefix in repeated_paths(parse):
+            if exceeds_most(graph, parse, prefix):
                 parse = _merge(graph, parse, prefix)
         if parse is before or parse.same_as(before):
             break
     return parse
 
 
-def _repeated_paths(parse: Labelling) -> list[Path]:
+def repeated_paths(parse: Labelling) -> list[Path]:
     """List the paths to repeated constituents, the longest first."""
     repeated, paths = parse.leaves.rules.repeated, parse.leaves.paths
     prefixes = {p[: i + 1] for p in paths for i, step in enumerate(p) if repeated[step]}
     return sorted(prefixes, key=lambda prefix: (-len(prefix), prefix))
 
 
-def _exceeds_most(graph: Graph, parse: Labelling, prefix: Path) -> bool:
+def exceeds_most(graph: Graph, parse: Labelling, prefix: Path) -> bool:
     """Tell whether some node has more instances at `prefix` than it may."""
     most, depth = parse.leaves.rules.table.most[prefix[-1]], len(prefix) - 1
     if most == np.inf or not (under := parse.leaves.under(prefix)).any():
@@ -93,13 +93,13 @@ def _proposals(graph: Graph, parse: Labelling, prefix: Path) -> tuple[Labelling,
 
 def _merge(graph: Graph, parse: Labelling, prefix: Path) -> Labelling:
     """Relabel the instances that `prefix` leads to, until none gains and they are few enough."""
-    if not (_cores(parse, prefix).any() and _exceeds_most(graph, parse, prefix)):
+    if not (_cores(parse, prefix).any() and exceeds_most(graph, parse, prefix)):
         return _relabel(graph, parse, prefix, with_cores=False)
     # A wall in a nest can go only with all that it encloses.
     for with_cores in (True, False):
         if parse.leaves.under(prefix).any():
             parse = _relabel(graph, parse, prefix, with_cores)
-    if _exceeds_most(graph, parse, prefix):
+    if exceeds_most(graph, parse, prefix):
         # The image's edge can cut a wall in two. Filling what lies between joins the pieces.
         walls, _ = parse.instances(graph, len(prefix) - 1)
         filled, is_wall = _filled(parse, prefix), parse.leaves.under(prefix).take(parse.leaf)
@@ -169,7 +169,7 @@ def _overfills(
 ) -> Array:
     """Mark where a part would, in the leaf `taken`, add an instance to a full constituent."""
     leaves, overfills = parse.leaves, np.zeros(taken.shape, bool)
-    for other in _repeated_paths(parse):
+    for other in repeated_paths(parse):
         most, depth = leaves.rules.table.most[other[-1]], len(other) - 1
         if most == np.inf or other == prefix[: len(other)] or prefix == other[: len(prefix)]:
             continue

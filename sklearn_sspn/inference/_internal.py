@@ -1,5 +1,6 @@
 """What ``inference`` offers the rest of the package, beside its public names."""
 
+from sklearn_sspn.inference._evidence import Overruled, Price
 from sklearn_sspn.inference._graph import connected_regions
 from sklearn_sspn.inference._infer import (
     METHODS,
@@ -17,5 +18,5 @@ from sklearn_sspn.inference._input import (
     measure_beta,
     measure_contrast,
 )
-from sklearn_sspn.inference._parse import region_of, terminals_of
+from sklearn_sspn.inference._parse import overruled_in, region_of, terminals_of
 from sklearn_sspn.inference._tiled import LeafCodes, ProductionStatistics, TiledGrammar

@@ -14,7 +14,8 @@ import numpy as np
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import ClassName, Grammar, Production
 from sklearn_sspn.grammar._internal import Symbol, symbol_of
-from sklearn_sspn.inference._energy import Leaves
+from sklearn_sspn.inference._energy import Labelling, Leaves
+from sklearn_sspn.inference._evidence import Overruled
 from sklearn_sspn.inference._graph import HAS_DATA, Lattice, group_values, look_up
 
 
@@ -43,14 +44,16 @@ class Tree:
             self.leaf = np.arange(n_regions := len(leaves))
         sizes = np.bincount(self.regions + 1, minlength=n_regions + 1)[1:]
         owner = np.where(sizes > 0, 0, -1)
-        root_leaf = self.leaf[sizes > 0][:1] if sizes.any() else np.zeros(1, int)
+        root_leaf = self.leaf[sizes > 0].min(keepdims=True) if sizes.any() else np.zeros(1, int)
         self.levels = [Level(owner, np.full(1, -1), root_leaf, sizes.sum(keepdims=True))]
         for depth, steps in enumerate(leaves.steps.T):
             part = np.zeros(n_regions, np.int64)
             if (kinds := leaves.kinds.get(depth)) is not None:
                 parts, _ = lattice.components(look_up(kinds, leaf))
                 part = group_values(parts, self.regions, n_regions) * (kinds[self.leaf] >= 0)
-            keys = np.column_stack([owner, steps[self.leaf], part])
+            # An exception that takes another production is a node of its own.
+            taken = leaves.rules.table.production[np.roll(leaves.steps, -1, axis=1)[:, depth]]
+            keys = np.column_stack([owner, steps[self.leaf], part, taken[self.leaf]])
             goes_on = ((owner >= 0) & (keys[:, 1] >= 0)).nonzero()[0]
             order = goes_on[np.lexsort(keys[goes_on].T[::-1])]
             is_first = np.diff(keys[order], axis=0, prepend=-1).any(axis=1)
@@ -163,6 +166,11 @@ def terminals_of(parse: "Parse") -> list[tuple[Symbol, Any]]:
     return [(terminal, parse.classes.item(column)) for terminal, column in columns.items()]
 
 
+def overruled_in(parse: "Parse") -> Overruled | None:
+    """Describe what a parse has overruled, if it has been asked to look and has found any."""
+    return parse._overruled
+
+
 class Parse:
     """A parse of one image, as returned by :func:`infer_sspn`.
 
@@ -182,6 +190,11 @@ class Parse:
         The pixels that have data, or None if all do. The others are in no node.
     """
 
+    # If there are exceptions: the parse that keeps every rule, and the pixels that depart from it.
+    _obedient: Labelling | None = None
+    _exceptions: Array | None = None
+    _overruled: Overruled | None = None
+
     def __init__(
         self,
         leaves: Leaves,
@@ -200,7 +213,8 @@ class Parse:
     def __reduce__(self) -> tuple[Any, ...]:
         # The cached maps are large and easily rebuilt.
         facts = self.classes, self.energy_history, self.valid, self._objects
-        return Parse, (self._leaves, self._leaf, *facts)
+        state = {name: getattr(self, name) for name in ("_obedient", "_exceptions", "_overruled")}
+        return Parse, (self._leaves, self._leaf, *facts), state
 
     @cached_property
     def labels(self) -> Array:
@@ -210,6 +224,17 @@ class Parse:
             return labels
         labels[~self.valid] = self.classes[0]
         return np.ma.MaskedArray(labels, ~self.valid)
+
+    @property
+    def overruled(self) -> Array:
+        """A boolean image of the regions that were overruled although the classifier was sure.
+
+        An estimator :ref:`warns <overruled>` about these. :func:`infer_sspn` marks none.
+        """
+        marked = np.zeros(self._leaf.shape, bool)
+        if self._overruled is not None:
+            marked.put(self._overruled.pixels, True)
+        return marked
 
     @cached_property
     def root(self) -> Node:
@@ -310,7 +335,18 @@ class Parse:
             nearest(self._leaf),
             None if self._objects is None else nearest(self._objects),
         )
-        return Parse(self._leaves, leaf, self.classes, self.energy_history, valid, objects)
+        parse = Parse(self._leaves, leaf, self.classes, self.energy_history, valid, objects)
+        if self._obedient is not None:
+            leaves, obedient = self._obedient
+            parse._obedient = Labelling(leaves, nearest(obedient.reshape(self._leaf.shape)).ravel())
+        if (found := self._overruled) is not None:
+            zooms = np.divide(leaf.shape, self._leaf.shape)
+            parse._overruled = found._replace(
+                pixels=np.flatnonzero(nearest(self.overruled)),
+                size=round(found.size * zooms.prod()),
+                place=tuple((np.add(found.place, 0.5) * zooms).astype(int).tolist()),
+            )
+        return parse
 
     def _lines(self, node: Node, indent: str) -> Iterator[str]:
         text = str(node.symbol if node.production is None else node.production)
@@ -322,6 +358,10 @@ class Parse:
             yield from self._lines(child, indent + "  ")
         if len(shown) < len(node.children):
             yield f"{indent}  ... and {len(node.children) - len(shown)} more"
+
+    @property
+    def _labelling(self) -> Labelling:
+        return Labelling(self._leaves, self._leaf.ravel())
 
     @cached_property
     def _tree(self) -> Tree:

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_sspn._utils import Array, kernel, neighbours, require_memory, threaded
-from sklearn_sspn.inference._energy import add_empty_leaves, leaves_of
+from sklearn_sspn.inference._energy import add_empty_leaves, kept_apart, leaves_of
 from sklearn_sspn.inference._graph import (
-    ALL_SIDES,
     BETWEEN,
     CROSSES_OBJECTS,
     Edges,
@@ -268,8 +267,9 @@ def build_layered_pyramid(
 
 def _missing_walls(lattice: Lattice, rules: Rules, guide: Array) -> Array:
     """Mark the pixels that touch a class which a nest keeps away from theirs."""
-    forbidden, lacks_wall = _separated_classes(rules), np.zeros(len(guide), bool)
+    lacks_wall = np.zeros(len(guide), bool)
     for axis, stride in enumerate(lattice.strides):
+        forbidden = _separated_classes(rules, axis)
         crosses = lattice.links[:-stride] >> (BETWEEN + axis) & 1
         p = ((guide[:-stride] != guide[stride:]) | crosses.view(bool)).nonzero()[0]
         p = p[
@@ -280,13 +280,13 @@ def _missing_walls(lattice: Lattice, rules: Rules, guide: Array) -> Array:
 
 
 @lru_cache(maxsize=16)
-def _separated_classes(rules: Rules) -> Array:
+def _separated_classes(rules: Rules, axis: int) -> Array:
     """Mark pairs of classes with leaves that may not touch: within an object, and between two."""
     firsts = [rules.steps[production][0] for production in rules.options[rules.start]]
     leaves = add_empty_leaves(
         leaves_of(rules, [(s, *rules.outermost(rules.symbol[s])) for s in firsts])
     )
-    layer, a, b = (leaves.terms.forbidden == ALL_SIDES).nonzero()
+    layer, a, b = kept_apart(leaves.terms, axis).nonzero()
     forbidden = np.zeros((2, len(rules.columns), len(rules.columns)), bool)
     forbidden[layer, leaves.terms.column[a], leaves.terms.column[b]] = True
     return forbidden

@@ -13,6 +13,7 @@ import numpy as np
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import fill_weights, resolve_terminals
+from sklearn_sspn.inference._graph import ALL_SIDES, BACKWARDS
 
 Path: TypeAlias = tuple[int, ...]
 
@@ -21,7 +22,11 @@ _LAYOUTS = {None: 0, "nested": NESTED, "stacked": STACKED}
 
 
 class Steps(NamedTuple):
-    """Facts about each step and its production. A last entry, for step -1, stands for none."""
+    """Facts about each step and its production. A last entry, for step -1, stands for none.
+
+    The `axis` of a nest is the one that it does not hold along, or `BACKWARDS` if there is none.
+    It holds on the `sides`.
+    """
 
     production: Array
     position: Array
@@ -29,8 +34,10 @@ class Steps(NamedTuple):
     repeated: Array
     layout: Array
     axis: Array
+    sides: Array
     boundary: Array
     cost: Array
+    bias: Array
     each: Array
     most: Array
 
@@ -51,6 +58,7 @@ class Rules:
         number |= {terminal: ~rank[column] for terminal, column in columns.items()}
         self.start = number[grammar.start]
         self.cost = [p.cost or 0.0 for p in productions]
+        self.bias = [bias for p in productions for bias in p.bias or [0.0] * len(p.body)]
         self.layout = [_LAYOUTS[p.layout] for p in productions]
 
         self.options: list[list[int]] = [[] for _ in grammar.nonterminals]
@@ -70,7 +78,7 @@ class Rules:
 
         # Productions have one number here if they divide a region alike.
         bodies: dict[Any, int] = {}
-        keys = [(p.body, p.boundary, p.layout, p.axis) for p in productions]
+        keys = [(p.body, p.bias, p.boundary, p.layout, p.axis) for p in productions]
         self.body = [bodies.setdefault(key, len(bodies)) for key in keys]
         boundaries = [p.boundary for p in productions if p.boundary is not None] or [0.0]
         self.least_boundary, self.top_boundary = min(boundaries), max(boundaries)
@@ -88,15 +96,19 @@ class Rules:
             return np.array([*values, 0], dtype)[owner]
 
         owner = np.array([*self.production, -1], np.int32)
+        axes = [_axis(p, self.n_axes) for p in productions]
+        sides = [ALL_SIDES - (a < BACKWARDS) * (1 << a | 1 << BACKWARDS + a) for a in axes]
         return Steps(
             production=owner,
             position=np.array([i for p in productions for i in range(len(p.body))] + [0], np.int32),
             symbol=np.array([*self.symbol, 0], np.int32),
             repeated=np.array([*self.repeated, False]),
             layout=per_step(self.layout, np.int32),
-            axis=per_step([_axis(p, self.n_axes) for p in productions], np.int32),
+            axis=per_step(axes, np.int32),
+            sides=per_step(sides, np.uint8),
             boundary=per_step([p.boundary or 0 for p in productions], float),
             cost=per_step(self.cost, float),
+            bias=np.array([*self.bias, 0.0]),
             each=per_step([p.each or 0 for p in productions], float),
             most=per_step([p.most or np.inf for p in productions], float),
         )
@@ -130,9 +142,18 @@ class Rules:
         """The distinct boundaries, and the place of each step's among them."""
         return np.unique(self.table.boundary, return_inverse=True)
 
+    def pixel_cost(self, step: int) -> float:
+        """Return what a pixel pays for taking a step."""
+        return self.cost[self.production[step]] + self.bias[step]
+
+    @property
+    def cheapest(self) -> dict[int, tuple[float, Path]]:
+        """For each class, its least cost per pixel and the path to it from the start symbol."""
+        return self._cheapest[self.start]
+
     def routes(self, step: int) -> dict[int, tuple[float, Path]]:
         """Return, for each class below `step`, its least cost per pixel and the path to it."""
-        symbol, cost = self.symbol[step], self.cost[self.production[step]]
+        symbol, cost = self.symbol[step], self.pixel_cost(step)
         below = {~symbol: (0.0, ())} if symbol < 0 else self._cheapest[symbol]
         return {column: (cost + rest, (step, *path)) for column, (rest, path) in below.items()}
 
@@ -149,7 +170,7 @@ class Rules:
     @cached_property
     def flat(self) -> "Rules":
         """The rules of a flat grammar, which knows only each class's least cost and boundary."""
-        cheapest = self._cheapest[self.start]
+        cheapest = self.cheapest
         classes = [Production(f"C{k}", (k,), cost=cheapest[k][0]) for k in sorted(cheapest)]
         boundary = self.least_boundary if len(classes) > 1 else None
         root = Production("S", tuple(p.head for p in classes), boundary)
@@ -189,10 +210,13 @@ class Rules:
 
 
 def _axis(production: Production, n_axes: int) -> int:
+    if production.layout == "nested" and production.axis is None:
+        return BACKWARDS
     axis = -2 if production.axis is None else production.axis
     if not -n_axes <= axis < n_axes:
+        verb = "stacks" if production.layout == "stacked" else "has its slices"
         raise ValueError(
-            f"'{production}' stacks along axis {axis}, but the image has {n_axes} spatial axes. "
+            f"'{production}' {verb} along axis {axis}, but the image has {n_axes} spatial axes. "
             f"Use an axis from {-n_axes} to {n_axes - 1}."
         )
     return axis % n_axes

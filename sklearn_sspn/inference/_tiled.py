@@ -14,8 +14,8 @@ import numpy as np
 from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import fill_weights
-from sklearn_sspn.inference._energy import leaves_of
-from sklearn_sspn.inference._graph import ALL_SIDES, Graph, Grid, Lattice, concatenate_edges
+from sklearn_sspn.inference._energy import kept_apart, leaves_of
+from sklearn_sspn.inference._graph import Graph, Grid, Lattice, concatenate_edges
 from sklearn_sspn.inference._infer import parse_image
 from sklearn_sspn.inference._input import read_only
 from sklearn_sspn.inference._moves import FULL
@@ -74,6 +74,11 @@ class TiledGrammar:
     def has_choice(self) -> bool:
         """Whether some production is chosen once for the whole image."""
         return any(len(self.rules.options[head]) > 1 for head in self._outside)
+
+    @property
+    def gives_way(self) -> bool:
+        """Whether the rules allow exceptions. Each window then applies them by itself."""
+        return self.grammar.productions[0].exception is not None
 
     @property
     def stacks(self) -> dict[int, Production]:
@@ -220,12 +225,11 @@ class LeafCodes:
         keys = (next(iter(self._instances(path).items()), None) for path in self._numbers)
         return np.array([0, *(numbers.setdefault(key, len(numbers)) for key in keys)], self.dtype)
 
-    @property
-    def forbidden(self) -> Array:
-        """The pairs of codes that a nest keeps from touching."""
+    def forbidden(self, axis: int) -> Array:
+        """Mark the pairs of codes that a nest keeps from touching along an axis."""
         table = np.zeros((len(self._numbers) + 1,) * 2, bool)
         if self._numbers and self._rules.has_layout:
-            table[1:, 1:] = leaves_of(self._rules, self._numbers).terms.forbidden[0] == ALL_SIDES
+            table[1:, 1:] = kept_apart(leaves_of(self._rules, self._numbers).terms, axis)[0]
         return table
 
     @property

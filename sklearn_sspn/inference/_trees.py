@@ -69,6 +69,8 @@ def fuse_constituents(
     slots: list[tuple[int, _SymbolParses]] = []
     for step in rules.steps[production]:
         parses, energies = entry = table[rules.symbol[step]]
+        if rules.bias[step]:
+            entry = _SymbolParses(parses, energies := energies + rules.bias[step] * graph.sizes)
         if rules.repeated[step]:
             # Each production of a repeated symbol competes as a constituent of its own.
             slots += [(step, _SymbolParses([p], energies[i : i + 1])) for i, p in enumerate(parses)]
@@ -221,7 +223,8 @@ def parse_exactly(graph: Graph, rules: Rules) -> Labelling:
         for step in steps:
             later = 0
             if step != steps[-1]:
-                first, inner = best[rules.symbol[step]], outlines[rank[step]]
+                first = best[rules.symbol[step]] + rules.bias[step] * sizes
+                inner = outlines[rank[step]]
                 rule = table.layout[step], table.axis[step]
                 _, later = _divide(first - inner, suffix[step + 1] - inner, rest, neighbours, *rule)
             if rest != later:
@@ -237,12 +240,18 @@ def _subsets(n_regions: int) -> Array:
 
 
 def _neighbour_sets(graph: Graph, subsets: Array) -> Array:
-    """Return the regions just after each subset along each axis and, last, on any side of it."""
-    touches = np.zeros((BACKWARDS + 1, graph.n_nodes, graph.n_nodes))
+    """Return the regions next to each subset.
+
+    The first rows have those just after it along each axis. The next have those that touch it
+    within a slice along each axis, and the last has those on any side of it.
+    """
+    touches = np.zeros((2 * BACKWARDS + 1, graph.n_nodes, graph.n_nodes))
     for axis in range(BACKWARDS):
         touches[axis, graph.u, graph.v] += graph.sides >> axis & 1
         touches[axis, graph.v, graph.u] += graph.sides >> (BACKWARDS + axis) & 1
-    touches[-1, graph.u, graph.v] = touches[-1, graph.v, graph.u] = 1
+    either = touches[:BACKWARDS] + touches[:BACKWARDS].swapaxes(1, 2)
+    touches[-1] = either.sum(axis=0)
+    touches[BACKWARDS:-1] = touches[-1] - either
     neighbours: Array = (subsets @ touches > 0) @ (1 << np.arange(graph.n_nodes, dtype=np.int64))
     return neighbours
 
@@ -256,7 +265,7 @@ def _divide(
     while part:
         energy = first[np.uint32(whole ^ part)] + rest_energy[np.uint32(part)]
         if layout == NESTED:
-            energy += FORBIDDEN * (neighbours[-1, part] & ~whole != 0)
+            energy += FORBIDDEN * (neighbours[BACKWARDS + axis, part] & ~whole != 0)
         elif layout:
             energy += FORBIDDEN * (neighbours[axis, part] & (whole ^ part) != 0)
         if energy < least:
@@ -280,16 +289,17 @@ def _fill_chart(
     first, later = np.zeros(len(sizes)), np.zeros(len(sizes))
     for i in range(len(order)):
         step, head = order[i, 0], order[i, 1]
+        bias = table.bias[step]
         if twins[step] != step:
             for whole in range(len(sizes)):
                 suffix[step, whole] = suffix[twins[step], whole]
         elif table.production[step + 1] != table.production[step]:
             for whole in range(len(sizes)):
-                suffix[step, whole] = best[table.symbol[step], whole]
+                suffix[step, whole] = best[table.symbol[step], whole] + bias * sizes[whole]
         else:
             inner, layout, axis = outlines[rank[step]], table.layout[step], table.axis[step]
             for whole in range(len(sizes)):
-                first[whole] = best[table.symbol[step], whole] - inner[whole]
+                first[whole] = best[table.symbol[step], whole] + bias * sizes[whole] - inner[whole]
                 later[whole] = suffix[step + 1, whole] - inner[whole]
             for whole in range(len(sizes)):
                 least, _ = _divide(first, later, whole, neighbours, layout, axis)

@@ -30,6 +30,7 @@ from sklearn_sspn.learning._held_out import (
     check_objective,
 )
 from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
+from sklearn_sspn.learning._prices import with_price
 from sklearn_sspn.learning._search import search_grammar
 
 
@@ -79,7 +80,7 @@ def learn_grammar(
     Returns
     -------
     Grammar
-        A grammar with every weight written.
+        A grammar with every weight written. If it has rules, it has a price for exceptions too.
 
     See Also
     --------
@@ -181,4 +182,5 @@ def _fit(
         channels = check_image(image, shape)
         held_out += sample.crop(i, check_costs(image_costs), channels, truth(i), weights[i])
     task = GrammarTask(labels.tolist(), class_names, np.ones(len(labels)), objective, statistics)
-    return search_grammar(Evaluator(task, sample, held_out, n_jobs), grammar)[0]
+    evaluator = Evaluator(task, sample, held_out, n_jobs)
+    return with_price(evaluator, *search_grammar(evaluator, grammar), grammar)

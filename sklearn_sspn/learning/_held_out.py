@@ -27,7 +27,7 @@ _TINY = 1e-300
 _SMALL_ERROR = 0.25
 # In nats. Costs are seldom calibrated further out than this.
 _GREATEST_BIAS = 2.5
-# A class that held-out models miss is solution better by the final one, so it gets no extreme bias.
+# A class that held-out models miss is found better by the final one, so it gets no extreme bias.
 _LEAST_IOU = 0.2
 
 
@@ -338,17 +338,19 @@ class Evaluator:
         labels = np.array(self.task.classes)
         return self.problem(i, contrast).parse(grammar, labels, self.task.class_names)
 
+    def numbers(self, parse: Parse) -> Array:
+        """Return the class number of each pixel of a parse."""
+        labels, predicted = parse.classes, np.ma.getdata(parse.labels)
+        if labels.dtype.kind == "i" and np.array_equal(labels, np.arange(len(labels))):
+            return predicted
+        order = np.argsort(labels)
+        return order[np.searchsorted(labels, predicted, sorter=order)]
+
     def evaluate(self, grammar: Grammar, contrast: Contrast) -> Agreement:
         """Parse all the images, unless that has been done, and compare them with their masks."""
-        labels = np.array(self.task.classes)
-        order = np.argsort(labels)
-        are_numbers = labels.dtype.kind == "i" and np.array_equal(labels, np.arange(len(labels)))
 
         def evaluate_image(i: int) -> Agreement:
-            predicted = np.ma.getdata(self.parse(i, grammar, contrast).labels)
-            if not are_numbers:
-                predicted = order[np.searchsorted(labels, predicted, sorter=order)]
-            return self._compare(i, predicted)
+            return self._compare(i, self.numbers(self.parse(i, grammar, contrast)))
 
         if (grammar, contrast) not in self._agreements:
             self.n_trials += 2 if any(p.layout or p.most for p in grammar.productions) else 1

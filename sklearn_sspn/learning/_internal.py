@@ -11,5 +11,6 @@ from sklearn_sspn.learning._held_out import (
     check_objective,
 )
 from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
+from sklearn_sspn.learning._prices import fit_warning, with_price
 from sklearn_sspn.learning._search import Scored, line_search, search_grammar
 from sklearn_sspn.learning._structure import ObjectComposition

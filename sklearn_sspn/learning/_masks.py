@@ -23,8 +23,10 @@ class RegionGraph:
 
     Attributes
     ----------
-    classes, sizes, edge_pixels : ndarray of shape (n_regions,)
-        Each region's class, its pixels, and those on the edges of the last two axes.
+    classes, sizes : ndarray of shape (n_regions,)
+        Each region's class, and its pixels.
+    edge_pixels, lengths : ndarray of shape (n_axes, n_regions)
+        Its pixels at the two ends of each axis, and in a volume its length along each.
     steps : ndarray of shape (4, n_steps)
         Two regions, an axis, and how often the second follows the first along that axis.
     films : ndarray of shape (n_axes, 4)
@@ -38,6 +40,7 @@ class RegionGraph:
     classes: Array
     sizes: Array
     edge_pixels: Array
+    lengths: Array
     steps: Array
     films: Array
     n_open: int
@@ -46,9 +49,13 @@ class RegionGraph:
     def of(cls, truth: Array) -> "RegionGraph":
         """Read a mask of class numbers."""
         regions, classes = find_regions(truth, diagonal=False)
-        edges = [regions[..., [0, -1], :].ravel(), regions[..., [0, -1]].ravel()]
-        edge_pixels, steps = np.bincount(np.concatenate(edges), minlength=len(classes)), []
+        edge_pixels, lengths = np.zeros((2, truth.ndim, len(classes)), np.int64)
+        steps = []
         for axis in range(truth.ndim):
+            ends = regions.take([0, -1], axis)
+            edge_pixels[axis] = np.bincount(ends.ravel(), minlength=len(classes))
+            for plane in np.moveaxis(regions, axis, 0) if truth.ndim == 3 else ():
+                lengths[axis] += np.bincount(plane.ravel(), minlength=len(classes)) > 0
             first, second = (regions[side] for side in neighbours(axis))
             differ = first != second
             pairs = first[differ].astype(np.int64) * len(classes) + second[differ]
@@ -60,7 +67,8 @@ class RegionGraph:
         films = np.array([_film(np.moveaxis(truth, axis, 0)) for axis in range(truth.ndim)])
         sizes = np.bincount(regions.ravel(), minlength=len(classes))
         n_open = int(borders[3, is_open].sum())
-        return cls(classes[1:], sizes[1:], edge_pixels[1:], borders[:, ~is_open], films, n_open)
+        extents = edge_pixels[:, 1:], lengths[:, 1:]
+        return cls(classes[1:], sizes[1:], *extents, borders[:, ~is_open], films, n_open)
 
     def objects(self, classes: list[int]) -> Array:
         """Return the sizes of the connected objects that some classes make up together."""
@@ -104,10 +112,15 @@ class MaskSummary:
 
 @dataclass(frozen=True)
 class MaskStatistics:
-    """The summaries of all training masks, by image. They may be crops of larger masks."""
+    """The summaries of all training masks, by image. They may be crops of larger masks.
+
+    With a `slice_axis`, the contacts and the edges are those within the slices along that axis,
+    which is counted from the end.
+    """
 
     summaries: dict[int, MaskSummary]
     are_crops: bool = False
+    slice_axis: int | None = None
 
     def __len__(self) -> int:
         return len(self.summaries)
@@ -146,21 +159,29 @@ class MaskStatistics:
     @cached_property
     def contacts(self) -> Array:
         """The length of the outline between each two classes."""
-        steps: Array = self.steps.sum(axis=0)
+        steps: Array = np.delete(self.steps, self.slice_axis or [], axis=0).sum(axis=0)
         return steps + steps.T
 
     @cached_property
     def n_interior(self) -> Array:
-        """The number of regions of each class that do not touch the image's edge."""
-        classes = np.concatenate([graph.classes[graph.edge_pixels == 0] for graph in self.regions])
-        return np.bincount(classes, minlength=self.areas.shape[1])
+        """The number of regions of each class that do not touch the image's edge, in any slices."""
+        counts = np.zeros(self.areas.shape[1])
+        for graph in self.regions:
+            n_slices = 1 if self.slice_axis is None else graph.lengths[self.slice_axis]
+            np.add.at(counts, graph.classes, n_slices * (self._edge_pixels(graph) == 0))
+        return counts
+
+    def _edge_pixels(self, graph: RegionGraph) -> Array:
+        across = [axis for axis in (-3, -2, -1) if axis != (self.slice_axis or -3)]
+        pixels: Array = graph.edge_pixels[across].sum(axis=0)
+        return pixels
 
     @cached_property
     def outside(self) -> int:
         """The class that covers the most of the images' edges."""
         n_classes = self.areas.shape[1]
         edge_pixels = np.sum(
-            [np.bincount(r.classes, r.edge_pixels, n_classes) for r in self.regions], axis=0
+            [np.bincount(r.classes, self._edge_pixels(r), n_classes) for r in self.regions], axis=0
         )
         return int(np.lexsort([self.areas.sum(axis=0), edge_pixels])[-1])
 

@@ -146,7 +146,7 @@ class FreeWeights:
         for head in reversed(grammar.nonterminals):
             items = (item for p in grammar.productions_of(head) for item in p.body)
             self._below[head] = set(self.classes_of(items))
-        self._biases = self._spread(biases, task.masks.areas.sum(axis=0))
+        self._costs, self._biases = self._spread(biases)
 
     def classes_of(self, items: Iterable[Symbol | Repeated]) -> list[int]:
         """List the class numbers that some constituents can produce."""
@@ -158,34 +158,50 @@ class FreeWeights:
         weights = np.array([[shared], [0.0], [point.each]]).repeat(self.free.shape[1], axis=1)
         weights[BOUNDARY, list(point.factors)] *= list(point.factors.values())
         weights[BOUNDARY] = weights[BOUNDARY].clip(0, most_smoothing / point.contrast.strength)
-        weights[COST] = point.bias * self._biases
-        weights = np.vectorize(lambda weight: round(float(f"{weight:.2g}"), 2) + 0.0)(weights)
+        weights[COST] = point.bias * self._costs
+        weights = _two_digits(weights)
         weights[BOUNDARY] = weights[BOUNDARY].clip(self._least, self._greatest)
         weights = np.where(self.free, weights, np.nan_to_num(self._written))
         weights[BOUNDARY] = order_boundaries(self.grammar, weights[BOUNDARY].tolist())
-        return with_weights(self.grammar, *weights.tolist())
+        biases = [p.bias for p in self.grammar.productions]
+        for number, shares in self._biases.items():
+            values = _two_digits(point.bias * shares)
+            biases[number] = tuple(values.tolist()) if values.any() else None
+        boundaries, costs, eaches = weights.tolist()
+        return with_weights(self.grammar, boundaries, costs, eaches, biases)
 
     def separated_classes(self) -> dict[int, tuple[int, ...]]:
         """Map each production with a free boundary to the classes that it separates."""
         numbers = np.flatnonzero(self.free[BOUNDARY]).tolist()
         return {n: tuple(self.classes_of(self.grammar.productions[n].body)) for n in numbers}
 
-    def _spread(self, biases: Array, areas: Array) -> Array:
-        """Give each production the cost that brings its terminals nearest to their biases."""
+    def _spread(self, biases: Array) -> tuple[Array, dict[int, Array]]:
+        """Give each class its bias, as its production's ``cost``, or ``bias`` if it has company."""
+        by_constituent: dict[int, Array] = {}
         productions, costs = self.grammar.productions, np.zeros(self.free.shape[1])
         rank = {head: i for i, head in enumerate(self.grammar.nonterminals)}
         paid: dict[Symbol, float] = {}
         for number in sorted(range(len(costs)), key=lambda n: rank[productions[n].head]):
             head, body = productions[number].head, list(map(symbol_of, productions[number].body))
-            classes = [self._columns[symbol] for symbol in body if symbol in self._columns]
+            classes = {self._columns[symbol] for symbol in body if symbol in self._columns}
             above = paid.get(head, 0.0)
-            if classes and self.free[COST, number]:
-                costs[number] = np.average(biases[classes], weights=areas[classes] + 1) - above
+            is_free = self.free[COST, number] and productions[number].bias is None
+            if is_free and len(classes) == 1:
+                costs[number] = biases[classes.pop()] - above
+            elif is_free and classes:
+                by_constituent[number] = np.array(
+                    [biases[self._columns[s]] - above if s in self._columns else 0 for s in body]
+                )
             for symbol in body:
                 paid.setdefault(symbol, above + costs[number])
         if len(self.grammar.productions_of(self.grammar.start)) == 1:
             costs[0] = 0  # every pixel would pay it
-        return costs
+        return costs, by_constituent
+
+
+def _two_digits(weights: Array) -> Array:
+    rounded: Array = np.vectorize(lambda weight: round(float(f"{weight:.2g}"), 2) + 0.0)(weights)
+    return rounded
 
 
 def _table(grammar: Grammar) -> Array:

@@ -127,7 +127,8 @@ class _Writer:
         counted = [w for w, item in zip(words, body, strict=True) if isinstance(item, Repeated)]
         if node.layout == "nested":
             pairs = zip(words[1:], words, strict=False)
-            remarks.append(f"Enclosure: {'; '.join(f'{a} lies inside {b}' for a, b in pairs)}.")
+            title = "Enclosure" if node.axis is None else "Enclosure within each slice"
+            remarks.append(f"{title}: {'; '.join(f'{a} lies inside {b}' for a, b in pairs)}.")
         if node.layout == "stacked":
             remarks.append(f"{_DIRECTIONS[node.axis or -2]}: {', '.join(words)}.")
         if most:
@@ -313,9 +314,17 @@ def _layers(steps: Array, units: list[Tree], n_columns: int) -> list[Tree]:
 
 
 def propose_enclosure(tree: Tree, masks: MaskStatistics) -> Proposal | None:
-    """Nest the classes that touch the outside only through a wall of another class."""
-    changed = _nest(tree, masks)
-    return None if changed == tree else Proposal("enclosure", changed, -1)
+    """Nest the classes that touch the outside only through a wall of another class.
+
+    A wall can shift by more than its width from one thick slice to the next. So in volumes that
+    show no enclosure, it is sought within the slices along each axis, the fewest slices first.
+    """
+    shape = next(iter(masks.summaries.values())).shape
+    axes = sorted((-3, -2, -1), key=shape.__getitem__) if len(shape) == 3 else []
+    for view in (masks, *(replace(masks, slice_axis=axis) for axis in axes)):
+        if (changed := _nest(tree, view)) != tree:
+            return Proposal("enclosure", changed, -1)
+    return None
 
 
 def _nest(tree: Tree, masks: MaskStatistics) -> Tree:
@@ -329,7 +338,7 @@ def _nest(tree: Tree, masks: MaskStatistics) -> Tree:
         wall, inside = innermost
         core = join("all", [units[i] for i in inside])
         chain = core.children if isinstance(core, Node) and core.layout == "nested" else (core,)
-        units[wall] = Node("all", (units[wall], *chain), "nested")
+        units[wall] = Node("all", (units[wall], *chain), "nested", masks.slice_axis)
         units = [unit for i, unit in enumerate(units) if i not in inside]
     return join("all", units)
 

@@ -17,6 +17,7 @@ from sklearn.isotonic import isotonic_regression
 from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import (
     HARD_RULES,
+    PRICES,
     WEIGHTS,
     ClassTable,
     Symbol,
@@ -312,8 +313,10 @@ class _Boxes:
             words.append((f'"{name}"' if " " in name else name) + "+" * isinstance(item, Repeated))
         if hidden := len(production.body) - len(body):
             words.append(f"and {hidden:,} more")
-        values = {name: getattr(production, name) for name in WEIGHTS if self._weights}
+        values = {name: getattr(production, name) for name in WEIGHTS + PRICES if self._weights}
         written = [f"{name}={_number(v)}" for name, v in values.items() if v is not None]
+        if self._weights and production.bias is not None:
+            written.append(f"bias={' '.join(map(_number, production.bias[: len(body)]))}")
         rules = {name: getattr(production, name) for name in HARD_RULES}
         written += [f"{name}={value}" for name, value in rules.items() if value is not None]
         targets = list(dict.fromkeys(map(symbol_of, body)))

@@ -98,7 +98,7 @@ MALFORMED = [
     ("S -> a [^layout=nested]", "several constituents"),
     ("S -> a+ [^layout=stacked]", "several constituents"),
     ("S -> a b [^axis=0]", "Add layout=stacked"),
-    ("S -> a b [layout=nested, ^axis=0]", "Add layout=stacked"),
+    ("S -> a b [boundary=1, ^axis=0]", "Add layout=stacked"),
     ("S -> a b [layout=stacked, ^axis=3]", "from -3 to 2"),
     ("S -> a b [layout=stacked, ^axis=y]", "whole number"),
     ("S -> a b [^most=1]", "no constituent is repeated"),
