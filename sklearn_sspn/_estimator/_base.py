@@ -145,7 +145,7 @@ class Segmenter(ImageEstimator):
 
     def _fit(
         self,
-        stages: Callable[[Fit], Fitted],
+        run_stages: Callable[[Fit], Fitted],
         X: Any,
         y: Any,
         sample_weight: ArrayLike | None,
@@ -167,7 +167,7 @@ class Segmenter(ImageEstimator):
         state = self.random_state
         state = None if state is None else check_random_state(state).randint(2**31 - 1)
         stamps = memory and inputs.stamps()
-        fitted: Fitted = run(stages, settings, inputs, state, stamps, self._workers(), memory)
+        fitted: Fitted = run(run_stages, settings, inputs, state, stamps, self._workers(), memory)
         check_boundary_factor(self.boundary_factor, fitted.grammar)
         # A loaded model's format describes the masks of its earlier fit.
         self.__dict__.pop("mask_format_", None)
@@ -264,7 +264,7 @@ def _memory(memory: Any, settings: Settings) -> Any:
 
 
 def _run(
-    stages: Callable[[Fit], Fitted],
+    run_stages: Callable[[Fit], Fitted],
     settings: Settings,
     inputs: Inputs,
     seed: int | None,
@@ -274,4 +274,4 @@ def _run(
 ) -> Fitted:
     """Fit. `stamps` only makes the cache notice code and files that have changed."""
     seed = check_random_state(None).randint(2**31 - 1) if seed is None else seed
-    return stages(survey(settings, inputs, seed, workers, memory))
+    return run_stages(survey(settings, inputs, seed, workers, memory))

@@ -77,6 +77,7 @@ def fit_objects(fit: Fit) -> Fitted:
         raise ValueError(
             "The masks hold no object. Give each object a positive id, and the background 0."
         )
+    Labels(ids.masks, settings.ignore_label, are_ids=True).warn_of_object_doubts()
     zone_masks = MappedMasks(partial(zones, spacing=fit.spacing), ids).in_memory()
     # The zones tell objects from background as well, so one classifier may serve for both.
     is_plain = settings.classes is None and settings.class_weight is None

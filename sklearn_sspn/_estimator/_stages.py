@@ -166,10 +166,10 @@ def read_labels(fit: Fit, masks: Any) -> Labels:
 def fit_features(fit: Fit, masks: Any) -> tuple[Extractor, ContrastModel]:
     """Fit the classifier's features, and those that contrast is measured on."""
     settings, X, spec, spacing = fit.settings, fit.inputs.X, fit.spec, fit.spacing
-    form = settings.features
-    if settings.is_passthrough and isinstance(form, str) and form == "filters":
-        form = "raw"
-    features = Extractor.fit(form, "features", X, masks, spec, spacing)
+    source = settings.features
+    if settings.is_passthrough and isinstance(source, str) and source == "filters":
+        source = "raw"
+    features = Extractor.fit(source, "features", X, masks, spec, spacing)
     edges = Extractor.fit(settings.boundary_features, "boundary_features", X, masks, spec, spacing)
     return features, ContrastModel.fit(edges, X, spec, spacing)
 

@@ -135,7 +135,7 @@ def broken_rule(patches: Patches, number: int) -> str | None:
     pairs += [(a, b) for a, b in zip(first, second, strict=True) if leaves.clash(a, b)]
     for a, b in pairs[:1]:
         fork = next(s for s, t in zip(leaves.paths[a], leaves.paths[b], strict=False) if s != t)
-        return f"the rule that a {along((fork,))[0].head} is just one of its alternatives"
+        return f"the rule that {along((fork,))[0].head} is just one of its alternatives"
     for prefix in repeated_paths(parse):
         if exceeds_most(graph, parse, prefix) and not exceeds_most(graph, patches.parse, prefix):
             return named(along(prefix)[0], "most")

@@ -313,7 +313,7 @@ class Problem:
         """Name the rule that keeps some pixels from a class, or return None if smoothing does."""
         rules = parse._leaves.rules
         if column not in rules.columns:
-            return "the grammar, which leaves that class out"
+            return "the grammar, which has no place for that class in this image"
         if not rules_of(parse.grammar):
             return None
         patches = self.patches(parse, **options)

@@ -109,7 +109,7 @@ def parse_multiscale(
 ) -> PixelParse:
     """Search the grammar on coarse cells, then refine on finer ones and on pixels.
 
-    `pyramids` gives the image's cells for a boundary.
+    `pyramids` gives the image's cells for a boundary weight.
     """
     if len(grid.costs) <= TOP_CELLS:
         return parse_pixels(grid, rules, start)
@@ -224,7 +224,10 @@ def _tree_moves(
 
 
 def enforce_instances(graph: Graph, parse: Labelling) -> tuple[Labelling, float]:
-    """Apply `each` and `most`, which cuts ignore. Return the new parse and its exact energy."""
+    """Apply the charge per instance and the limit on their number, which cuts ignore.
+
+    Those are ``each`` and ``most`` in a grammar. Returns the new parse and its exact energy.
+    """
     parse = merge_instances(graph, parse).pruned()
     if not is_finite(energy := parse.energy(graph)) and parse.leaves.kinds:
         # An instance may hold two productions of one symbol. Re-parsing it chooses one.

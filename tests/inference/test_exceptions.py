@@ -23,8 +23,8 @@ SQUARE = (abs(ROWS - 20) < 7) & (abs(COLUMNS - 45) < 7)
 BREACHES = {
     "most": ("S -> 0 1+ 2+ [boundary=0.5, most=1{}]", LEFT + RIGHT, "most=1 of 'S -> 0 1+ 2+'"),
     "each": ("S -> 0 1+ 2 [boundary=0.5, each=700{}]", LEFT + RIGHT, "each=700 of 'S -> 0 1+ 2'"),
-    "one": ("S -> 0 K [boundary=0.5{}]\nK -> 1 | 2", LEFT + 2 * RIGHT, "a K is just one of"),
-    "root": ("S -> 0 1 [boundary=0.5{}] | 0 2", LEFT + 2 * RIGHT, "a S is just one of"),
+    "one": ("S -> 0 K [boundary=0.5{}]\nK -> 1 | 2", LEFT + 2 * RIGHT, "K is just one of"),
+    "root": ("S -> 0 1 [boundary=0.5{}] | 0 2", LEFT + 2 * RIGHT, "S is just one of"),
     "nest": ("S -> 0 1 2 [boundary=0.5, layout=nested{}]", LEFT + 2 * SQUARE, "layout=nested of"),
     "stack": ("S -> 0 1 2 [boundary=0.5, layout=stacked{}]", (ROWS > 33) + 2 * RIGHT, "=stacked"),
 }

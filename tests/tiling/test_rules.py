@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from skimage.measure import label
 
-from sklearn_sspn._tiling import Plan, _stitching
+from sklearn_sspn._tiling import Tiling, _stitching
 from tests.tiling.painting import in_windows, parser, patches, probabilities
 
 HERD = "Field -> 0 Animal [boundary=1]\nAnimal -> 1 | 2"
@@ -133,10 +133,10 @@ def test_windows_span_a_stack(axis):
 
 def test_a_stack_that_no_window_can_span():
     predictor = parser("Section -> 0 1 [layout=stacked]", 2)._predictor()
-    assert Plan.make(predictor, (20_000, 20_000)).sides[0] == 20_000
+    assert Tiling.make(predictor, (20_000, 20_000)).sides[0] == 20_000
     with pytest.raises(ValueError, match="orders all 1,000,000 pixels of a column. Pass relax"):
-        Plan.make(predictor, (10**6, 20_000))
-    assert max(Plan.make(predictor, (10**6, 20_000), relax=True).sides) < 5000
+        Tiling.make(predictor, (10**6, 20_000))
+    assert max(Tiling.make(predictor, (10**6, 20_000), relax=True).sides) < 5000
 
 
 @pytest.mark.parametrize(
