@@ -21,6 +21,7 @@ import pytest
 
 from sklearn_sspn import Grammar, GrammarError
 from sklearn_sspn._cli import main
+from sklearn_sspn._cli._arguments import make_parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.rst"))]
@@ -139,6 +140,9 @@ def _run_command(words, where):
     if words[0] != "sspn":
         parts = [part.strip() for part in re.split(r"\|\|?|;", command)]
         assert all(map(TOOLING.match, parts)), f"{where}: nothing runs {command!r}"
+        return
+    if words[1:2] == ["label"]:  # it opens a window, so `tox -e napari` runs it
+        make_parser().parse_args(words[1:])
         return
     try:
         status = main(words[1:])

@@ -23,6 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, add_options, summary in (
         ("demo", _demo_options, "fit and score a model on synthetic scenes, and draw the result"),
+        ("label", _label_options, "paint a few strokes in napari, and see the result at once"),
         ("fit", _fit_options, "fit a model to a folder of images and masks, and print its grammar"),
         ("predict", _predict_options, "write a mask and an overlay for each image"),
         ("score", _score_options, "compare a model's predictions with true masks"),
@@ -32,7 +33,8 @@ def make_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=description)
         command.set_defaults(command=name)
         add_options(command)
-        _running_options(command.add_argument_group("running"))
+        if name != "label":
+            _running_options(command.add_argument_group("running"))
     return parser
 
 
@@ -40,6 +42,13 @@ def _demo_options(parser: Any) -> None:
     _output(parser, "PICTURE", "the picture to write", Path("sspn_demo.png"))
     parser.add_argument("--overwrite", action="store_true", help="replace an existing file")
     _seed(parser)
+
+
+def _label_options(parser: Any) -> None:
+    add = parser.add_argument
+    add("images", type=Path, metavar="FOLDER", help="the folder of images, or one image")
+    add("--traceback", action="store_true", help="show where an error came from")
+    parser.set_defaults(scheduler=None)
 
 
 def _fit_options(parser: Any) -> None:
@@ -52,9 +61,8 @@ def _fit_options(parser: Any) -> None:
     add = group.add_argument
     add(
         "--grammar",
-        default="auto",
         metavar="FILE",
-        help="a grammar file, 'flat', or 'auto' to learn one (default: auto)",
+        help="a grammar file, 'flat', or 'auto' to learn one (default: as painted, or auto)",
     )
     add(
         "--class-names",

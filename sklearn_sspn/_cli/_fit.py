@@ -24,7 +24,7 @@ from sklearn_sspn._objects import ObjectMasks
 from sklearn_sspn._utils import listing, table
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, save_model
-from sklearn_sspn.io._internal import from_text, is_model_file, to_text
+from sklearn_sspn.io._internal import from_text, is_model_file, painted_settings, to_text
 
 _MOST_ROWS = 30
 # A class with fewer pixels than both of these may be a slip of the brush.
@@ -39,7 +39,7 @@ def fit(options: Namespace) -> int:
     """Fit a model to a folder, save it, and print its grammar."""
     check_output(options.output, options.overwrite, "model", is_model_file)
     segmenter = (SSPNInstanceSegmenter if options.instances else SSPNSegmenter)(
-        _grammar(options.grammar),
+        _grammar("auto" if options.grammar is None else options.grammar),
         features=_features(options),
         fit_weights=False if options.no_fit_weights else "auto",
         channel_axis=options.channel_axis,
@@ -55,6 +55,12 @@ def fit(options: Namespace) -> int:
         **given(objective=options.objective, max_pixels=options.max_pixels),
     )
     data = load_labelled(options, instances=options.instances)
+    painted = {painted_settings(path).get("grammar") for path in data.masks.paths} - {None, ""}
+    if painted and options.grammar is None and not options.instances:
+        if len(painted) > 1:
+            raise ValueError("The folders were painted with different rules. Give one --grammar.")
+        segmenter.set_params(grammar=painted.pop())
+        console.note("The rules are those that were given in `sspn label`.")
     if options.probabilities or all(format_named(p) is PROBABILITIES for p in data.images.paths):
         segmenter.set_params(classifier="passthrough")
         console.note("The images are taken for probabilities, with a channel for each class.")

@@ -43,7 +43,7 @@ from sklearn_sspn.io._listing import (
     sort_images,
 )
 from sklearn_sspn.io._maskfile import read_raw_mask
-from sklearn_sspn.io._pairing import File, Pairs, find_files, pair_by_name
+from sklearn_sspn.io._pairing import STROKES, File, Pairs, find_files, pair_by_name
 from sklearn_sspn.io._raw import (
     IMAGE_SUFFIX_OPTION,
     MASKS_OPTION,
@@ -53,6 +53,7 @@ from sklearn_sspn.io._raw import (
     refusal,
     warn,
 )
+from sklearn_sspn.io._strokes import pair_strokes
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,8 @@ def load_folder(
     masks : str or path-like, default=None
         The folder of masks, or one file that labels the images, such as a COCO file or a
         GeoPackage. By default they are found in `images`: in subfolders such as
-        ``masks`` or ``labels``, or beside their images.
+        ``masks`` or ``labels``, or beside their images. Strokes that were
+        :doc:`painted </painting>` come before those.
     ignore : int, str or list, default=None
         What to read as void, -1: values or palette indices (``255``), colours (``"#9b9b9b"``,
         ``"black"``, ``"transparent"``, ``[(155, 155, 155)]``) or class names.
@@ -246,8 +248,13 @@ def load_set(
     class_attribute: str | None,
     *,
     frames: bool = True,
+    strokes: bool = True,
 ) -> Bunch:
-    """Do as `load_folder`. Without `frames`, a time series stays one image."""
+    """Do as `load_folder`. Without `frames`, a time series stays one image.
+
+    With `strokes`, what was painted with ``sspn label`` takes the place of any other masks.
+    """
+    masks = None if masks is not None and Path(masks).name == STROKES else masks
     has_ids = mask_format is not None and mask_format.form == "instances"
     instances = instances or has_ids
     series, mask_list = _find(Path(images), masks, mask_suffix, image_suffix)
@@ -257,7 +264,19 @@ def load_set(
     objects = [f for f in mask_list if f.names_objects and not f.format.draw]
     classes = [f for f in mask_list if not f.names_objects or f.format.draw]
     preferred, others = (objects, classes) if instances else (classes, objects)
-    pairs = _pair(series, preferred, mask_suffix)
+    is_open = strokes and masks is None and mask_suffix is None
+    if pairs := pair_strokes(image_list, instances) if is_open else {}:
+        if unused := [f.name for f in mask_list if f.format.is_image or f.format.draw]:
+            warn(
+                f"The strokes in {STROKES} are used, and {len(unused)} other mask(s) are not: "
+                f"{listing(unused, limit=3)}. Add those in `sspn label`, or choose them with ",
+                MASKS_OPTION,
+                " or ",
+                SUFFIX_OPTION,
+                ".",
+            )
+        preferred = others = []
+    pairs = pairs or _pair(series, preferred, mask_suffix)
     if not pairs:
         preferred, others, pairs = others, [], _pair(series, others, mask_suffix)
     if not pairs:
@@ -270,7 +289,7 @@ def load_set(
             SUFFIX_OPTION,
             ", or that of the images' names as ",
             IMAGE_SUFFIX_OPTION,
-            ".",
+            f". If you have no masks yet, paint some with `sspn label {os.fspath(images)}`.",
         )
     attribute = class_attribute or (mask_format._legend.attribute if mask_format else None)
     pairs = {

@@ -47,6 +47,8 @@ from sklearn_sspn.io._raw import (
 # What ``sspn predict`` writes: a folder of records, and beside it one for each kind of result.
 RECORDS = ".sspn"
 KINDS = ("masks", "overlays", "parses", "objects", "measurements", "probabilities", "uncertainty")
+# What ``sspn label`` writes, which has a layout of its own.
+STROKES = "sspn_strokes"
 
 # Those of LabelMe for one image and for a set, of CVAT (two), and of Roboflow.
 NAME_LISTS = (
@@ -182,7 +184,7 @@ def find_files(
     def walk(folder: Path, closed: frozenset[Path]) -> Iterator[Path]:
         closed |= {folder.resolve()}  # a link may lead back up
         for path in sorted(folder.iterdir(), key=lambda path: path.name):
-            if _CLUTTER.fullmatch(path.name) or path.name.lower() in NAME_LISTS:
+            if _CLUTTER.fullmatch(path.name) or path.name.lower() in (*NAME_LISTS, STROKES):
                 continue
             if folder_format(path):
                 yield path
