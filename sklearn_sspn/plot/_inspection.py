@@ -382,9 +382,8 @@ def _plane(patch: Patch) -> Array:
 
 def _pictures(parts: list[Array]) -> list[Array]:
     """Scale all parts alike, so that their brightness can be compared."""
-    rows = [part.reshape(-1, part.shape[-1]) for part in parts]
-    pixels = np.split(to_rgb(np.vstack(rows)[:, None]), np.cumsum([*map(len, rows[:-1])]))
-    return [rgb.reshape(*part.shape[:2], 3) for rgb, part in zip(pixels, parts, strict=True)]
+    sample = np.vstack([part.reshape(-1, part.shape[-1]) for part in parts])
+    return [to_rgb(part, sample) for part in parts]
 
 
 class MaskReviewDisplay:

@@ -69,27 +69,43 @@ def overlay(
     return picture
 
 
-def to_rgb(image: Array) -> Array:
-    """Return a new 8-bit RGB picture of a 2-D image with channels last."""
-    is_color = image.shape[2] in (3, 4)
-    planes = [image[..., :3]] if is_color else np.split(image, image.shape[2], axis=2)
+def to_rgb(image: Array, sample: Array | None = None) -> Array:
+    """Return a new 8-bit RGB picture of a 2-D image with channels last.
+
+    The range that is shown is that of the `sample` of pixels, by default the image's own.
+    """
+    if sample is None:
+        steps = [1 + side // _SAMPLE_SIDE for side in image.shape[:2]]
+        sample = image[:: steps[0], :: steps[1]]
     picture = np.empty((*image.shape[:2], 3), np.uint8)
-    if len(planes) == 1 and image.dtype == np.uint8:
-        picture[:] = planes[0]
-        return picture
-    ranges = [(plane, *_range(plane, len(planes) == 1)) for plane in planes]
-    # A constant channel, such as an opaque alpha, would only wash the others out.
-    ranges = [(plane, low, high) for plane, low, high in ranges if low < high]
-    for rows in row_blocks(image.shape[:2]):
-        total = sum(_scaled(plane[rows], low, high) for plane, low, high in ranges)
-        picture[rows] = np.rint(total * (255 / len(ranges))) if ranges else 128
+    if image.shape[2] not in (1, 3, 4):
+        picture[:] = to_grey(image, sample)[..., None]
+    elif image.dtype == np.uint8:
+        picture[:] = image[..., :3]
+    else:
+        _stretch([(image[..., :3], *_range(sample[..., :3], True))], picture)
     return picture
 
 
-def _range(plane: Array, is_alone: bool) -> tuple[float, float]:
+def to_grey(image: Array, sample: Array) -> Array:
+    """Return the 8-bit mean of an image's channels, each stretched to its range in `sample`."""
+    grey, channels = np.empty(image.shape[:2], np.uint8), range(image.shape[2])
+    _stretch([(image[..., k], *_range(sample[..., k], False)) for k in channels], grey)
+    return grey
+
+
+def _stretch(ranges: list[tuple[Array, float, float]], out: Array) -> None:
+    """Write the mean of some planes, each of which comes with its black and its white."""
+    # A constant channel, such as an opaque alpha, would only wash the others out.
+    ranges = [(plane, low, high) for plane, low, high in ranges if low < high]
+    for rows in row_blocks(out.shape[:2]):
+        total = sum(_scaled(plane[rows], low, high) for plane, low, high in ranges)
+        out[rows] = np.rint(total * (255 / len(ranges))) if ranges else 128
+
+
+def _range(sample: Array, is_alone: bool) -> tuple[float, float]:
     """Return the values to show as black and as white."""
-    steps = [1 + side // _SAMPLE_SIDE for side in plane.shape[:2]]
-    sample = plane[:: steps[0], :: steps[1]].astype(float)
+    sample = sample.astype(float)
     sample = sample[np.isfinite(sample)]
     if not sample.size:
         return 0, 0

@@ -1,0 +1,3 @@
+"""What ``plot`` offers the rest of the package, beside its public names."""
+
+from sklearn_sspn.plot._overview import Overview
