@@ -215,7 +215,7 @@ class Stored:
         The letters of the header's axes in their stored order, with C or S for channels.
     read, read_valid : callable
         From a slice for each stored axis to the pixels, and from one for each of the header's
-        axes to the file's symbol map of where there are data.
+        axes to the file's own map of where there are data.
     convert : callable
         From the stored numbers, channels last, to what they mean.
     has_alpha : bool

@@ -131,7 +131,7 @@ LABELME = Format("LabelMe", (".json",), draw=draw_labelme, is_image=False)
 PROBABILITIES = Format(".npz", (".npz",), open_probabilities, has_series=True)
 HDF5 = _microscope("HDF5", open_hdf5, ".h5", ".hdf5", ".hdf")
 DICOM = Format("DICOM", DICOM_SUFFIXES, open_dicom, extra="medical", has_series=True)
-# What instruments write, which often lies beside a TIFF that was exported from it.
+# What instruments and networks write. A file of the same name beside one is made from it.
 RAW = [
     _microscope("ND2", open_nd2, ".nd2"),
     _microscope("CZI", open_czi, ".czi"),
