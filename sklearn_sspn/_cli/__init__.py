@@ -5,6 +5,7 @@ Ctrl-C is handled from the start.
 """
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -16,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             # Windows would give a redirected stream its code page, and files are read as UTF-8.
-            encoding = None if stream.isatty() else "utf-8"
+            encoding = None if stream.isatty() or os.environ.get("PYTHONIOENCODING") else "utf-8"
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         from sklearn_sspn._cli._arguments import make_parser

@@ -38,9 +38,18 @@ def load_labelled(
     frames: bool = True,
 ) -> Bunch:
     """Load the images and masks that the options name. `frames` splits time series."""
-    folders, endings = (options.images, options.masks), (options.mask_suffix, options.image_suffix)
-    reading = options.ignore, mask_format, options.snap, instances, options.class_attribute
-    return load_set(*folders, *endings, *reading, frames=frames)
+    return load_set(
+        options.images,
+        options.masks,
+        options.mask_suffix,
+        options.image_suffix,
+        options.ignore,
+        mask_format,
+        options.snap,
+        instances,
+        options.class_attribute,
+        frames=frames,
+    )
 
 
 def load_for(model: FileModel, options: Namespace, frames: bool) -> Bunch:

@@ -171,7 +171,7 @@ class NpyFile:
         """Make a scratch file of zeros."""
         descr = np.lib.format.dtype_to_descr(np.dtype(dtype))
         header = {"descr": descr, "fortran_order": False, "shape": tuple(map(int, shape))}
-        size, block = math.prod(header["shape"]) * np.dtype(dtype).itemsize, 2**22
+        size, block = math.prod(map(int, shape)) * np.dtype(dtype).itemsize, 2**22
         # The zeros are really written, since a full disk under a memory map kills the process.
         try:
             with open(path, "wb") as file:

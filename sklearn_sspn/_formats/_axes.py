@@ -114,7 +114,7 @@ def in_order(stored: Stored) -> Stored:
                 parts[places[i]] = slice(n - 1 - span[-1], n - span[0], span.step)
                 flips.append(i)
         array = source(tuple(parts[i] for i in range(len(places))))
-        return np.ascontiguousarray(np.flip(array.transpose(places), flips))
+        return np.ascontiguousarray(np.flip(array.transpose(places), tuple(flips)))
 
     return replace(
         stored,
@@ -149,11 +149,11 @@ def with_channels(parts: list[Stored], names: Sequence[str]) -> Stored:
     return replace(first, header=named, axes=first.axes + "C", read=read, palette=None)
 
 
-def stored_order(metadata: Metadata, n_axes: int) -> tuple[list[int], list[int]]:
+def stored_order(metadata: Metadata, n_axes: int) -> tuple[tuple[int, ...], list[int]]:
     """Return which of an image's last axes its file has backwards, and its order of them."""
     axes = metadata.axes[-n_axes:]
     stored = metadata.stored_axes or metadata.axes
-    flips = [i for i, axis in enumerate(axes) if axis in metadata.flipped]
+    flips = tuple(i for i, axis in enumerate(axes) if axis in metadata.flipped)
     return flips, sorted(range(n_axes), key=lambda i: stored.find(axes[i : i + 1]))
 
 

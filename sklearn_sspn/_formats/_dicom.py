@@ -208,7 +208,7 @@ def _pixels(frame: _Frame, is_whole: bool) -> Array:
         return np.asarray(apply_color_lut(array, data))
     if frame.rescale == (1, 0):
         return array
-    dtype = np.int32 if is_whole and array.dtype.kind != "f" else np.float64
+    dtype: Any = np.int32 if is_whole and array.dtype.kind != "f" else np.float64
     rescaled: Array = array.astype(dtype) * dtype(frame.rescale[0]) + dtype(frame.rescale[1])
     return rescaled
 

@@ -208,7 +208,7 @@ def open_nrrd(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Stor
 
     @cache
     def whole() -> Array:
-        array = nrrd.read(os.fspath(path), index_order="C")[0]
+        array: Array = nrrd.read(os.fspath(path), index_order="C")[0]
         return array.astype(array.dtype.newbyteorder("="), copy=False)
 
     yield named_axes(axes[::-1], shape[::-1], lambda part: whole()[part], fields, is_windowed=False)

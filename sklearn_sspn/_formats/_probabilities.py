@@ -34,6 +34,7 @@ def open_probabilities(path: StrPath, as_mask: bool, series: int | None) -> Iter
         key = next((key for key in _KEYS if key in archive.files), None)
         if key is None:
             raise NoImageError("it holds no array named 'probabilities'; save an image as .npy")
+        assert archive.zip is not None
         with archive.zip.open(f"{key}.npy") as member:
             np.lib.format.read_magic(member)
             shape = np.lib.format.read_array_header_1_0(member)[0]

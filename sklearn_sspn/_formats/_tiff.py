@@ -72,7 +72,8 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
         if any(page is None for page in images[0]):
             raise ValueError("it lacks some of the planes that its OME description lists")
     number = tiff.series.index(images[0])
-    page, shape, read = images[0].keyframe, images[0].shape, partial(_read, images)
+    page, shape = images[0].keyframe, images[0].shape
+    read: Callable[[Slices], Array] = partial(_read, images)
     _mend_gaps(page)
     places = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}.get(images[0].kind, "")
     axes = "".join(
@@ -500,6 +501,10 @@ def write_tiff(
     outer = _outer_axes(metadata.axes, len(shape) - 2, bool(dialect))
     axes = outer + ("CYX" if is_paged else "YXS" if channels else "YX")
     stored = (*shape[:-2], array.shape[-1], *shape[-2:]) if is_paged else tuple(array.shape)
+    # A result keeps its image's order of pages.
+    is_swapped = outer == "TZ" and metadata.stored_axes == "ZTYX" and not metadata.grid
+    if is_swapped:
+        axes, stored = "ZT" + axes[2:], (stored[1], stored[0], *stored[2:])
     tags = list(metadata.geotags)
     if nodata is not None:
         tags.append((_NODATA_TAG, "s", 0, f"{nodata:.17g}", True))
@@ -511,9 +516,10 @@ def write_tiff(
     if metadata.resolution:
         options |= {"resolution": metadata.resolution[:2], "resolutionunit": metadata.resolution[2]}
     if tiled:
-        data: Any = _tiles(array, len(outer), is_paged)
+        data: Any = _tiles(array, len(outer), is_paged, is_swapped)
     else:  # plain ImageJ opens no tiles
         data = np.moveaxis(array[...], -1, -3) if is_paged else array[...]
+        data = data.swapaxes(0, 1) if is_swapped else data
     kind = {"bigtiff": is_big, "imagej": dialect == "imagej", "ome": dialect == "ome"}
     with atomic_write(path) as temporary, tifffile.TiffWriter(temporary, **kind) as tiff:
         tiff.write(
@@ -568,9 +574,10 @@ def _escaped(value: Any) -> Any:
     return "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in value)
 
 
-def _tiles(array: Any, n_outer: int, is_paged: bool) -> Iterator[Array]:
+def _tiles(array: Any, n_outer: int, is_paged: bool, is_swapped: bool) -> Iterator[Array]:
     height, width = array.shape[n_outer : n_outer + 2]
-    for place in np.ndindex(*array.shape[:n_outer]):
+    places = np.ndindex(*array.shape[:n_outer])
+    for place in sorted(places, key=lambda at: at[::-1] if is_swapped else at):
         for channel in range(array.shape[-1]) if is_paged else [Ellipsis]:
             for top in range(0, height, _TILE):
                 rows = np.asarray(array[(*place, slice(top, top + _TILE), slice(None), channel)])

@@ -53,8 +53,11 @@ class Shift:
         result = np.full(labels.shape[:n_outer] + self.shape, self.fill, labels.dtype)
         starts = np.maximum(self.offset, 0)
         stops = np.minimum(np.add(self.offset, labels.shape[n_outer:]), self.shape)
-        within = map(slice, starts - self.offset, stops - self.offset)
-        result[(..., *map(slice, starts, stops))] = labels[(..., *within)]
+        outer, within = (
+            (slice(None),) * n_outer,
+            map(slice, starts - self.offset, stops - self.offset),
+        )
+        result[(*outer, *map(slice, starts, stops))] = labels[(*outer, *within)]
         return result
 
 

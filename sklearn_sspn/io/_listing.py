@@ -88,7 +88,7 @@ def join_slices(files: list[File]) -> list[File]:
     for file in files:
         if file.format is DICOM and file.path.is_file():
             folders[file.path.parent].add(file.path)
-    ends = {}
+    ends: dict[Path, str] = {}
     for folder, given in folders.items():
         try:
             found = dicom_series(folder)

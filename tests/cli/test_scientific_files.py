@@ -91,6 +91,7 @@ def test_a_series_keeps_its_axes_and_calibration(train, sspn, mask, option):
     with tifffile.TiffFile("predictions/masks/o.ome.tif") as tiff:
         pixels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]
         assert (tiff.series[0].axes, {key: pixels[key] for key in sizes}) == ("ZTYX", sizes)
+        assert_array_equal(tiff.asarray(), frames // 90)
     assert len(json.loads(Path("predictions/parses/i.json").read_text())) == 6
 
 
@@ -137,7 +138,8 @@ def test_the_pixel_size_is_remembered_and_compared(train, sspn):
     tifffile.imwrite("same.tif", IMAGE, **sized((500, 250), "nm"))
     tifffile.imwrite("other.tif", IMAGE, **sized((1, 0.5), "um"))
     assert "warning" not in sspn("predict m.sspn same.tif").err
-    assert "other.tif has a pixel size of 1 x 0.5 µm, but" in sspn("predict m.sspn other.tif").err
+    said = sspn("predict m.sspn other.tif --no-resample -o other").err
+    assert "other.tif has a pixel size of 1 x 0.5 µm, but" in said
 
 
 def test_fit_shows_what_it_found_before_it_fits(train, monkeypatch, sspn):
