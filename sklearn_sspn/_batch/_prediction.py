@@ -118,7 +118,7 @@ class FilePrediction:
             image = self._channels_last(place)
             # A pipeline's steps may have resized or cropped the image.
             is_aligned = image.shape[: ids.ndim] == ids.shape
-            spacing, unit = self._pixel_size(use_file=is_aligned)
+            spacing, unit = self.pixel_size(use_file=is_aligned)
             yield self.finder.measure(parse, ids, image if is_aligned else None, spacing), unit
 
     def check_background(self) -> None:
@@ -141,12 +141,18 @@ class FilePrediction:
                     stacklevel=1,
                 )
 
-    def preview_image(self) -> Array:
-        """Return the middle slice of the middle frame, with its channels last."""
-        return self._middle_slice(self._channels_last(self._middle_frame))
+    def read(self, place: tuple[int, ...], window: Window) -> Array:
+        """Return a window of one frame of the image, with any channels last."""
+        image, shape = self._channels_last(place), self.parses[0].labels.shape
+        if image.shape[: len(shape)] != shape:
+            raise ValueError(
+                f"the pipeline turns its shape {image.shape} into {shape}, so the mask cannot be "
+                "drawn over it. Pass --no-overlays."
+            )
+        return image[window]
 
     def preview(self, result: Array) -> Array:
-        """Return the pixels of `labels` or `ids` that `preview_image` shows."""
+        """Return the middle slice of the middle frame of `labels` or `ids`, or a sample of it."""
         return self._middle_slice(result[self._middle_frame])
 
     @cached_property
@@ -183,7 +189,7 @@ class FilePrediction:
         candidates = (np.moveaxis(image, axis, -1) for axis in axes)
         return next((moved for moved in candidates if moved.shape[:-1] == shape), image)
 
-    def _pixel_size(self, use_file: bool = True) -> tuple[Any, str]:
+    def pixel_size(self, use_file: bool = True) -> tuple[Any, str]:
         """Return the spacing and its unit: from the options, the file, or the model's parameter."""
         if self.options.spacing:
             return self.options.spacing, self.options.unit or "given"
@@ -237,20 +243,15 @@ class WindowedPrediction(FilePrediction):
 
     def tables(self) -> Iterator[tuple[Tables, str]]:
         """Yield each frame's measurements, and their unit of length."""
-        return ((tables, self._pixel_size()[1]) for tables in self._results[2])
+        return ((tables, self.pixel_size()[1]) for tables in self._results[2])
 
-    def preview_image(self) -> Array:
-        """Return a sample of the pixels of the middle frame's middle slice, channels last."""
-        source = self._source.at(self._middle_frame)
-
-        def read(window: Window) -> Array:
-            pixels, axis = source.part(window).load(), source.channel_axis
-            return pixels if axis is None else np.moveaxis(pixels, axis, -1)
-
-        return self._subsample(read)
+    def read(self, place: tuple[int, ...], window: Window) -> Array:
+        """Return a window of one frame of the image, with any channels last."""
+        pixels, axis = self._source.at(place).part(window).load(), self._source.channel_axis
+        return pixels if axis is None else np.moveaxis(pixels, axis, -1)
 
     def preview(self, result: Any) -> Array:
-        """Return the pixels of `labels` or `ids` that `preview_image` shows."""
+        """Return the middle slice of the middle frame of `labels` or `ids`, or a sample of it."""
         return self._subsample(lambda window: result[(*self._middle_frame, *window)])
 
     @cached_property
@@ -294,7 +295,7 @@ class WindowedPrediction(FilePrediction):
         objects = stitched.objects or self.finder.find_in_windows(classes, self.folder)
         for window in stitched.windows:
             ids[(*place, *window)] = objects.read(window)
-        return self.finder.measure_in_windows(objects, classes, source, self._pixel_size()[0])
+        return self.finder.measure_in_windows(objects, classes, source, self.pixel_size()[0])
 
     def _subsample(self, read: Callable[[Window], Array]) -> Array:
         """Take every so many pixels of the middle slice, reading one tile at a time."""

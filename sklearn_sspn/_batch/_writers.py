@@ -3,24 +3,19 @@
 import json
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
-from skimage.segmentation import find_boundaries
 
-from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions
-from sklearn_sspn._formats import TIFF, format_named, masked, write_map
+from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions, WindowedPrediction
+from sklearn_sspn._formats import TIFF, format_named, write_map
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io import MaskFormat
 from sklearn_sspn.io._internal import write_labels, write_result
 
 # Larger maps are tiled TIFFs, since the other formats are written and opened whole.
 _MOST_UNTILED_PIXELS = 2**26
-_OBJECT_TINT = 0.2
-_OUTLINE_COLOR = (255, 230, 0)
 
 
 class ResultWriter(NamedTuple):
@@ -97,21 +92,23 @@ def _write_mask(prediction: FilePrediction, target: Path) -> None:
 
 
 def _write_overlay(prediction: FilePrediction, target: Path) -> None:
-    """Draw the labels over the image, or over the middle one of its frames and slices."""
-    from sklearn_sspn.plot import overlay
+    from sklearn_sspn.plot._internal import Overview
 
-    image, labels = prediction.preview_image(), prediction.preview(prediction.labels)
-    classes = list(prediction.model.names)
-    colors = {label: color for label, color in prediction.model.colors.items() if label in classes}
-    paint = partial(overlay, masked(image, labels >= 0), classes=classes, colors=colors or None)
-    if prediction.options.objects:
-        ids = prediction.preview(prediction.ids)
-        picture = paint(np.where(ids > 0, labels, -1), alpha=_OBJECT_TINT)
-        picture[find_boundaries(ids, mode="inner")] = _OUTLINE_COLOR
-    else:
-        picture = paint(labels)
-    picture[labels < 0] = 0
-    Image.fromarray(picture).save(target, "PNG", compress_level=1)
+    model, finder, (spacing, unit) = prediction.model, prediction.finder, prediction.pixel_size()
+    tinted = {*finder.repeated, *finder.connected}
+    overview = Overview(
+        prediction.read,
+        prediction.header,
+        prediction.labels,
+        prediction.ids if prediction.options.objects else None,
+        names=model.names,
+        colors=model.colors,
+        background=[number for k, number in enumerate(model.names) if k not in tinted],
+        spacing=(1,) * model.spec.n_spatial if spacing is None else spacing,
+        unit=unit,
+        is_held=not isinstance(prediction, WindowedPrediction),
+    )
+    overview.draw().save(target, "PNG", compress_level=1)
 
 
 def _write_parses(prediction: FilePrediction, target: Path) -> None:

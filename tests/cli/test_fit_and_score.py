@@ -50,7 +50,8 @@ def test_volumes_with_channels_first(farm, sspn):
     sspn("predict m.sspn stack")
     labelled = farm.y >= 0
     assert (np.load("predictions/masks/a.npy") == farm.y)[labelled].mean() > 0.8
-    assert read_image("predictions/overlays/a.png").shape == (20, 24, 3)
+    # Three planes, 24, 24 and 20 pixels wide, are enlarged 8 times and lie 12 apart.
+    assert read_image("predictions/overlays/a.png").shape[1:] == (8 * 68 + 24, 3)
 
 
 def test_deep_features_get_their_backbone(farm, refused, monkeypatch):

@@ -8,9 +8,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from sklearn_sspn._batch import _folder, _prediction, _writers
+from sklearn_sspn._batch import _folder, _writers
 from sklearn_sspn._tiling import _windows
 from sklearn_sspn.io import save_model
+from sklearn_sspn.plot import _overview
 from tests.tiling.painting import parser, patches, probabilities
 
 IMAGE = probabilities(patches((90, 300), 3), 3, certainty=4)
@@ -20,8 +21,8 @@ IMAGE = probabilities(patches((90, 300), 3), 3, certainty=4)
 def small_limits(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_folder, "_MOST_WHOLE_PIXELS", 10_000)
-    monkeypatch.setattr(_prediction, "_PREVIEW_SIDE", 100)
-    monkeypatch.setattr(_prediction, "_PIXELS_PER_READ", 5000)
+    monkeypatch.setattr(_overview, "_LONGEST_SIDE", 100)
+    monkeypatch.setattr(_overview, "_PIXELS_PER_READ", 5000)
     monkeypatch.setattr(_writers, "_MOST_UNTILED_PIXELS", 20_000)
     monkeypatch.setattr(_windows, "_WINDOW_BYTES", 1e6)
 
@@ -57,8 +58,7 @@ def test_a_large_geotiff_beside_smaller_files(sspn):
         assert (page.asarray() == whole.astype(int).filled(page.nodata)).mean() >= 0.999
     medium = np.asarray(Image.open("predictions/masks/medium.png"))
     assert (medium == model.predict([IMAGE[:40]])[0]).mean() >= 0.999
-    overlay = np.asarray(Image.open("predictions/overlays/large.png"))
-    assert overlay.shape == (30, 100, 3)
+    overlay = np.asarray(Image.open("predictions/overlays/large.png"))[:30, :100]
     assert (overlay.any(axis=-1) == ~whole.mask[::3, ::3]).mean() > 0.99
     assert "3 already done" in sspn("predict model.sspn in").err
 
@@ -71,7 +71,8 @@ def test_a_zarr_volume_or_stack(sspn, n_axes):
     sspn("predict model.sspn a.zarr")
     expected = model.predict(volume if n_axes == 2 else volume[None]).reshape(5, 70, 80)
     assert (tifffile.imread("predictions/masks/a.tif") == expected).mean() >= 0.999
-    assert Image.open("predictions/overlays/a.png").size == (80, 70)
+    # Three frames or planes are enlarged 4 times, and lie 12 pixels apart.
+    assert Image.open("predictions/overlays/a.png").width == 4 * (240, 230)[n_axes - 2] + 24
 
 
 @pytest.mark.parametrize(

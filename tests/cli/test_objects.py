@@ -95,7 +95,7 @@ def test_predict_writes_ids_tables_and_outlines(model, sspn):
         assert_allclose([float(row["area"]) for row in own], np.bincount(ids.ravel())[1:] / 4)
         means = [float(row["intensity_mean"]) for row in own]
         assert_allclose(means, ndimage.mean(image, ids, numbers))
-        picture = np.array(Image.open(f"predictions/overlays/{name}.png"))
+        picture = np.array(Image.open(f"predictions/overlays/{name}.png"))[:240:6, :288:6]
         assert (picture[ids == 0] == image[ids == 0, None]).all()
         assert (picture[1:][(ids[1:] > 0) & (ids[1:] != ids[:-1])] == (255, 230, 0)).all()
     assert {row["unit"] for row in table} == {"µm"}

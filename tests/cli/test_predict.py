@@ -42,8 +42,10 @@ def test_masks_overlays_and_parses(farm, sspn, jobs):
         np.testing.assert_array_equal(
             read_image(f"out/masks/{name}.png"), farm.colors[parse.labels]
         )
-        expected = overlay(image, parse.labels, colors=colors)
-        np.testing.assert_array_equal(read_image(f"out/overlays/{name}.png"), expected)
+        expected = overlay(image, parse.labels, colors=colors | {0: "none"})
+        # So small an image is enlarged 11 times.
+        picture = read_image(f"out/overlays/{name}.png")[:220:11, :264:11]
+        np.testing.assert_array_equal(picture, expected)
         assert Path(f"out/parses/{name}.json").read_text() == parse.to_json()
 
 
