@@ -2,7 +2,7 @@
 
 Both are a `Price` that lies well above every region that held-out parses were right to overrule.
 Many prices do, since one per pixel can stand in for one per region. The one is taken that lets the
-smallest sure region through.
+smallest region through, among those of which the classifier is as sure as it usually is.
 """
 
 import math
@@ -20,7 +20,7 @@ from sklearn_sspn.learning._contrast import Contrast
 from sklearn_sspn.learning._held_out import Evaluator
 
 # In nats: what a pixel gains if the classifier is 99% sure of it, and the margins that are tried.
-_SURE, _MARGINS = math.log(99), (1.0, 2.0, 3.0)
+_SURE, _MARGINS = math.log(99), (0.5, 1.0, 1.5, 2.0)
 # New images hold worse mistakes than a few held-out ones do, even if those hold none.
 _SAFETY, _LEAST = 2.0, 20.0
 # No rule may cost a training image this share of a class, if the classifier is sure of it.
@@ -44,7 +44,8 @@ def with_price(
 
     results = evaluator.map(measure, range(len(evaluator.images)))
     (sizes, gains), (true_sizes, true_gains) = map(np.hstack, zip(*results, strict=True))
-    once, margin = _above((gains - margin * sizes).max(initial=0) for margin in _MARGINS)
+    strongest = [(gains - margin * sizes).max(initial=0) for margin in _MARGINS]
+    once, margin = _above(strongest, evaluator)
     spare = true_gains - margin * true_sizes
     once = min(once, _rounded(spare[spare > _SAFETY * _LEAST].min(initial=np.inf) / _SAFETY))
     comment = f"{first.comment or ''} {_COMMENT}"
@@ -95,14 +96,16 @@ def fit_warning(evaluator: Evaluator, grammar: Grammar, contrast: Contrast) -> P
             strongest.append(evidence[np.bincount(regions, votes) >= 0].max(initial=0))
         return strongest
 
-    return _above(np.max(evaluator.map(measure, range(len(evaluator.images))), axis=0))
+    return _above(np.max(evaluator.map(measure, range(len(evaluator.images))), axis=0), evaluator)
 
 
-def _above(evidence: Iterable[float]) -> Price:
+def _above(evidence: Iterable[float], evaluator: Evaluator) -> Price:
     """Choose a price, from the most that a wrong region gains beyond each of the margins."""
     pairs = zip(evidence, _MARGINS, strict=True)
     prices = (Price(_rounded(max(_SAFETY * most, _LEAST)), margin) for most, margin in pairs)
-    return min(prices, key=lambda price: price.once / (_SURE - price.margin))
+    task = evaluator.task
+    usual = evaluator.margin([k for k in range(len(task.classes)) if k != task.masks.outside])
+    return max(prices, key=lambda price: (min(usual, _SURE) - price.margin) / price.once)
 
 
 def _rounded(value: float) -> float:
