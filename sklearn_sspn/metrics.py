@@ -1,10 +1,10 @@
 """Segmentation metrics that leave out ignored labels, and scorers for model selection.
 
-The scores of pixels come from one confusion matrix, pooled over the images. Those of objects come
-from the overlaps between true and predicted ids.
+Most scores of pixels come from one confusion matrix, pooled over the images. Dice and the surface
+distance are taken image by image. Scores of objects come from the overlaps between their ids.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,17 +16,22 @@ from sklearn_sspn._data import (
     as_collection,
     check_pairs,
     check_sample_weight,
+    check_spacing,
     class_numbers,
     confusion_scores,
     count_labels,
     count_regions,
     load_labels,
+    pixel_size,
     without_channel,
 )
 from sklearn_sspn._objects import ObjectMasks, ObjectScores
 from sklearn_sspn._utils import Array, unwrap
+from sklearn_sspn.measure._internal import case_scores
 
 __all__ = [
+    "dice_score",
+    "dice_score_scorer",
     "mean_class_accuracy",
     "mean_class_accuracy_scorer",
     "mean_iou",
@@ -42,6 +47,8 @@ __all__ = [
     "pixel_confusion_matrix",
     "region_count_error",
     "region_count_error_scorer",
+    "surface_distance",
+    "surface_distance_scorer",
 ]
 
 
@@ -130,6 +137,143 @@ def mean_iou(
         From 0 to 1.
     """
     return _score(confusion_scores.mean_iou, y_true, y_pred, ignore_label, sample_weight)
+
+
+def dice_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    labels: Sequence[Any] | None = None,
+    average: str | None = "macro",
+    ignore_label: Any = -1,
+    sample_weight: Any = None,
+) -> Any:
+    """Compute the Dice coefficient of each class in each image, and average.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label
+        As for :func:`pixel_confusion_matrix`.
+    labels : sequence, optional
+        The classes to score. By default, all in the true masks but 0 and "background", sorted.
+    average : {"macro", None}, default="macro"
+        "macro" averages over the images, and then over the classes. None gives every score.
+    sample_weight : array-like of shape (n_images,), optional
+        The weight of each image.
+
+    Returns
+    -------
+    float, or ndarray of shape (n_images, n_labels)
+        From 0 to 1. A class that neither of an image's masks has is NaN there, and is left out of
+        the average.
+
+    Examples
+    --------
+    >>> dice_score([[[0, 1, 1, 1, 2]]], [[[0, 0, 0, 1, 2]]], average=None)
+    array([[0.5, 1. ]])
+    """
+    options = labels, average, ignore_label, sample_weight
+    return _score_cases(lambda i, *masks: case_scores.dice(*masks), y_true, y_pred, *options)
+
+
+def surface_distance(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    percentile: float = 95,
+    spacing: Any = None,
+    labels: Sequence[Any] | None = None,
+    average: str | None = "macro",
+    ignore_label: Any = -1,
+    sample_weight: Any = None,
+) -> Any:
+    """Compute how far the predicted surface of each class lies from the true one, and average.
+
+    A surface is a class's outermost pixels. Each has a distance to the nearest pixel of the other
+    surface. The `percentile` of those is taken in both directions, and the larger counts.
+
+    Parameters
+    ----------
+    y_true, y_pred, ignore_label
+        As for :func:`pixel_confusion_matrix`.
+    percentile : float, default=95
+        100 gives the Hausdorff distance, and the default is known as HD95.
+    spacing : array-like of shape (n_axes,) or (n_images, n_axes), optional
+        The size of a pixel along each axis. By default it is that of the masks' files, or else 1.
+    labels, average, sample_weight
+        As for :func:`dice_score`.
+
+    Returns
+    -------
+    float, or ndarray of shape (n_images, n_labels)
+        In the unit of `spacing`. Lower is better. A class that only one of an image's masks has
+        gets the length of the image's diagonal, and one that neither has gets NaN.
+
+    Examples
+    --------
+    >>> surface_distance([[[1, 0, 0, 0]]], [[[0, 0, 0, 1]]], spacing=(2, 0.5))
+    1.5
+    """
+    if not 0 <= percentile <= 100:
+        raise ValueError(f"percentile must be from 0 to 100; got {percentile!r}.")
+    y_true, y_pred = as_collection(y_true, "y_true"), as_collection(y_pred, "y_pred")
+    check_pairs(y_true, y_pred, ("y_true", "y_pred"))
+    if spacing is None:
+        spacing = _stated_spacing(y_true, y_true, y_pred)
+    if is_listed := np.iterable(spacing) and any(map(np.iterable, spacing)):
+        check_pairs(y_true, spacing, ("y_true", "spacing"))
+
+    def score(i: int, true: Array, predicted: Array) -> float:
+        sides = check_spacing(spacing[i] if is_listed else spacing, true.ndim)
+        return case_scores.surface_distance(true, predicted, sides, percentile)
+
+    return _score_cases(score, y_true, y_pred, labels, average, ignore_label, sample_weight)
+
+
+def _stated_spacing(masks: Any, *collections: Any) -> list[tuple[float, ...]] | None:
+    """Return each mask's pixel size, from the first of some collections whose file gives it."""
+    sizes = []
+    for i in range(len(masks)):
+        n_axes = load_labels(masks, i).ndim
+        sizes.append(next(filter(None, (pixel_size(c, i, n_axes) for c in collections)), None))
+    if len(units := {size.unit if size else "pixels" for size in sizes}) > 1:
+        raise ValueError(
+            f"The files are measured in different units ({', '.join(sorted(units))}), so their "
+            "distances do not compare. Give spacing."
+        )
+    return [size.spacing for size in sizes if size] or None
+
+
+def _score_cases(
+    score: Callable[[int, Array, Array], float],
+    y_true: Any,
+    y_pred: Any,
+    labels: Sequence[Any] | None,
+    average: str | None,
+    ignore_label: Any,
+    sample_weight: Any,
+) -> Any:
+    """Call `score` with each image's number, and where it has a class in truth and predicted."""
+    if average not in ("macro", None):
+        raise ValueError(f"average must be 'macro' or None; got {average!r}.")
+    y_true, y_pred = as_collection(y_true, "y_true"), as_collection(y_pred, "y_pred")
+    matrix, found = pixel_confusion_matrix(y_true, y_pred, ignore_label=ignore_label)
+    if labels is None:
+        true = (label for label, row in zip(found, matrix, strict=True) if row.any())
+        labels = [label for label in true if label not in (0, "background")]
+    scores = np.empty((len(y_true), len(labels)))
+    for i in range(len(y_true)):
+        masks = load_labels(y_true, i), without_channel(load_labels(y_pred, i))
+        scores[i] = [score(i, *pair) for pair in case_scores.by_class(*masks, labels, ignore_label)]
+    if average is None:
+        return scores
+    means = case_scores.class_means(scores, check_sample_weight(sample_weight, len(scores)))
+    if np.isnan(means).all():
+        raise ValueError(
+            "There is nothing to score: the masks hold only background, or none of the classes in "
+            "labels. Name the classes to score with labels."
+        )
+    return float(np.nanmean(means))
 
 
 def region_count_error(
@@ -278,9 +422,18 @@ class _Scorer:
         return self.sign * self.metric(
             y,
             estimator.predict(X),
-            ignore_label=_ignore_label(estimator),
+            ignore_label=getattr(_segmenter(estimator), "ignore_label", -1),
             sample_weight=sample_weight,
+            **self._options(estimator, X, y),
         )
+
+    def _options(self, estimator: Any, X: Any, y: Any) -> dict[str, Any]:
+        if self.metric is not surface_distance:
+            return {}
+        spacing, y = getattr(_segmenter(estimator), "spacing", None), as_collection(y, "y")
+        if spacing is None:
+            spacing = _stated_spacing(y, as_collection(X, "X"), y)
+        return {"spacing": spacing}
 
     def __repr__(self) -> str:
         return f"{self.metric.__name__}_scorer"
@@ -296,16 +449,16 @@ class _Scorer:
         return True
 
 
-def _ignore_label(estimator: Any) -> Any:
-    """Find ``ignore_label`` at the end of pipelines and inside searches."""
+def _segmenter(estimator: Any) -> Any:
+    """Find what has ``ignore_label`` at the end of pipelines and inside searches."""
     while not hasattr(estimator := unwrap(estimator)[1], "ignore_label"):
         if hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         elif hasattr(estimator, "estimator"):
             estimator = estimator.estimator
         else:
-            return -1
-    return estimator.ignore_label
+            return None
+    return estimator
 
 
 #: Scores :func:`pixel_accuracy`, with the segmenter's ``ignore_label``.
@@ -314,6 +467,10 @@ pixel_accuracy_scorer = _Scorer(pixel_accuracy)
 mean_class_accuracy_scorer = _Scorer(mean_class_accuracy)
 #: Scores :func:`mean_iou`, with the segmenter's ``ignore_label``.
 mean_iou_scorer = _Scorer(mean_iou)
+#: Scores :func:`dice_score`, with the segmenter's ``ignore_label``.
+dice_score_scorer = _Scorer(dice_score)
+#: Scores minus :func:`surface_distance`, with the segmenter's ``spacing``, or else the files'.
+surface_distance_scorer = _Scorer(surface_distance, sign=-1)
 #: Scores minus :func:`region_count_error`, since searches take the greatest score.
 region_count_error_scorer = _Scorer(region_count_error, sign=-1)
 #: Scores :func:`object_f1` at an IoU of 0.5, with the segmenter's ``ignore_label``.

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sklearn.metrics
+import tifffile
 
 from sklearn_sspn import metrics
 
@@ -108,3 +109,55 @@ def test_the_region_scorer_is_greatest_for_the_least_error():
             return [[[0, 1, 0, 1]]]
 
     assert metrics.region_count_error_scorer(Speckled(), None, [[[0, 0, 0, 1]]]) == -2
+
+
+def test_dice_is_taken_for_each_image_and_class():
+    scores = metrics.dice_score(TRUE, PREDICTED, average=None)
+    np.testing.assert_allclose(scores, [[4 / 5, 4 / 6, np.nan], [2 / 3, np.nan, 0]])
+    assert metrics.dice_score(TRUE, PREDICTED) == pytest.approx((11 / 15 + 4 / 6 + 0) / 3)
+    weighted = metrics.dice_score(TRUE, PREDICTED, labels=[3], sample_weight=[3, 1])
+    assert weighted == pytest.approx((3 * 4 / 5 + 2 / 3) / 4)
+    assert metrics.dice_score([[[0, 0, 1]]], [[[0, 1, 1]]]) == pytest.approx(2 / 3)
+    with pytest.raises(ValueError, match="only background"):
+        metrics.dice_score([[[0, 0]]], [[[0, 1]]])
+
+
+def test_concentric_balls_are_their_radii_apart():
+    spacing = np.array([1, 0.4, 0.25])
+    radius = np.linalg.norm(np.moveaxis(np.indices((25, 61, 97)), 0, -1) * spacing - 12, axis=-1)
+    masks = [radius < 11], [radius < 7]
+    assert metrics.surface_distance(*masks, spacing=spacing) == pytest.approx(4, abs=0.5)
+    assert metrics.dice_score(*masks) == pytest.approx(2 * 7**3 / (7**3 + 11**3), rel=0.02)
+
+
+def test_surface_distances_by_hand():
+    true, moved = np.zeros((2, 30, 40), int)
+    true[5:15, 5:15], moved[8:18, 5:15] = 1, 1
+    assert metrics.surface_distance([true], [moved], spacing=(2, 0.5)) == 6
+    speck = true.copy()
+    speck[10, 34] = 1
+    for masks in ([true], [speck]), ([speck], [true]):
+        assert metrics.surface_distance(*masks, spacing=(2, 0.5)) == 0
+        assert metrics.surface_distance(*masks, spacing=(2, 0.5), percentile=100) == 10
+    each = metrics.surface_distance(
+        [true, true, 0 * true],
+        [moved, 0 * true, 0 * true],
+        spacing=[(3, 1)] + [(1, 1)] * 2,
+        average=None,
+    )
+    np.testing.assert_array_equal(each[:, 0], [9, 50, np.nan])
+
+
+def test_surface_distances_are_in_the_units_of_the_files(tmp_path):
+    true, moved = np.zeros((2, 9, 9), np.uint8)
+    true[1:3, 1:3], moved[4:6, 1:3] = 1, 1
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, true, imagej=True, resolution=(1, 4), metadata={"unit": "um"})
+    assert metrics.surface_distance([path], [moved]) == 0.75
+    model = SimpleNamespace(predict=lambda X: [moved], ignore_label=-1, spacing=None)
+    assert metrics.surface_distance_scorer(model, [path], [true]) == -0.75
+    model.spacing = (2, 1)
+    assert metrics.surface_distance_scorer(model, [path], [true]) == -6
+    assert metrics.dice_score_scorer(model, [path], [moved]) == 1
+    with pytest.raises(ValueError, match=r"different units \(pixels, µm\)"):
+        metrics.surface_distance([path, true], [moved, moved])

@@ -1,7 +1,6 @@
 """Find and measure the objects that any model predicts, in a whole image or window by window."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from skimage.measure import label
 
-from sklearn_sspn._data import IGNORED, class_numbers, count_labels
+from sklearn_sspn._data import IGNORED, class_numbers
 from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import object_symbols
 from sklearn_sspn._prediction import ObjectPredictor, Predictor
@@ -18,6 +17,7 @@ from sklearn_sspn._tiling import LinkedObjects, Linker, SlicedImage
 from sklearn_sspn._utils import Array, Window, available_memory, listing, padded, tiles
 from sklearn_sspn.grammar._internal import resolve_terminals
 from sklearn_sspn.inference import Parse
+from sklearn_sspn.measure._scale import Scale
 from sklearn_sspn.measure._tables import area_table, class_areas, object_table
 
 # An image's two tables, under the keys "objects" and "areas".
@@ -119,10 +119,9 @@ class ObjectFinder:
             parts.append(table)
         order = np.argsort(np.concatenate([part["label"] for part in parts]))
         columns = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
-        counts = Counter(dict.fromkeys(self.names, 0))
-        for window in tiles(labels.shape, _PIXELS_PER_READ):
-            counts.update(count_labels(labels[window], IGNORED, "labels"))
-        return {"objects": columns, "areas": area_table(counts, self.names, steps)}
+        scale = Scale(tuple(steps))
+        areas = area_table(labels, list(self.names), self.names, scale, IGNORED)
+        return {"objects": columns, "areas": areas}
 
     def _add_regions(self, ids: Array, labels: Array, classes: Array) -> Array:
         """Add the regions of the `connected` classes, numbered after the instances in `ids`."""
@@ -137,6 +136,8 @@ class ObjectFinder:
         """Measure a map of objects, with the same columns whichever classes occur in it."""
         table = object_table(ids, image, labels=labels, class_names=names, spacing=spacing)
         keys = [f"area-{name}" for name in names.values()]
+        for name in names.values():
+            table.pop(f"volume-{name}", None)
         part_areas = {key: table.pop(key) for key in table.keys() & keys}
         if len(self.repeated) > 1:  # otherwise no object has parts
             for k in sorted(self.repeated + self.connected):

@@ -1,29 +1,33 @@
 """The columns of the tables of objects and of classes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
-from skimage.measure import regionprops_table
+from skimage.segmentation import expand_labels
 
 from sklearn_sspn._data import (
     IGNORED,
-    check_spacing,
     class_numbers,
     count_labels,
+    header_of,
     load_labels,
     load_masked,
-    pixel_size,
 )
-from sklearn_sspn._objects import ObjectMasks, number_objects, object_symbols, overlaps
-from sklearn_sspn._utils import Array
+from sklearn_sspn._objects import ObjectMasks, number_objects, object_symbols
+from sklearn_sspn._utils import Array, Message, Option, tiles
 from sklearn_sspn.grammar._internal import name_or_label
 from sklearn_sspn.inference import Node, Parse
 from sklearn_sspn.inference._internal import terminals_of
+from sklearn_sspn.measure._regions import Regions, intensities
+from sklearn_sspn.measure._scale import Scale
 
-_SHAPE = ("area", "centroid", "equivalent_diameter_area", "axis_major_length", "axis_minor_length")
+_PIXELS_PER_READ = 2**22
+_RING = Option("ring", "--ring")
 
 
 def object_table(
@@ -34,8 +38,11 @@ def object_table(
     class_names: Mapping[Any, str] | None = None,
     spacing: Sequence[float] | None = None,
     channel_axis: int = -1,
+    channel_names: Sequence[str] | None = None,
+    feret: bool = False,
+    ring: float | None = None,
 ) -> dict[str, Array]:
-    """Measure each object of one image. :doc:`/objects` lists the columns.
+    """Measure each object of one image. :doc:`/results` lists the columns.
 
     Parameters
     ----------
@@ -43,7 +50,8 @@ def object_table(
         A parse, whose ``instances`` are measured, or a 2-D or 3-D map with one positive id per
         object. In a map with only one id, the objects are the connected regions.
     image : array-like or path, optional
-        Gives each object's mean intensity per channel. A file may also give `spacing`.
+        Gives each object's intensities. A file may also give `spacing`, `channel_names` and
+        coordinates. If it is a map, sizes are those on the ground.
     labels : array-like or path, optional
         A map of classes, which gives each object's class and parts. A parse has its own.
     class_names : dict, optional
@@ -52,6 +60,13 @@ def object_table(
         The size of a pixel along each axis. Without it, or a file that gives it, it is 1.
     channel_axis : int, default=-1
         The axis of `image` that holds its channels, if it has one more axis than `objects`.
+    channel_names : sequence of str, optional
+        A name for each channel, with which its columns end.
+    feret : bool, default=False
+        Also measure each object's Feret diameter, which is slow.
+    ring : float, optional
+        Also measure the mean intensity within this distance outside each object, in the unit of
+        `spacing`. A pixel between two objects belongs to the ring of the nearer.
 
     Returns
     -------
@@ -65,37 +80,32 @@ def object_table(
     >>> table["label"], table["area"]
     (array([1, 7]), array([1.  , 0.25]))
     """
-    parse = objects if isinstance(objects, Parse) else None
-    if parse is not None:
-        if not object_symbols(parse.grammar):
+    header = header_of([image], 0)
+    if channel_names is None:
+        channel_names = header.channel_names if header else ()
+    if isinstance(objects, Parse):
+        if not object_symbols(objects.grammar):
             raise ValueError(
                 "The parse has no objects, since its grammar repeats nothing. Give a map instead, "
                 "such as parse.labels == 1, or fit an SSPNInstanceSegmenter."
             )
-        # Reading drops a last axis of length 1, which must not be one of a parse's.
-        objects = np.ma.masked_array(parse.instances, np.ma.getmask(parse.labels))[..., None]
-    is_binary = parse is None and ObjectMasks.survey([objects], IGNORED).is_binary
-    numbers, ids = number_objects(load_labels([objects], 0), IGNORED, is_binary, "objects")
-    sizes = _spacing(spacing, numbers.ndim, image, objects)
-    is_cut = _touch_edge(numbers, len(ids))
-    numbers = numbers.clip(0)
-    table: dict[str, Array] = {"label": ids.astype(np.int64)}
-    parts = {}
-    if labels is not None:
-        mask = load_labels([labels], 0)
-        present = count_labels(mask, IGNORED, "labels")
-        parts = _parts(numbers, mask, {k: (class_names or {}).get(k, k) for k in present})
-        table["class"] = np.array(_largest(parts, len(ids)))
-    elif parse is not None:
-        parts = _parts(numbers, parse.labels, _names(parse, class_names, within_objects=True))
-        pairs = zip(map(_kind, _instances(parse.root)), _largest(parts, len(ids)), strict=True)
-        table["class"] = np.array([kind or name for kind, name in pairs])
-        parts = parts if len(parts) > 1 else {}
-    table |= _shapes(numbers, sizes)
-    if image is not None:
-        table |= _intensities(numbers, load_masked([image], 0), channel_axis)
-    table |= {f"area-{name}": counts * math.prod(sizes) for name, counts in parts.items()}
-    return table | {"touches_edge": is_cut}
+        numbers = np.where(np.ma.getmask(objects.labels), np.int32(IGNORED), objects.instances)
+        ids = np.arange(1, numbers.max() + 1)
+    else:
+        is_binary = ObjectMasks.survey([objects], IGNORED).is_binary
+        numbers, ids = number_objects(load_labels([objects], 0), IGNORED, is_binary, "objects")
+    scale = Scale.of(spacing, numbers.ndim, image, objects)
+    measurer = Measurer(scale, tuple(channel_names), feret, ring)
+    pixels = None if image is None else load_masked([image], 0)
+    if pixels is not None and pixels.ndim == numbers.ndim + 1:
+        pixels = np.moveaxis(pixels, channel_axis, -1)
+    if labels is None and isinstance(objects, Parse):
+        return measurer.instances(objects, pixels, class_names)
+    if labels is None:
+        return measurer.objects(numbers, ids, pixels)
+    mask = load_labels([labels], 0)
+    names = {k: (class_names or {}).get(k, k) for k in count_labels(mask, IGNORED, "labels")}
+    return measurer.objects(numbers, ids, pixels, mask, names, list(names.values()))
 
 
 def class_areas(
@@ -124,7 +134,8 @@ def class_areas(
     Returns
     -------
     dict of ndarray
-        The columns ``class``, ``pixels``, ``area`` (the volume, in 3-D) and ``fraction``.
+        The columns ``class``, ``pixels``, ``area`` and ``fraction``. In 3-D, ``volume`` repeats
+        ``area``. If the file is a map, areas and fractions are those on the ground.
 
     Examples
     --------
@@ -133,73 +144,151 @@ def class_areas(
     >>> table["class"], table["area"], table["fraction"]
     (array([0, 2]), array([30., 10.]), array([0.75, 0.25]))
     """
+    source = labels
     if isinstance(labels, Parse):
         class_names = _names(labels, class_names)
         classes = labels.classes.tolist() if classes is None else classes
         labels = labels.labels[..., None]
     mask = load_labels([labels], 0)
-    counts = dict.fromkeys([] if classes is None else np.asarray(classes).tolist(), 0)
-    counts |= count_labels(mask, ignore_label, "labels")
-    return area_table(counts, class_names or {}, _spacing(spacing, mask.ndim, labels))
+    scale = Scale.of(spacing, mask.ndim, source)
+    listed = [] if classes is None else np.asarray(classes).tolist()
+    return area_table(mask, listed, class_names or {}, scale, ignore_label)
 
 
 def area_table(
-    counts: Mapping[Any, int], names: Mapping[Any, str], spacing: Sequence[float]
+    mask: Any, classes: Sequence[Any], names: Mapping[Any, str], scale: Scale, ignore_label: Any
 ) -> dict[str, Array]:
-    """Make the table of :func:`class_areas` from each label's number of pixels."""
-    pixels = np.array(list(counts.values()), np.int64)
-    return {
-        "class": np.array([names.get(label, label) for label in counts]),
+    """Make the table of :func:`class_areas`, reading only windows of the mask."""
+    counts, ground = Counter[Any](), Counter[Any]()
+    for window in tiles(mask.shape, _PIXELS_PER_READ):
+        part = mask[window]
+        counts.update(found := count_labels(part, ignore_label, "labels"))
+        if (areas := scale.pixel_areas(window)) is not None:
+            sums = np.bincount(class_numbers(part, list(found)).ravel() + 1, areas.ravel())
+            ground.update(dict(zip(found, sums[1:].tolist(), strict=True)))
+    rows = list(dict.fromkeys([*classes, *sorted(counts)]))
+    pixels = np.array([counts[label] for label in rows], np.int64)
+    sizes = np.array([ground[label] for label in rows], float) if scale.ground else pixels
+    table = {
+        "class": np.array([names.get(label, label) for label in rows]),
         "pixels": pixels,
-        "area": pixels * math.prod(spacing),
-        "fraction": pixels / max(pixels.sum(), 1),
+        "area": sizes if scale.ground else pixels * math.prod(scale.spacing),
+        "fraction": sizes / (sizes.sum() or 1),
     }
+    return table | ({"volume": table["area"].copy()} if len(mask.shape) == 3 else {})
 
 
-def _spacing(spacing: Sequence[float] | None, n_axes: int, *sources: Any) -> tuple[float, ...]:
-    for i in range(len(sources)):
-        if spacing is None and (size := pixel_size(sources, i, n_axes)):
-            return size.spacing
-    return check_spacing(spacing, n_axes)
+@dataclass(frozen=True)
+class Measurer:
+    """Makes tables of objects. The fields are as in `object_table`, and channels come last."""
 
+    scale: Scale
+    channel_names: tuple[str, ...] = ()
+    feret: bool = False
+    ring: float | None = None
 
-def _touch_edge(numbers: Array, count: int) -> Array:
-    """Tell which objects may go on beyond the image, or where it has no data."""
-    touches = np.zeros(count + 1, bool)
-    touches[numbers[~ndimage.binary_erosion(numbers >= 0) & (numbers > 0)]] = True
-    return touches[1:]
+    def __post_init__(self) -> None:
+        least = min(self.scale.spacing)
+        if self.ring is not None and not (
+            isinstance(self.ring, Real) and least <= self.ring < math.inf
+        ):
+            raise ValueError(
+                Message(_RING, f" must be at least a pixel's side, {least:g}; got {self.ring!r}.")
+            )
 
+    @property
+    def margin(self) -> tuple[int, ...]:
+        """The pixels around an object that matter to it: its ring, and others' claims on that."""
+        return tuple(1 + math.ceil(2 * (self.ring or 0) / side) for side in self.scale.spacing)
 
-def _shapes(numbers: Array, spacing: tuple[float, ...]) -> dict[str, Array]:
-    is_flat, is_square = numbers.ndim == 2, math.isclose(min(spacing), max(spacing), rel_tol=1e-3)
-    names = _SHAPE + ("eccentricity", "orientation") * is_flat
-    table = regionprops_table(numbers, properties=names, spacing=spacing)
-    if is_flat:
-        # scikit-image measures outlines on square pixels only.
-        table["perimeter"] = np.full(len(table["area"]), np.nan)
-        if is_square:
-            outlines = regionprops_table(numbers, properties=["perimeter"])
-            table["perimeter"] = outlines["perimeter"] * spacing[0]
-    return {name: column.astype(float) for name, column in table.items()}
+    def instances(
+        self, parse: Parse, image: Array | None, class_names: Mapping[Any, str] | None
+    ) -> dict[str, Array]:
+        """Measure a parse's instances, whose classes are their kinds if they have parts."""
+        numbers = np.where(np.ma.getmask(parse.labels), np.int32(IGNORED), parse.instances)
+        names = _names(parse, class_names, within_objects=True)
+        parts = list(dict.fromkeys(names.values()))
+        ids = np.arange(1, numbers.max() + 1)
+        table = self.objects(numbers, ids, image, parse.labels, names, parts * (len(parts) > 1))
+        grammar = parse.grammar
+        heads = object_symbols(grammar).intersection(grammar.nonterminals)
+        if any(p.has_boundary for head in heads for p in grammar.productions_of(head)):
+            pairs = zip(map(_kind, _instances(parse.root)), table["class"].tolist(), strict=True)
+            table["class"] = np.array([kind or name for kind, name in pairs])
+        return table
 
+    def objects(
+        self,
+        numbers: Array,
+        ids: Array,
+        image: Array | None,
+        labels: Array | None = None,
+        names: Mapping[Any, Any] | None = None,
+        parts: Sequence[Any] = (),
+        corner: Sequence[int] | None = None,
+    ) -> dict[str, Array]:
+        """Measure objects that are numbered from 1 without gaps, and call them by their `ids`.
 
-def _intensities(numbers: Array, image: Array, channel_axis: int) -> dict[str, Array]:
-    given, has_channels = image.shape, image.ndim == numbers.ndim + 1
-    channels = np.moveaxis(image, channel_axis, 0) if has_channels else image[None]
-    if channels.shape[1:] != numbers.shape:
-        raise ValueError(
-            f"The image has shape {given}, but the objects have shape {numbers.shape}. Give the "
-            "image that they were found in, or correct channel_axis."
-        )
-    table, length = {}, numbers.max() + 1
-    for k, channel in enumerate(channels):
-        counted = (numbers > 0) & ~np.ma.getmaskarray(channel)
-        owners = numbers[counted]
-        sums = np.bincount(owners, np.asarray(channel)[counted].astype(float), length)
-        with np.errstate(invalid="ignore"):
-            means = sums[1:] / np.bincount(owners, minlength=length)[1:]
-        table[f"intensity_mean-{k}" if len(channels) > 1 else "intensity_mean"] = means
-    return table
+        The `labels`, with their `names`, give each object's class and the sizes of its `parts`. If
+        the arrays are a window of an image, it starts at `corner`.
+        """
+        regions = Regions(numbers, len(ids), self.scale, corner or (0,) * numbers.ndim)
+        table: dict[str, Array] = {"label": ids.astype(np.int64)}
+        sizes = {}
+        if labels is not None:
+            sizes = _class_sizes(regions, labels, names or {})
+            table["class"] = np.array(_largest(sizes, len(ids)))
+        table |= regions.shapes()
+        if self.feret:
+            table["feret_diameter_max"] = regions.feret_diameters()
+        if image is not None:
+            table |= self._intensities(regions, numbers, image)
+        elif self.ring is not None:
+            raise ValueError(Message(_RING, " needs the image, on the same pixels as the objects."))
+        for kind in ("area", "volume")[: numbers.ndim - 1]:
+            table |= {f"{kind}-{name}": sizes[name].copy() for name in parts}
+        return table | {"touches_edge": regions.touch_edge()}
+
+    def _intensities(self, regions: Regions, numbers: Array, image: Array) -> dict[str, Array]:
+        channels = np.moveaxis(image, -1, 0) if image.ndim == numbers.ndim + 1 else image[None]
+        if channels.shape[1:] != numbers.shape:
+            raise ValueError(
+                f"The image has shape {channels.shape[1:]}, but the objects have shape "
+                f"{numbers.shape}. Give the image that they were found in, or correct channel_axis."
+            )
+        positions, ends = self._endings(len(channels))
+        found = [intensities(c[regions.inside], regions.owners, regions.count) for c in channels]
+        # The means go by position as well as by name.
+        table = {
+            f"intensity_mean{end}": one["mean"].copy()
+            for end, one in zip(positions, found, strict=True)
+        }
+        for key in found[0]:
+            table |= {f"intensity_{key}{e}": one[key] for e, one in zip(ends, found, strict=True)}
+        if self.ring is not None:
+            # The tolerance keeps the pixels that are exactly that far away.
+            reach, spacing = self.ring * (1 + 1e-9), self.scale.spacing
+            grown = expand_labels(numbers.clip(0), reach, spacing=spacing)
+            in_ring = (grown > 0) & (numbers == 0)
+            for end, channel in zip(ends, channels, strict=True):
+                around = intensities(channel[in_ring], grown[in_ring] - 1, regions.count)
+                table[f"ring_intensity_mean{end}"] = around["mean"]
+        return table
+
+    def _endings(self, n_channels: int) -> tuple[list[str], list[str]]:
+        """Return how each channel's columns end: by its position, and by its name."""
+        if len(self.channel_names) not in (0, n_channels):
+            raise ValueError(
+                f"channel_names has {len(self.channel_names)} names, but the image has "
+                f"{n_channels} channel(s). Give one for each."
+            )
+        positions = [f"-{k}" for k in range(n_channels)] if n_channels > 1 else [""]
+        names = [f"-{name}" for name in self.channel_names]
+        if n_channels == 1 or not names:
+            return positions, positions
+        if len({*names, *positions}) < 2 * n_channels:  # no two columns may share a name
+            names = [position + name for position, name in zip(positions, names, strict=True)]
+        return positions, names
 
 
 def _names(
@@ -214,20 +303,18 @@ def _names(
     }
 
 
-def _parts(numbers: Array, mask: Array, names: Mapping[Any, Any]) -> dict[Any, Array]:
-    """Return, by the name of each class, the pixels that each object has of it."""
-    if mask.shape != numbers.shape:
+def _class_sizes(regions: Regions, mask: Array, names: Mapping[Any, Any]) -> dict[Any, Array]:
+    """Return, by the name of each class, how much each object has of it."""
+    if mask.shape != regions.inside.shape:
         raise ValueError(
-            f"labels has shape {mask.shape}, but the objects have shape {numbers.shape}. Give the "
-            "classes of the same image."
+            f"labels has shape {mask.shape}, but the objects have shape {regions.inside.shape}. "
+            "Give the classes of the same image."
         )
-    inside = numbers > 0
-    table = overlaps(numbers[inside], class_numbers(mask[inside], list(names)) + 1)
-    table.resize((table.shape[0], len(names) + 1))
-    parts: dict[Any, Array] = {}
-    for name, column in zip(names.values(), table.toarray()[1:, 1:].T, strict=True):
-        parts[name] = parts.get(name, 0) + column
-    return parts
+    classes = class_numbers(mask[regions.inside], list(names))
+    sizes: dict[Any, Array] = {}
+    for k, name in enumerate(names.values()):
+        sizes[name] = sizes.get(name, 0) + regions.sizes(classes == k)
+    return sizes
 
 
 def _largest(parts: Mapping[Any, Array], n_objects: int) -> list[Any]:
