@@ -77,6 +77,16 @@ def test_rules_for_the_probabilities_of_nnunet(sspn):
     assert "no image with a mask" in sspn("fit new -o other.sspn", 1).err
 
 
+def test_probabilities_along_the_fourth_axis_of_a_nifti_file(sspn):
+    doubt = np.where(MASK, 0.9, 0.1).astype("f4")
+    nifti("new/a.nii", np.stack([1 - doubt, doubt], -1))
+    nifti("train/a.nii", MASK)
+    said = sspn(f"fit new train {QUICK} --probabilities --channel-axis 0").err
+    assert "taken for probabilities" in said
+    sspn("predict model.sspn new")
+    assert_array_equal(nib.load("predictions/masks/a.nii").dataobj, MASK)
+
+
 @pytest.mark.parametrize("option", ["", "--window 64"])
 def test_each_well_gets_its_results(sspn, flat_model, option):
     with tifffile.TiffWriter("new/plate.ome.tif") as tiff:
