@@ -23,7 +23,11 @@ from sklearn_sspn._pixel_model._model import (
     Position,
     UserClassifier,
 )
-from sklearn_sspn._pixel_model._network import (
+from sklearn_sspn._pixel_model._perceptron import Perceptron
+from sklearn_sspn._pixel_model._protocol import HeldOut, PixelLearner, PixelModel
+from sklearn_sspn._pixel_model._sampling import SampledPixels, Sampler, Variation
+from sklearn_sspn._pixel_model._template import Objects, Template
+from sklearn_sspn._pixel_model._training import (
     NO_FOLD,
     Blend,
     Candidate,
@@ -31,12 +35,11 @@ from sklearn_sspn._pixel_model._network import (
     Trainer,
     training_rows,
 )
-from sklearn_sspn._pixel_model._perceptron import Perceptron
-from sklearn_sspn._pixel_model._protocol import HeldOut, PixelLearner, PixelModel
-from sklearn_sspn._pixel_model._sampling import SampledPixels, Sampler, Variation
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import Maps
 
+# The kinds of features. The filters' are "narrow" (a few pixels wide), "near" (tens) and "far" (a
+# hundred or more). Raw channels and users' features are "given", and a backbone's are "deep".
 _APPEARANCE = ("narrow", "near", "far", "given", "deep")
 _ANY_WAY_UP = Recipe("any way up", _APPEARANCE, turned=True)
 _UPRIGHT = Recipe("upright", (*_APPEARANCE, "position"), turned=False)
@@ -66,7 +69,9 @@ def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel,
 
 def _fit_passthrough(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, HeldOut]:
     """Take the features as the probabilities."""
-    exposure = task.exposure or Exposure(Variation.survey(data).levels, task.normalize == "image")
+    exposure = task.exposure or Exposure.fit(
+        Variation.survey(data).levels, task.normalize == "image"
+    )
     model = ClassModel(Passthrough(task.class_weights))
     held_out = HeldOut(replace(task, exposure=exposure), [model] * N_FOLDS)
     # This fails at once if the features are not probabilities.
@@ -77,45 +82,58 @@ def _fit_passthrough(task: ClassifierTask, data: TrainingSet) -> tuple[PixelMode
 def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, HeldOut]:
     """Compare recipes on the folds, and train the best blend of them on everything."""
     trainer = Trainer.plan(data, task.seed)
-    sampler, candidates, first = _compare_recipes(task, data, trainer, _samplers(task, data))
+    sampler, candidates, base_blend = _compare_recipes(task, data, trainer, _samplers(task, data))
+    has_objects = sampler.positions is not None and isinstance(sampler.positions[0], Template)
     if task.features.is_slow and task.features.filters is not None:
         pixels = sampler.draw(data, "Sampling deep features")
         candidates += trainer.cross_validate(data, pixels, [_DEEP])
-        first = Blend.fit(candidates)
+        base_blend = Blend.fit(candidates)
     kinds = candidates[-1].pixels.kinds
-    if not first.share(_UPRIGHT):
-        sampler, kinds = replace(sampler, position=None), kinds[kinds != "position"]
-    # A crop shows neither where a pixel lies in its image, nor what lies above and below it.
-    is_upright = not (sampler.may_turn or data.crops)
+    if not base_blend.share(_UPRIGHT):
+        sampler, kinds = replace(sampler, positions=None), kinds[kinds != "position"]
+    positions = sampler.positions or [None] * (N_FOLDS + 1)
+    # A crop does not show what lies above and below a pixel, and objects may lie anywhere.
+    is_upright = not (sampler.may_turn or data.crops or has_objects)
 
     def context(networks: Mapping[Recipe, Perceptron]) -> Context:
-        return Context.around(first.network(networks, kinds, 0.0), task.axis_scales, is_upright)
+        return Context.around(
+            base_blend.network(networks, kinds, 0.0), task.axis_scales, is_upright
+        )
 
-    second, bias = None, _class_bias(task, data, trainer)
+    context_blend, bias = None, _class_bias(task, data, trainer)
     if _may_learn_context(data, trainer):
         contexts = [context(_without_fold(candidates, fold)) for fold in range(N_FOLDS)]
-        second = _try_context(data, trainer, replace(sampler, contexts=contexts), first)
+        context_blend = _try_context(data, trainer, replace(sampler, contexts=contexts), base_blend)
 
-    def assemble(networks: Mapping[Recipe, Perceptron]) -> ClassModel:
-        if second is None:
-            return ClassModel(first.network(networks, kinds, bias), sampler.position)
-        read = second.candidates[-1].pixels.kinds
-        network = second.network(networks, np.concatenate([kinds, read[read == "context"]]), bias)
-        return ClassModel(network, sampler.position, context(networks))
+    def assemble(networks: Mapping[Recipe, Perceptron], fold: int) -> ClassModel:
+        if context_blend is None:
+            return ClassModel(base_blend.network(networks, kinds, bias), positions[fold])
+        read = context_blend.candidates[-1].pixels.kinds
+        network = context_blend.network(
+            networks, np.concatenate([kinds, read[read == "context"]]), bias
+        )
+        return ClassModel(network, positions[fold], context(networks))
 
     # Images that are framed in another way need a model without position.
-    plain = None
-    if sampler.position is not None:
-        plain = Blend.fit([candidate for candidate in candidates if candidate.recipe != _UPRIGHT])
-    used = {c.recipe: c for blend in (first, second, plain) if blend for c in blend.candidates}
+    positionless_blend = None
+    if isinstance(positions[NO_FOLD], Position):
+        positionless_blend = Blend.fit(
+            [candidate for candidate in candidates if candidate.recipe != _UPRIGHT]
+        )
+    used = {
+        c.recipe: c
+        for blend in (base_blend, context_blend, positionless_blend)
+        if blend
+        for c in blend.candidates
+    }
     networks = trainer.refit(data, list(used.values()))
-    model = assemble(networks)
-    if plain is not None:
+    model = assemble(networks, NO_FOLD)
+    if positionless_blend is not None:
         sides = np.array([load_labels(data.masks, i).shape[-2:] for i in data.labelled])
         limits = np.array([sides.min(axis=0) / _OTHER_FRAMING, sides.max(axis=0) * _OTHER_FRAMING])
-        network = plain.network(networks, kinds[kinds != "position"], bias)
+        network = positionless_blend.network(networks, kinds[kinds != "position"], bias)
         model = replace(model, sides=limits, otherwise=ClassModel(network))
-    fold_models = [assemble(_without_fold(used.values(), fold)) for fold in range(N_FOLDS)]
+    fold_models = [assemble(_without_fold(used.values(), fold), fold) for fold in range(N_FOLDS)]
     return model, HeldOut(sampler.task, fold_models)
 
 
@@ -128,9 +146,12 @@ def _samplers(task: ClassifierTask, data: TrainingSet) -> list[Sampler]:
     variation, choices = Variation.survey(data), [task.normalize == "image"]
     if task.normalize == "auto" and task.features.filters is not None and data.has_unseen_images:
         choices.append(True)
-    exposures = [Exposure(variation.levels, choice) for choice in choices]
+    exposures = [Exposure.fit(variation.levels, choice) for choice in choices]
     exposures = exposures if task.exposure is None else [task.exposure]
-    return [Sampler.plan(task, data, variation, exposure) for exposure in exposures]
+    samplers = [Sampler.plan(task, data, variation, exposure) for exposure in exposures]
+    if samplers[0].positions and task.features.filters and (objects := Objects.find(data)):
+        return [replace(s, positions=objects.templates(s.task, data)) for s in samplers]
+    return samplers
 
 
 def _compare_recipes(
@@ -149,7 +170,7 @@ def _compare_recipes(
     if len(samplers[0].jitter.amount) > 1 and (blends[best].by_fold > blends[0].by_fold).any():
         best = 0
     sampler, pixels = samplers[best], by_exposure[best].pixels
-    others = [_UPRIGHT] * (sampler.n_views > 1 or sampler.position is not None)
+    others = [_UPRIGHT] * (sampler.n_views > 1 or sampler.positions is not None)
     others += [_LOCAL] * (task.classifier is None and "narrow" in pixels.kinds)
     candidates = [by_exposure[best], *trainer.cross_validate(data, pixels, others)]
     blend = Blend.fit(candidates)
@@ -283,10 +304,10 @@ class Probes(HeldOut):
 def fit_probes(task: ClassifierTask, data: TrainingSet, is_upright: bool) -> Probes:
     """Train without choosing anything on the folds. The networks assume the sampled shares."""
     variation = Variation.survey(data)
-    exposure = Exposure(variation.levels, task.normalize == "image")
+    exposure = Exposure.fit(variation.levels, task.normalize == "image")
     sampler = Sampler.plan(task, data, variation, exposure).with_features(task.features, data)
-    position = sampler.position if is_upright else None
-    sampler = replace(sampler, may_turn=not is_upright, position=position)
+    position = Position.plain() if is_upright and sampler.positions else None
+    sampler = replace(sampler, may_turn=not is_upright, positions=position and sampler.positions)
     pixels, recipe = sampler.draw(data, "Sampling pixels"), _UPRIGHT if is_upright else _ANY_WAY_UP
     (candidate,) = Trainer.plan(data, task.seed).cross_validate(data, pixels, [recipe])
     return Probes.of(sampler.task, candidate.networks, position)

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sklearn_sspn._pixel_model._protocol import CoarsePass, PixelModel
+from sklearn_sspn._pixel_model._template import Template
 from sklearn_sspn._utils import Array, Shape, Window, kernel, padded
 from sklearn_sspn.features._internal import (
     Coarse,
@@ -279,8 +280,8 @@ class ClassModel(PixelModel):
 
     Attributes
     ----------
-    position : Position or None
-        Where each pixel lies in its image.
+    position : Position, Template or None
+        Where each pixel lies: in its image, or relative to the objects.
     context : Context or None
         What a first classifier makes of each pixel's surroundings.
     sides, otherwise : ndarray of shape (2, 2) and ClassModel, or None
@@ -289,7 +290,7 @@ class ClassModel(PixelModel):
     """
 
     classifier: Classifier
-    position: Position | None = None
+    position: Position | Template | None = None
     context: Context | None = None
     sides: Array | None = None
     otherwise: "ClassModel | None" = None
@@ -300,6 +301,15 @@ class ClassModel(PixelModel):
             return self
         fits = (self.sides[0] <= shape[-2:]) & (shape[-2:] <= self.sides[1])
         return self if fits.all() else self.otherwise
+
+    def margin(self, n_axes: int) -> Shape:
+        """Return how far a template looks."""
+        return self.position.margin if isinstance(self.position, Template) else (0,) * n_axes
+
+    def alignment(self, n_axes: int) -> Shape:
+        """Return the multiples at which the cells of both the context and a template start."""
+        cells = self.position.strides if isinstance(self.position, Template) else 1
+        return tuple(np.lcm(super().alignment(n_axes), cells).tolist())
 
     def exact_costs(self, maps: Maps, window: Window | None) -> Array:
         """Return the costs of the pixels in `window`."""

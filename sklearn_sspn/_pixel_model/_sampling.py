@@ -5,20 +5,31 @@ A `View` mirrors, turns and zooms an image. `Jitter` changes its exposure, by ab
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_sspn._data import IGNORED
-from sklearn_sspn._pixel_model._data import ClassifierTask, Example, Kept, TrainingSet, by_image
+from sklearn_sspn._pixel_model._data import (
+    N_FOLDS,
+    ClassifierTask,
+    Example,
+    Kept,
+    TrainingSet,
+    by_image,
+)
 from sklearn_sspn._pixel_model._exposure import Exposure, rescale
 from sklearn_sspn._pixel_model._model import Context, Position
+from sklearn_sspn._pixel_model._template import Template
 from sklearn_sspn._utils import Array, Shape, Window, padded
-from sklearn_sspn.features._internal import Extractor, Maps, spread_over
+from sklearn_sspn.features._internal import Coarse, Extractor, spread_over
 
 # The greatest logarithms of the zoom, and of a further stretch of each axis.
 _ZOOM, _STRETCH = 0.3, 0.1
+# How far the positions of a copy are shifted, in radii of the objects and as a share of the frame.
+_SHIFT, _FSHIFT = 0.15, 0.0
 # The bend of the response curve, and each channel's own offset, as shares of the jitter.
 _BEND, _TINT = 0.5, 0.15
 # The variation of exposure is measured on at most this many images, and pixels of each.
@@ -42,6 +53,8 @@ _PIXELS_PER_VIEW = 600
 # The default network learns from so many pixels at most, and so many per piece. Other classifiers
 # and other features take more time and memory for each.
 _PIXELS, _FEWER_PIXELS = (400_000, 10_000), (150_000, 4000)
+# Nor does a sample of the filters take more bytes than this. A fit holds up to four at once.
+_MOST_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -128,14 +141,15 @@ class View:
         points = (*points[:-2], points[-1], points[-2]) if self.is_swapped else points
         return tuple(along[p] for along, p in zip(self.sources, points, strict=True))
 
-    def position(self, position: Position, shape: Shape) -> Position:
-        """Return the grid with which the copy's pixels keep their places in an image of `shape`."""
-        cells = zip(self.shape[-2:], position.grid.shape, strict=False)
-        centres = [((np.arange(n) + 0.5) * length / n).astype(np.intp) for length, n in cells]
-        points = [p.ravel() for p in np.meshgrid(*centres, indexing="ij")]
-        origins = self.origins((*[np.zeros_like(points[0])] * (len(shape) - 2), *points))
-        values = position.layer(Maps(shape, ())).points(origins)
-        return Position(values.reshape(position.grid.shape))
+    def position(self, layer: Coarse, shift: Array) -> Coarse:
+        """Return a layer in which the copy's pixels keep the image's positions, but for `shift`."""
+        *others, rows, columns = layer.values.shape[:-1]
+        cells = (*others, columns, rows) if self.is_swapped else (*others, rows, columns)
+        strides = np.divide(self.shape, cells)
+        centres = (np.indices(cells).reshape(len(cells), -1) + 0.5) * strides[:, None]
+        origins = self.origins(tuple(centres.astype(np.intp)))
+        values = replace(layer, origin=shift.tolist()).points(origins)
+        return Coarse(values.reshape(*cells, -1), strides.tolist(), layer.kind)
 
 
 @dataclass(frozen=True)
@@ -144,7 +158,7 @@ class Variation:
 
     Attributes
     ----------
-    levels, moments : ndarray of shape (n_images, 4, n_channels) and (n_images, 2, n_channels)
+    levels, moments : ndarray of shape (n_images, 2, 4, n_channels) and (n_images, 2, n_channels)
         Each image's levels, and its mean and variance.
     medians, owners : ndarray of shape (n_pieces, n_classes, n_channels) and (n_pieces,)
         The median of each class in each piece, NaN if it has too few pixels; and the piece's image.
@@ -269,15 +283,16 @@ class Sampler:
         How many copies each image has, itself included.
     may_turn : bool
         Whether copies may be turned.
-    position, contexts
-        What follows the features, if anything. There is one context per fold.
+    positions, contexts
+        What follows the features, if anything. There is one of each without each fold, and last
+        the position for a model of all the folds.
     """
 
     task: ClassifierTask
     jitter: Jitter
     per_view: float
     n_views: int
-    position: Position | None
+    positions: Sequence[Position | Template] | None
     may_turn: bool = True
     contexts: list[Context] | None = None
 
@@ -290,9 +305,11 @@ class Sampler:
         is_network, n_views = task.classifier is None, _count_views(task, data)
         has_position = is_network and data.has_unseen_images and not data.crops
         most, per_piece = _PIXELS if is_network and task.features.filters else _FEWER_PIXELS
-        per_view = min(task.max_pixels or most, per_piece * len(data.pieces)) / n_views
-        position = Position.plain() if has_position else None
-        return cls(task, variation.jitter(exposure), per_view, n_views, position)
+        # Each channel gives about seven features.
+        affordable = _MOST_BYTES / (4 * 7 * data.spec.n_channels)
+        per_view = min(task.max_pixels or most, per_piece * len(data.pieces), affordable) / n_views
+        positions = [Position.plain()] * (N_FOLDS + 1) if has_position else None
+        return cls(task, variation.jitter(exposure), per_view, n_views, positions)
 
     def with_features(self, features: Extractor, data: TrainingSet) -> "Sampler":
         """Plan the later draws, which are from all the features."""
@@ -365,7 +382,7 @@ def _sample_image(
     for piece in example.pieces:
         folds[piece.window] = piece.fold
     n_labelled = np.count_nonzero(truth != IGNORED)
-    parts, kept = [], {}
+    parts, kept, position = [], {}, None
     for number in range(sampler.n_views):
         view, rng = sampler.view(example, number, truth.shape)
         labels = view.of(truth)
@@ -375,8 +392,15 @@ def _sample_image(
         copy = sampler.jitter.apply(view.of(image), rng) if number else image
         copy_valid = None if valid is None else view.of(valid)
         maps, kept[number] = sampler.task.maps(copy, copy_valid, example.kept.get(number))
-        if sampler.position is not None:
-            maps = maps.joined(view.position(sampler.position, truth.shape).layer(maps))
+        if sampler.positions is not None:
+            source = sampler.positions[example.pieces[0].fold]
+            position = position or source.layer(maps)
+            shift = np.zeros(truth.ndim)
+            if isinstance(source, Template):
+                shift[-2:] = _SHIFT * rng.normal(size=2) * (source.radii * source.strides)[-2:]
+            else:
+                shift[-2:] = _FSHIFT * rng.normal(size=2) * truth.shape[-2:]
+            maps = maps.joined(view.position(position, shift) if number else position)
         if sampler.contexts is not None:
             # The context comes from the network that did not see this image, as it will for new
             # ones. With the far features, the second would learn the images and not the context.

@@ -173,7 +173,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One network per fold, and their `scores` for the check pixels of that fold."""
+    """One network per fold, and their `scores` for its pixels of `SampledPixels.is_check`."""
 
     recipe: Recipe
     pixels: SampledPixels
