@@ -25,8 +25,9 @@ _DEVIATIONS = 1.0
 _FEW, _GAP = 0.05, 0.25
 # Outliers are reported if they widen the range by this factor.
 _OUTLYING = 2.0
+# See `Exposure.slack`. An image whose middle lies twice as far out is reported.
 _SLACK = 0.1
-_TINY = 1e-300
+_TINY = 1e-100
 
 
 def measure_levels(
@@ -157,13 +158,21 @@ class Exposure:
             return np.ones_like(typical[0]), np.zeros_like(typical[0])
         levels = measured[0] if self.slack is None else self._likelier(measured)
         middle, spread, wanted = levels[1], self._spread(levels), typical[2] - typical[0]
+        target = typical[1]
         if self.slack is not None:
             # The objects of a crowded image must not be taken for its ground. The correction sets
             # in gradually, so that similar images get similar results.
             excess = self._excess(levels)
             middle = middle - spread * excess * (np.abs(excess) / self.slack - 1).clip(0, 1)
+            # Nor must the ground of an empty image be moved towards the objects' brightness. It is
+            # placed as in the training image that one class dominates most.
+            shares = self._shares
+            share = np.take_along_axis(shares, np.abs(shares - 0.5).argmax(axis=0)[None], 0)[0]
+            lack = _contrast(self.levels).min(axis=0) / (_contrast(levels) + _TINY)
+            emptiness = ((lack - 1) / (_GAIN_MARGIN - 1)).clip(0, 1)
+            target = target + emptiness * (typical[0] + share * wanted - target)
         gain = np.divide(wanted, spread, out=np.ones_like(spread), where=spread * wanted > 0)
-        return gain, typical[1] - gain * middle
+        return gain, target - gain * middle
 
     def apply(self, image: Array, measured: Array | None) -> Array:
         """Return the image as the features are to see it."""
@@ -237,9 +246,15 @@ class Exposure:
         distances = np.abs(own - own.clip(seen.min(axis=0), seen.max(axis=0)))
         return np.where(distances[1] <= distances[0], measured[1], measured[0])
 
+    @property
+    def _shares(self) -> Array:
+        """How far up its range the middle of each training image lies."""
+        shares: Array = (self.levels[:, 1] - self.levels[:, 0]) / (_range(self.levels) + _TINY)
+        return shares
+
     def _excess(self, levels: Array) -> Array:
         """Return how much further up its range than in fit the middle lies, as a share of it."""
-        shares = (self.levels[:, 1] - self.levels[:, 0]) / (_range(self.levels) + _TINY)
+        shares = self._shares
         below, above = np.diff(levels[:3], axis=0) / (self._spread(levels) + _TINY)
         up, down = below - shares.max(axis=0), above - (1 - shares.min(axis=0))
         excess: Array = np.maximum(up, 0) - np.maximum(down, 0)

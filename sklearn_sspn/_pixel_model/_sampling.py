@@ -28,8 +28,8 @@ from sklearn_sspn.features._internal import Coarse, Extractor, spread_over
 
 # The greatest logarithms of the zoom, and of a further stretch of each axis.
 _ZOOM, _STRETCH = 0.3, 0.1
-# How far the positions of a copy are shifted, in radii of the objects and as a share of the frame.
-_SHIFT, _FSHIFT = 0.15, 0.0
+# How far the positions of a copy are shifted, in radii of the objects.
+_SHIFT = 0.15
 # The bend of the response curve, and each channel's own offset, as shares of the jitter.
 _BEND, _TINT = 0.5, 0.15
 # The variation of exposure is measured on at most this many images, and pixels of each.
@@ -398,8 +398,6 @@ def _sample_image(
             shift = np.zeros(truth.ndim)
             if isinstance(source, Template):
                 shift[-2:] = _SHIFT * rng.normal(size=2) * (source.radii * source.strides)[-2:]
-            else:
-                shift[-2:] = _FSHIFT * rng.normal(size=2) * truth.shape[-2:]
             maps = maps.joined(view.position(position, shift) if number else position)
         if sampler.contexts is not None:
             # The context comes from the network that did not see this image, as it will for new

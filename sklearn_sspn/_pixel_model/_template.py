@@ -34,6 +34,8 @@ _COMPACT = 0.65
 _MOST_CELLS, _EXTENT = 8, 3.0
 # Added to the power spectrum that the template is divided by.
 _RIDGE = 30.0
+# Each patch is also shown turned, by these degrees.
+_TURNS = (-25, 0, 25)
 _TRUNCATE = 3.0
 
 
@@ -51,8 +53,10 @@ class Template:
         The radius of an object, in cells.
     weights : ndarray of shape (n_rows, n_columns, n_features)
         The correlation filter. An object in a new image typically scores 1.
-    threshold, sharpness : float
-        The score at which a match counts by half, and how fast its odds grow with the score.
+    threshold : tuple of float
+        What a match must score: at least, as a share of the best score around it, and at most.
+    sharpness : float
+        How fast the odds of a match grow with its score.
     rivalry : float
         Matches compete over about this many radii, so that a good one hides poor ones near it.
     """
@@ -64,25 +68,28 @@ class Template:
     strides: Shape
     radii: Array
     weights: Array
-    threshold: float = 0.55
+    threshold: tuple[float, float, float] = (0.25, 0.75, 0.55)
     sharpness: float = 20.0
     rivalry: float = 2.0
 
     @property
     def margin(self) -> Shape:
         """How many pixels away the position of a pixel depends on the features."""
-        blurs = self.radii + (self.rivalry + 1) * self._in_plane
-        cells = np.ceil(_TRUNCATE * blurs).astype(int) + 6
+        cells = self._reach + np.ceil(_TRUNCATE * (self.radii + self._in_plane)).astype(int) + 5
         return tuple((cells * self.strides).tolist())
 
     def layer(self, maps: Maps) -> Coarse:
         """Return how near each cell is to the centre of a match, and on which side of it."""
         radius, across = self.radii[-1], self._in_plane
-        odds = np.exp(np.clip(self.sharpness * (self.scores(maps) - self.threshold), -30, 60))
-        area = np.float32(2 * math.pi * radius**2)
-        rivals = area * self.rivalry**2 * blur(odds, self.rivalry * across, _TRUNCATE)
-        # The constant stands for there being no object. A clear match sums to `area`.
-        centres = area * odds / (area / 16 + rivals)
+        scores = self.scores(maps)
+        # Where nothing matches well, an unusual object is likelier than none.
+        least, share, most = self.threshold
+        best = ndimage.maximum_filter(scores, 2 * self._reach + 1, mode="nearest")
+        threshold = np.clip(share * best, least, most)
+        odds, nothing = (np.exp(self.sharpness * (x.clip(-1, 3) - 1)) for x in (scores, threshold))
+        rivals = self.rivalry**2 * blur(odds, self.rivalry * across, _TRUNCATE)
+        # A match at the threshold counts about half as much as a clear one.
+        centres = odds / (nothing / 16 + rivals)
         near, wide = (blur(centres, share * across, _TRUNCATE) * share**2 for share in (0.5, 1))
         wide = np.sqrt(wide + np.float32(1e-4))
         slopes = [ndimage.correlate1d(wide, [-radius, 0, radius], axis) for axis in (-2, -1)]
@@ -96,6 +103,10 @@ class Template:
         values = (values - self.mean) / self.scale * weights[..., None]
         # The slices of a volume show the same object, so their evidence is pooled.
         return blur(self._correlate(values), self.radii - self._in_plane, _TRUNCATE)
+
+    @property
+    def _reach(self) -> Array:
+        return np.ceil(_TRUNCATE * self.rivalry * self.radii).astype(int)
 
     @property
     def _in_plane(self) -> Array:
@@ -189,12 +200,7 @@ class Objects:
             Template(*fields, _filter(patches[folds != fold])) for fold in range(N_FOLDS + 1)
         ]
         # Scores are scaled by those of objects that the template did not see.
-        middle, half = patches.shape[1] // 2, math.ceil(radii[-1] / 2)
-        inner = slice(middle - half, middle + half + 1)
-        best = [
-            replace(templates[fold], radii=radii[-2:])._correlate(patch)[inner, inner].max()
-            for fold, patch in zip(folds, patches, strict=True)
-        ]
+        best = list(data.map(_held_out_score, (task, self, templates), None, self.centres))
         typical = max(float(np.median(best)), 1.0)
         return [replace(template, weights=template.weights / typical) for template in templates]
 
@@ -232,9 +238,22 @@ def _patch(
     return columns, example.pieces[0].fold, moments, patch
 
 
+def _held_out_score(
+    shared: tuple[ClassifierTask, Objects, list[Template]], example: Example
+) -> float:
+    """Return the best score within half a radius of an object's centre."""
+    task, objects, templates = shared
+    template = templates[example.pieces[0].fold]
+    scores = template.scores(task.features.maps(*task.exposed(example)))
+    centre = (objects.centres[example.number] / template.strides).astype(int)
+    spans = zip(centre, np.ceil(template.radii / 2).astype(int), strict=True)
+    return float(scores[tuple(slice(max(i - n, 0), i + n + 1) for i, n in spans)].max())
+
+
 def _filter(patches: Array) -> Array:
     """Return the mean patch divided by the patches' power spectrum, with a norm of 1."""
     side, n_features = patches.shape[-2:]
+    patches = np.concatenate([ndimage.rotate(patches, a, (1, 2), False, order=1) for a in _TURNS])
     taper = np.sqrt(np.hanning(side + 2)[1:-1])
     spectra = fft.fft2(patches * np.outer(taper, taper)[..., None], axes=(1, 2))
     power = np.einsum("nijk,nijl->ijkl", spectra, spectra.conj()) / len(patches) / (side / 2) ** 2

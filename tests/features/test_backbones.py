@@ -105,3 +105,15 @@ def test_a_saved_model_keeps_its_revision(tmp_path, monkeypatch):
     publish("2")
     assert_same(load_model(tmp_path / "model.sspn").predict_proba(X), expected)
     assert DeepFeatures("tests/tiny").fit(X).revision_ == "2" * 40
+
+
+def test_a_relative_folder_is_found_from_elsewhere_and_after_a_move(tmp_path, monkeypatch):
+    make(tmp_path / "old" / "backbone", "vit", **PLAIN)
+    monkeypatch.chdir(tmp_path / "old")
+    deep = DeepFeatures("backbone", filters=False).fit(X)
+    expected = deep.transform(X)[0]
+    monkeypatch.chdir(tmp_path)
+    _deep.load_backbone.cache_clear()
+    np.testing.assert_array_equal(deep.transform(X)[0], expected)
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    np.testing.assert_array_equal(deep.transform(X)[0], expected)

@@ -1,6 +1,7 @@
 """Changes of exposure are undone or named, and calibrated values are left alone."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,7 +42,48 @@ def test_another_model_names_the_change(plain, gain, offset):
 
 
 def test_the_noise_of_an_empty_image_does_not_become_objects(normalised):
-    assert normalised.predict_proba(noisy(np.full((1, 40, 40), 40.0), 5)).argmax(-1).mean() < 0.01
+    with pytest.warns(UserWarning, match="empty or full"):
+        probabilities = normalised.predict_proba(noisy(np.full((1, 40, 40), 40.0), 5))
+    assert probabilities.argmax(-1).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [(np.s_[:4, :4], 4095), (np.s_[:3], -9999), (np.s_[:, :15], 65535), (np.s_[9:12, 3:9], -500)],
+)
+def test_outliers_are_named_and_do_not_change_the_exposure(normalised, where, value):
+    image, exposure = X[8, ..., None].copy(), normalised._image_model.exposure
+    before = exposure.apply(image, exposure.measure(image, None))
+    image[where] = value
+    after = exposure.apply(image, exposure.measure(image, None))
+    assert np.abs(after - before)[image != value].max() < 10
+    with pytest.warns(UserWarning, match="values far from all the others"):
+        normalised.predict([image])
+
+
+def test_a_speck_in_a_training_image_is_left_out():
+    images = X[:4, ..., None].copy()
+    images[0, :4, :4] = 4095
+    exposure = Exposure.fit(np.array([measure_levels(x) for x in images]), normalize=True)
+    assert exposure.levels[:, 2].max() < 120
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_small_object_is_no_outlier(normalised):
+    mask = np.hypot(*(np.indices((40, 40)) - 20)) < 4.5
+    found = normalised.predict([noisy(40 + 50.0 * mask, 5)])[0]
+    assert (found == mask).mean() > 0.99
+
+
+def test_a_crowded_image_keeps_its_levels_and_is_named(normalised):
+    image = noisy(np.where(np.indices((40, 40))[0] < 4, 40.0, 90), 5)[..., None]
+    exposure = normalised._image_model.exposure
+    measured = exposure.measure(image, None)
+    assert exposure.apply(image, measured)[4:].mean() > 70
+    # Earlier releases took the objects for the ground, and their saved models still do.
+    assert replace(exposure, slack=None).apply(image, measured)[4:].mean() < 60
+    with pytest.warns(UserWarning, match="far more of it is bright"):
+        normalised.predict([image])
 
 
 def test_auto_normalises_images_of_unlike_exposure():
@@ -91,6 +133,6 @@ def test_normalising_does_not_jump_when_another_class_covers_most_of_an_image():
     darker, brighter = (
         np.where(np.arange(100) < n, 50.0, 150.0).reshape(10, 10, 1) for n in (52, 48)
     )
-    exposure = Exposure(np.array([measure_levels(darker)]), normalize=True)
+    exposure = Exposure.fit(np.array([measure_levels(darker)]), normalize=True)
     shift = exposure.apply(brighter, exposure.measure(brighter, None)) - brighter
     assert np.abs(shift).max() < 8

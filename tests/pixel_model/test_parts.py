@@ -6,8 +6,8 @@ from scipy.special import log_softmax
 
 from sklearn_sspn._pixel_model import Perceptron
 from sklearn_sspn._pixel_model._model import Context, Position
-from sklearn_sspn._pixel_model._network import join_networks, train_network
 from sklearn_sspn._pixel_model._sampling import View
+from sklearn_sspn._pixel_model._training import join_networks, train_network
 from sklearn_sspn.features._internal import Dense, Maps
 
 
@@ -36,7 +36,7 @@ def test_pixels_keep_their_position_in_a_view():
     whole = position.layer(Maps(shape, ())).window((slice(0, 60), slice(0, 90)))
     for seed in range(8):
         view = View.draw((slice(0, 60), slice(0, 90)), True, True, np.random.default_rng(seed))
-        layer = view.position(position, shape).layer(Maps(view.shape, ()))
+        layer = view.position(position.layer(Maps(shape, ())), np.zeros(2))
         found = layer.window(tuple(slice(0, n) for n in view.shape))
         np.testing.assert_allclose(found, view.of(whole), atol=0.06)
 
