@@ -8,7 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn._estimator import _stages
-from sklearn_sspn._pixel_model import _network
+from sklearn_sspn._pixel_model import _training
 from tests.features.painting import scenes
 
 X, Y = scenes(4)
@@ -55,9 +55,9 @@ def test_another_grammar_reuses_the_classifier_but_an_upgrade_does_not(fits, tmp
 
 
 def test_ctrl_c_ends_the_training_of_the_network(monkeypatch):
-    backprop = _network._backprop
+    backprop = _training._backprop
     monkeypatch.setattr(
-        _network, "_backprop", lambda *a: signal.raise_signal(signal.SIGINT) or backprop(*a)
+        _training, "_backprop", lambda *a: signal.raise_signal(signal.SIGINT) or backprop(*a)
     )
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     model = SSPNSegmenter(features="raw")

@@ -103,7 +103,7 @@ def test_normalising_takes_the_levels_of_the_whole_image():
     image[:, 200:300] += 5
     levels = quick(normalize="image").fit([image], [MASK])._image_model.exposure.levels
     for own in levels:
-        np.testing.assert_allclose(own, measure_levels(image[..., None]), rtol=1e-2)
+        np.testing.assert_allclose(own, measure_levels(image[..., None])[0], rtol=1e-2)
 
 
 def test_a_place_in_a_crop_is_not_learned():
