@@ -1,3 +1,4 @@
 """What ``plot`` offers the rest of the package, beside its public names."""
 
+from sklearn_sspn.plot._overlay import class_colors
 from sklearn_sspn.plot._overview import Overview
