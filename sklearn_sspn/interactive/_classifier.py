@@ -1,0 +1,119 @@
+"""A classifier that learns from strokes in milliseconds: kernel logistic regression.
+
+Its kernel is a sum. A linear term on the narrow filters places outlines to the pixel. Two Gaussian
+terms are evaluated once per block: one compares appearance across all images, and one compares
+appearance and position, which lets a stroke correct its own region without spoiling others.
+
+The fit is convex and starts from zero, so the same strokes always give the same result.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from sklearn_sspn._utils import Array
+from sklearn_sspn.interactive._images import Features, Images, Tile
+from sklearn_sspn.interactive._strokes import Samples
+
+# The inverse of the penalty on the weights, for the mean loss.
+_C = 60.0
+# The weights of the Gaussian terms, against the linear one's.
+_APPEARANCE, _POSITION = 4.0, 1.0
+# The width of the term with position, in pixels.
+_REACH = 40.0
+_N_STEPS = 30
+
+
+class StrokeClassifier:
+    """The classifier for some samples. Its scores are logits, in the order of `classes`."""
+
+    def __init__(self, samples: Samples, images: Images, n_fine: int) -> None:
+        self.classes, targets = np.unique(samples.labels, return_inverse=True)
+        self._images, self._n_fine = images, n_fine
+        mean, deviation = samples.moments[0], np.sqrt(samples.moments[1]) + 1e-3
+        counts = np.repeat([n_fine, len(mean) - n_fine], [n_fine, len(mean) - n_fine])
+        self._mean = mean.astype(np.float32)
+        self._scale = (1 / deviation / np.sqrt(counts)).astype(np.float32)
+        rows = (samples.rows - self._mean) * self._scale
+        self._coarse = rows[:, n_fine:]
+        # Frames are numbered, so that positions in different ones are never compared.
+        self._frames: dict[tuple[int, ...], int] = {}
+        frames, depths, steps = map(np.array, zip(*map(self._locate, samples.tiles), strict=True))
+        tiles = samples.places[:, 0]
+        self._frame = frames[tiles]
+        self._positions = np.column_stack([depths[tiles], samples.places[:, 1:] * steps[tiles]])
+
+        similar = _gaussian(self._coarse, self._coarse)
+        near = _gaussian(self._positions, self._positions) * (self._frame[:, None] == self._frame)
+        kernel = 1 + rows @ rows.T + similar * (_APPEARANCE + _POSITION * near)
+        self._dual = _solve(kernel.astype(np.float32), targets, _C * samples.weights)
+        self._linear = rows.T @ self._dual
+
+    def scores(self, tile: Tile, features: Features) -> Array:
+        """Return the scores of a tile's pixels: (height, width, n_classes)."""
+        n, grid = self._n_fine, features.coarse
+        blocks = (grid.values.reshape(-1, grid.n_features) - self._mean[n:]) * self._scale[n:]
+        similar = _gaussian(blocks, self._coarse)
+        frame, depth, steps = self._locate(tile)
+        factors = []
+        for axis, count in enumerate(grid.values.shape[:-1]):
+            centres = (np.arange(count) + 0.5) * grid.strides[axis] - 0.5 - grid.origin[axis]
+            along = (tile.corner[axis] + centres) * steps[axis]
+            factors.append(_bell(along[:, None] - self._positions[:, 1 + axis]))
+        factors[0] *= _POSITION * (self._frame == frame) * _bell(depth - self._positions[:, 0])
+        for row, factor in zip(
+            similar.reshape(len(factors[0]), -1, len(self._dual)), factors[0], strict=True
+        ):
+            row *= factor * factors[1] + np.float32(_APPEARANCE)
+        coarse = similar @ self._dual + blocks @ self._linear[n:]
+
+        weights = self._linear[:n] * self._scale[:n, None]
+        coarse += self._dual.sum(axis=0) - self._mean[:n] @ weights
+        shape = features.fine.shape[1:]
+        grid = replace(grid, values=coarse.reshape(*grid.values.shape[:-1], -1))
+        scores = grid.window(tuple(slice(0, length) for length in shape))
+        scores += (features.fine.reshape(n, -1).T @ weights).reshape(scores.shape)
+        return scores
+
+    def _locate(self, tile: Tile) -> tuple[int, float, Array]:
+        """Return a tile's frame, its depth, and the sides of its pixels, in units of the reach."""
+        layout = self._images.layout(tile.image)
+        steps = np.divide(layout.spacing, min(layout.spacing) * _REACH)
+        frame = (tile.image, *tile.plane[: layout.n_frame_axes])
+        depth = tile.plane[-1] * steps[0] if len(steps) == 3 else 0.0
+        return self._frames.setdefault(frame, len(self._frames)), depth, steps[-2:]
+
+
+def _bell(distances: Array) -> Array:
+    # Smaller values would become subnormal numbers, which are slow.
+    heights: Array = np.exp(-np.minimum(distances**2 / 2, 20), dtype=np.float32)
+    return heights
+
+
+def _gaussian(first: Array, second: Array) -> Array:
+    """Return the Gaussian kernel of width 1 between two sets of rows."""
+    halves = [np.einsum("ij,ij->i", rows, rows) / -2 for rows in (first, second)]
+    left = np.column_stack([first, halves[0], np.ones_like(halves[0])])
+    right = np.column_stack([second, np.ones_like(halves[1]), halves[1]])
+    exponents: Array = left @ right.T
+    return np.exp(np.clip(exponents, -30, 0, out=exponents), out=exponents)
+
+
+def _solve(kernel: Array, targets: Array, weights: Array) -> Array:
+    """Return the dual coefficients of a multinomial logistic regression.
+
+    Newton's steps take Böhning's fixed bound for the Hessian (doi:10.1007/BF00048682), so that one
+    factorisation serves them all, and Nesterov's momentum.
+    """
+    wanted = np.eye(targets.max() + 1, dtype=np.float32)[targets]
+    weights = weights.astype(np.float32)[:, None]
+    factors = linalg.lu_factor(kernel * weights / 2 + np.eye(len(kernel), dtype=np.float32))
+    dual = previous = np.zeros_like(wanted)
+    for step in range(_N_STEPS):
+        ahead = dual + step / (step + 3) * (dual - previous)
+        scores = kernel @ ahead
+        odds = np.exp(np.maximum(scores - scores.max(axis=1, keepdims=True), -30))
+        slopes = weights * (wanted - odds / odds.sum(axis=1, keepdims=True)) - ahead
+        previous, dual = dual, ahead + linalg.lu_solve(factors, slopes, check_finite=False)
+    return dual
