@@ -151,6 +151,7 @@ class Segmenter(ImageEstimator):
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
         labels: Any = None,
+        has_ids: bool = False,
     ) -> Fitted:
         """Check the arguments of ``fit``, run its stages unless they are cached, and keep that."""
         settings = self._settings()
@@ -160,7 +161,7 @@ class Segmenter(ImageEstimator):
             )
         X, y = as_collection(X, "X"), as_collection(y, "y")
         weights, groups = check_sample_weight(sample_weight, len(X)), check_groups(groups, len(X))
-        inputs = Inputs(X, y, weights, groups, labels)
+        inputs = Inputs(X, y, weights, groups, labels, has_ids)
         memory = _memory(self.memory, settings)
         run = _run if memory is None else memory.cache(_run, ignore=["workers", "memory"])
         # A generator advances with each fit, so the cache is keyed on what it draws.

@@ -47,6 +47,9 @@ class SSPNInstanceSegmenter(Segmenter):
         The labels in `labels`, or else 0 for the background and 1 for objects.
     grammar_ : Grammar
         The fitted grammar, without `boundary_factor`. Its ``each`` erases small objects.
+    validation_ : ~sklearn_sspn.inspection.ObjectValidation or None
+        Scores on held-out training images; print it. It is None if there was too little to hold
+        out, and for a model that was saved without it. See :ref:`checking_objects`.
     features_, classifier_, normalize_
         As for :class:`SSPNSegmenter`. Without `labels`, the classifier's own classes are zones:
         the background, gaps, and levels of depth.
@@ -99,9 +102,9 @@ class SSPNInstanceSegmenter(Segmenter):
             The fitted segmenter.
         """
         labels = None if labels is None else as_collection(labels, "labels")
-        splitter = self._fit(fit_objects, X, y, sample_weight, groups, labels).splitter
-        assert splitter is not None
-        self._parting = splitter
+        fitted = self._fit(fit_objects, X, y, sample_weight, groups, labels, has_ids=True)
+        assert fitted.splitter is not None
+        self._parting, self.validation_ = fitted.splitter, fitted.validation
         return self
 
     def predict(self, X: Any) -> Array:

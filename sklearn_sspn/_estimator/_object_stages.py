@@ -18,6 +18,7 @@ from sklearn_sspn._data import (
     naming,
 )
 from sklearn_sspn._estimator import _stages as stages
+from sklearn_sspn._estimator._scores import validate_objects
 from sklearn_sspn._estimator._stages import Fit, Fitted
 from sklearn_sspn._objects import (
     N_ZONES,
@@ -134,7 +135,9 @@ def fit_objects(fit: Fit) -> Fitted:
     limit = fit_warning(evaluator, grammar, contrast.form)
     image_model = ImageModel(fit.spec, features, model, contrast, held_out.exposure, limit)
     splitter = replace(best.splitter, zones=zone_model)
-    return Fitted(classes, settings.class_names, image_model, grammar, best.scores, splitter)
+    numbers = [evaluator.images[i].number for i in objects]
+    validation = validate_objects(fit, zone_data, best.scores, numbers)
+    return Fitted(classes, settings.class_names, image_model, grammar, validation, splitter)
 
 
 def _foreground(ids: Array) -> Array:
@@ -207,6 +210,7 @@ def _crop_zones(
 ) -> list[_HeldOutObjects]:
     with naming(f"Image {example.number}"):
         probabilities, truth = np.exp(-held_out.costs(example)), ids[0]
+    truth = stages.unseen_part(truth, example, held_out)
     return [_HeldOutObjects(ZoneMaps.of(probabilities[w]), truth[w].copy()) for w in windows]
 
 

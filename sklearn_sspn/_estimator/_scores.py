@@ -8,6 +8,7 @@ import numpy as np
 
 from sklearn_sspn._data import IGNORED, confusion_scores
 from sklearn_sspn._estimator._stages import Fit
+from sklearn_sspn._objects import Comparison, ObjectErrors, ObjectScores
 from sklearn_sspn._pixel_model import N_FOLDS, Example, HeldOut, TrainingSet
 from sklearn_sspn._utils import Array, listing, printable, table
 from sklearn_sspn.grammar import Grammar
@@ -121,18 +122,7 @@ class Validation:
     @property
     def caveats(self) -> list[str]:
         """Sentences on where there was too little data, and what that does to the scores."""
-        sentences = []
-        if self.held_out == "windows":
-            sentences.append(
-                "There are too few images to hold any out, so these scores are for other parts of "
-                "the same ones. Expect lower scores on new images."
-            )
-        elif self.held_out == "given":
-            sentences.append(
-                "The scores are too high if the probabilities' model saw these images."
-            )
-        elif len(self.images) < _ENOUGH_IMAGES:
-            sentences.append("With so few images, these scores are a rough guide.")
+        sentences = _caveats(self.held_out, len(self.images))
         if self.unseen:
             sentences.append(
                 f"Too few images show {listing(map(self._name, self.unseen))} for a fair score, "
@@ -154,6 +144,17 @@ class Validation:
         names = [self._name(label) for label in self.classes.tolist()]
         rows = _rows(self.classifier, self.grammar, names)
         return "\n".join([title, table(rows), *map(printable, self.caveats)])
+
+
+def _caveats(held_out: str, n_images: int) -> list[str]:
+    if held_out == "windows":
+        return [
+            "There are too few images to hold any out, so these scores are for other parts of "
+            "the same ones. Expect lower scores on new images."
+        ]
+    if held_out == "given":
+        return ["The scores are too high if the probabilities' model saw these images."]
+    return ["With so few images, these scores are a rough guide."] * (n_images < _ENOUGH_IMAGES)
 
 
 def _rows(alone: Scores, parsed: Scores, names: list[str]) -> list[list[str]]:
@@ -184,24 +185,28 @@ def validate(
     contrast: Contrast,
 ) -> Validation | None:
     """Score a fit on its held-out images, unless the classifier saw their pixels."""
-    origins, groups, unseen = fit.origins, fit.inputs.groups, []
-    if held_out.models[0].is_passthrough:
-        how = "given"
-    elif len({piece.fold for piece in data.pieces}) == 1:
+    if (how := _how_held_out(fit, data, held_out.models[0].is_passthrough)) is None:
         return None
-    else:
-        n_images = len(set(origins[data.labelled]))
-        how = "images"
-        if len({(origins[piece.image], piece.fold) for piece in data.pieces}) > n_images:
-            how = "windows"
-        elif groups is not None and 1 < len(set(groups[data.labelled])) < n_images:
-            how = "groups"
-        unseen = classes[_folds_by_class(data).sum(axis=0) == 1].tolist()
-    confusions = evaluator.confusions(grammar, contrast, origins)
+    unseen = [] if how == "given" else classes[_folds_by_class(data).sum(axis=0) == 1].tolist()
+    confusions = evaluator.confusions(grammar, contrast, fit.origins)
     images = sorted(confusions)
     alone, parsed = (pooled_scores(confusions[i][k].toarray() for i in images) for k in (0, 1))
     names = None if fit.settings.class_names is None else dict(fit.settings.class_names)
     return Validation(alone, parsed, classes, names, np.array(images), how, unseen)
+
+
+def _how_held_out(fit: Fit, data: TrainingSet, is_given: bool) -> str | None:
+    """Say what the classifiers did not see, as a key of `_HOW`, or None if they saw everything."""
+    if is_given:
+        return "given"
+    if len({piece.fold for piece in data.pieces}) == 1:
+        return None
+    origins, groups = fit.origins, fit.inputs.groups
+    n_images = len(set(origins[data.labelled]))
+    if len({(origins[piece.image], piece.fold) for piece in data.pieces}) > n_images:
+        return "windows"
+    is_grouped = groups is not None and 1 < len(set(groups[data.labelled])) < n_images
+    return "groups" if is_grouped else "images"
 
 
 def _folds_by_class(data: TrainingSet) -> Array:
@@ -221,3 +226,63 @@ def _classes_of_pieces(_: None, example: Example) -> Array:
         numbers = truth[piece.window]
         marks[piece.fold, numbers[numbers != IGNORED]] = True
     return marks
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ObjectValidation:
+    """An instance segmenter's ``validation_``: its scores on the folds of ``fit``.
+
+    ``print(validation)`` shows a table. See :ref:`checking_objects`.
+
+    Attributes
+    ----------
+    f1, panoptic_quality : float
+        As in :mod:`sklearn_sspn.metrics`, from 0 to 1.
+    counts : dict of ndarray of shape (n_images,)
+        How many objects of each image are ``"true"``, ``"predicted"``, ``"missed"``, ``"false"``,
+        ``"merged"`` and ``"split"``.
+    images, held_out
+        As in :class:`Validation`.
+    """
+
+    f1: float
+    panoptic_quality: float
+    counts: dict[str, Array]
+    images: Array
+    held_out: str
+
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on why the scores may differ from those on new images."""
+        return [
+            "The splitting and the grammar were tuned on these images, which raises the scores.",
+            *_caveats(self.held_out, len(self.images)),
+        ]
+
+    def __repr__(self) -> str:
+        return f"<ObjectValidation on {len(self.images)} image(s): F1 {self.f1:.1%}>"
+
+    def __str__(self) -> str:
+        title = f"Scores on {len(self.images)} training image(s), {_HOW[self.held_out]}:"
+        rows = [["object F1 at IoU 0.5", percent(self.f1)]]
+        rows += [["panoptic quality", percent(self.panoptic_quality)]]
+        rows += [[f"{kind} objects", f"{n.sum():,}"] for kind, n in self.counts.items()]
+        return "\n".join([title, table(rows), *self.caveats])
+
+
+def count_objects(image: Comparison) -> dict[str, int]:
+    """Count an image's true and predicted objects, and each kind of error."""
+    errors = zip(ObjectErrors._fields, map(len, image.errors()), strict=True)
+    return {"true": image.n_true, "predicted": int(image.is_scored.sum()), **dict(errors)}
+
+
+def validate_objects(
+    fit: Fit, data: TrainingSet, scores: ObjectScores, numbers: list[int]
+) -> ObjectValidation | None:
+    """Sum up the held-out objects of some windows, which lie in the images of these numbers."""
+    if (how := _how_held_out(fit, data, fit.settings.is_passthrough)) is None:
+        return None
+    images, owners = np.unique(fit.origins[numbers], return_inverse=True)
+    rows = [count_objects(window) for window in scores.comparisons]
+    counts = {k: np.bincount(owners, [row[k] for row in rows]).astype(int) for k in rows[0]}
+    return ObjectValidation(scores.f1(), scores.panoptic_quality(), counts, images, how)

@@ -85,13 +85,14 @@ class Settings:
 
 
 class Inputs(NamedTuple):
-    """The checked arguments of ``fit``. Only an instance segmenter has `labels`."""
+    """The checked arguments of ``fit``. Only an instance segmenter has `labels`, and ids in `y`."""
 
     X: Any
     y: Any
     weights: Array
     groups: Array | None
     labels: Any = None
+    has_ids: bool = False
 
     def stamps(self) -> list[Any]:
         """Return what makes a cache notice that this package or the files have changed."""
@@ -121,7 +122,7 @@ class Fit:
 class Fitted:
     """What a fit learns. Only an instance segmenter has a `splitter`.
 
-    The `validation` is a `Validation`, or for objects the `ObjectScores` of the held-out images.
+    The `validation` is a `Validation`, or for objects an `ObjectValidation`, or None.
     """
 
     classes: Array
@@ -134,14 +135,13 @@ class Fitted:
 
 def survey(settings: Settings, inputs: Inputs, seed: int, workers: Workers, memory: Any) -> Fit:
     """Replace each huge image by crops around its labels, and check the images and masks."""
-    crops = None
-    # The crops are cut from one set of masks, so they cannot be used with a second.
-    if inputs.labels is None:
-        crops = Crops.cut(inputs.X, inputs.y, settings.channel_axis, settings.ignore_label)
+    axis, void = settings.channel_axis, settings.ignore_label
+    crops = Crops.cut(inputs.X, inputs.y, axis, void, inputs.labels, inputs.has_ids)
     if crops is not None:
         # The crops of an image are held out together.
         groups = crops.origins if inputs.groups is None else inputs.groups[crops.origins]
-        inputs = Inputs(crops.images, crops.masks, inputs.weights[crops.origins], groups)
+        weights = inputs.weights[crops.origins]
+        inputs = Inputs(crops.images, crops.masks, weights, groups, crops.labels, inputs.has_ids)
         # Normalising needs the whole image's levels, so it is not tried unasked.
         settings = replace(settings, normalize="image" if settings.normalize == "image" else None)
     spec = ImageSpec.survey(
@@ -326,17 +326,22 @@ def _summarise_mask(n_classes: int, example: Example) -> tuple[int, MaskSummary]
     return example.number, MaskSummary.of(example.truth(), n_classes)
 
 
+def unseen_part(truth: Array, example: Example, held_out: HeldOut) -> Array:
+    """Leave out the labels outside an image's pieces, if a single split's model has seen those."""
+    if len(held_out.models) >= N_FOLDS:
+        return truth
+    unseen = np.full_like(truth, IGNORED)
+    for piece in example.pieces:
+        unseen[piece.window] = truth[piece.window]
+    return unseen
+
+
 def _crop_costs(
     shared: tuple[HeldOut, ContrastModel, HeldOutSample], example: Example
 ) -> list[HeldOutImage]:
     held_out, contrast, sample = shared
     with naming(f"Image {example.number}"):
         costs = held_out.costs(example)
-    (image, valid), truth = example.read(), example.truth()
-    if len(held_out.models) < N_FOLDS:
-        # With a single split, the model has seen the rest of the image.
-        whole, truth = truth, np.full_like(truth, IGNORED)
-        for piece in example.pieces:
-            truth[piece.window] = whole[piece.window]
+    (image, valid), truth = example.read(), unseen_part(example.truth(), example, held_out)
     channels = contrast.channels(image, valid)
     return sample.crop(example.number, costs, channels, truth, example.weight, valid)

@@ -3,6 +3,7 @@
 from sklearn_sspn._objects._ids import (
     Comparison,
     MappedMasks,
+    ObjectErrors,
     ObjectMasks,
     ObjectScores,
     number_objects,

@@ -6,7 +6,7 @@ In a checked mask, the objects are numbered from 1, the background is 0, and unl
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -129,6 +129,25 @@ def overlaps(first: Array, second: Array, sizes: Array | None = None) -> coo_arr
     return coo_array((amounts, pairs), shape).tocsr().tocoo()
 
 
+class ObjectErrors(NamedTuple):
+    """The numbers of the objects that are wrong in one image.
+
+    Attributes
+    ----------
+    missed, false : ndarray of int
+        The true and the predicted objects that have no match, and no part in a merge or a split.
+    merged : ndarray of int
+        The predicted objects that hold most of each of several true ones.
+    split : ndarray of int
+        The true objects that hold most of each of several predicted ones.
+    """
+
+    missed: Array
+    false: Array
+    merged: Array
+    split: Array
+
+
 @dataclass(frozen=True)
 class Comparison:
     """One image's objects, true and predicted. Unlabelled pixels are in none.
@@ -140,6 +159,10 @@ class Comparison:
     is_scored : ndarray of bool
         By number, whether a predicted object lies at least half on labelled pixels. One that does
         not counts only if it is matched.
+    shared : ndarray of shape (n_pairs,)
+        The pixels that the two objects have in common.
+    true_sizes, predicted_sizes : ndarray
+        The labelled pixels of each object, by number.
     """
 
     true: Array
@@ -147,6 +170,9 @@ class Comparison:
     iou: Array
     n_true: int
     is_scored: Array
+    shared: Array
+    true_sizes: Array
+    predicted_sizes: Array
 
     @classmethod
     def of(cls, truth: Array, prediction: Array) -> "Comparison":
@@ -159,7 +185,23 @@ class Comparison:
         whole = np.bincount(prediction[prediction > 0], minlength=len(columns))[: len(columns)]
         iou = shared / (rows[true] + columns[predicted] - shared)
         n_true = int(np.count_nonzero(rows[1:]))
-        return cls(true, predicted, iou, n_true, (whole > 0) & (2 * columns >= whole))
+        is_scored = (whole > 0) & (2 * columns >= whole)
+        return cls(true, predicted, iou, n_true, is_scored, shared, rows, columns)
+
+    def errors(self) -> ObjectErrors:
+        """Sort out what went wrong. Objects match at an IoU of 0.5."""
+        true, predicted = self.true, self.predicted
+        in_merge = 2 * self.shared > self.true_sizes[true]
+        in_merge &= np.bincount(predicted, in_merge)[predicted] > 1
+        in_split = (2 * self.shared > self.predicted_sizes[predicted]) & self.is_scored[predicted]
+        in_split &= np.bincount(true, in_split)[true] > 1
+        is_explained = (self.iou >= 0.5) | in_merge | in_split
+        return ObjectErrors(
+            np.setdiff1d(1 + np.flatnonzero(self.true_sizes[1:]), true[is_explained]),
+            np.setdiff1d(np.flatnonzero(self.is_scored), predicted[is_explained]),
+            np.unique(predicted[in_merge]),
+            np.unique(true[in_split]),
+        )
 
     def counts(self, least_iou: float) -> tuple[int, int]:
         """Return the most pairs of at least that IoU that can be made, and the objects in all."""

@@ -15,7 +15,13 @@ from joblib import Memory
 from sklearn.pipeline import Pipeline
 
 from sklearn_sspn._data import ChannelChoice, ImageSpec
-from sklearn_sspn._estimator import Scores, SSPNInstanceSegmenter, SSPNSegmenter, Validation
+from sklearn_sspn._estimator import (
+    ObjectValidation,
+    Scores,
+    SSPNInstanceSegmenter,
+    SSPNSegmenter,
+    Validation,
+)
 from sklearn_sspn._objects import CUES, Merger
 from sklearn_sspn._pixel_model import (
     ClassModel,
@@ -256,6 +262,7 @@ _FITTED = {
     "grammar": "grammar_",
     "image_model": "_image_model",
     "parting": "_parting",
+    "validation": "validation_",
 }
 
 
@@ -266,8 +273,9 @@ def _write_instance_segmenter(segmenter: SSPNInstanceSegmenter) -> Fields:
 
 def _read_instance_segmenter(parameters: Fields, **fitted: Fields) -> SSPNInstanceSegmenter:
     segmenter = SSPNInstanceSegmenter(**_EARLIER_DEFAULTS | parameters)
+    fields = {"validation": None} | fitted
     for field, name in _FITTED.items():
-        setattr(segmenter, name, fitted[field])
+        setattr(segmenter, name, fields[field])
     return segmenter
 
 
@@ -287,6 +295,7 @@ _OBJECTS = [
         _write_instance_segmenter,
         {1: _read_instance_segmenter},
     ),
+    _record("object_validation", ObjectValidation, "f1 panoptic_quality counts images held_out"),
     _record("parting", InstanceSplitter, "zones merger sigma"),
     Component("merger", Merger, _write_merger, {1: _read_merger}),
 ]

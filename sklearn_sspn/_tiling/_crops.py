@@ -71,41 +71,55 @@ class Crops:
         The number of the image that each comes from. An image's first crop keeps its number.
     sources : dict
         The huge images, by their numbers.
+    labels : CropList or None
+        The class masks that go with masks of ids.
     """
 
     images: CropList
     masks: CropList
     origins: Array
     sources: dict[int, SlicedImage]
+    labels: CropList | None = None
 
     @classmethod
-    def cut(cls, X: Any, y: Any, channel_axis: int | None, ignore_label: Any) -> "Crops | None":
+    def cut(
+        cls,
+        X: Any,
+        y: Any,
+        channel_axis: int | None,
+        ignore_label: Any,
+        labels: Any = None,
+        has_ids: bool = False,
+    ) -> "Crops | None":
         """Return the crops, or None if no image is huge."""
-        found = {i: _open(X, y, i, channel_axis) for i in range(min(len(X), len(y)))}
-        huge = {i: pair for i, pair in found.items() if pair is not None}
-        if not huge or len(X) != len(y):
+        sets = {"Mask": y} if labels is None else {"Mask": y, "Class mask": labels}
+        if any(len(masks) != len(X) for masks in sets.values()):
             return None
-        images, masks = ([part_of[i : i + 1] for i in range(len(X))] for part_of in (X, y))
+        found = {i: [_open(X, m, i, channel_axis) for m in sets.values()] for i in range(len(X))}
+        huge = {i: list(filter(None, pairs)) for i, pairs in found.items() if all(pairs)}
+        if not huge:
+            return None
+        given = [X, *sets.values()]
+        rows = [[items[i : i + 1] for items in given] for i in range(len(X))]
         origins, sources = list(range(len(X))), {}
-        for i, (source, read_mask) in huge.items():
-            boxes = list(_labelled(read_mask, source.shape, ignore_label, describe(y, i, "Mask")))
-            # An image without labels still has its channels checked.
-            boxes = boxes or [LabelledBox((slice(0, 1),) * len(source.shape), frozenset())]
-            for number, frame in enumerate(_choose(boxes, source.shape, _BUDGET // len(huge))):
-                image = source.part(frame.outer).load().copy()
-                labels = read_mask(frame.outer)
-                # The margin's labels are another crop's.
-                mask = np.ma.masked_array(np.asarray(labels), True, copy=True)
-                mask[frame.inner] = labels[frame.inner]
+        for i, pairs in huge.items():
+            sources[i], readers = pairs[0][0], [read for _, read in pairs]
+            shape, names = sources[i].shape, [describe(m, i, kind) for kind, m in sets.items()]
+            boxes = _boxes(readers, shape, ignore_label, names, has_ids)
+            for number, frame in enumerate(_choose(boxes, shape, _BUDGET // len(huge))):
+                row = [[sources[i].part(frame.outer).load().copy()]]
+                row += [[_inner_labels(read(frame.outer), frame)] for read in readers]
                 if number == 0:
-                    images[i], masks[i], sources[i] = [image], [mask], source
+                    rows[i] = row
                 else:
-                    images, masks, origins = [*images, [image]], [*masks, [mask]], [*origins, i]
-
-        def collect(items: list[Any], given: Any) -> CropList:
-            return CropList(items, [path_of(given, i) for i in origins], file_stamps(given))
-
-        return cls(collect(images, X), collect(masks, y), np.array(origins), sources)
+                    rows, origins = [*rows, row], [*origins, i]
+        images, masks, *classes = (
+            CropList(
+                [row[k] for row in rows], [path_of(items, i) for i in origins], file_stamps(items)
+            )
+            for k, items in enumerate(given)
+        )
+        return cls(images, masks, np.array(origins), sources, *classes)
 
     def levels(self, spec: ImageSpec, is_whole: bool) -> dict[int, Array | None]:
         """Return each crop's exposure: that of all its image's crops, or of the whole image."""
@@ -123,6 +137,13 @@ class Crops:
         image, valid = spec.read_valid(self.images, i)
         places = sample_places(n := math.prod(image.shape[:-1]), n)
         return sample_at(image, valid, places if valid is None else places[valid.ravel()[places]])
+
+
+def _inner_labels(labels: Array, frame: Frame) -> Array:
+    """Hide the margin's labels, which are another crop's."""
+    mask: Array = np.ma.masked_array(np.asarray(labels), True, copy=True)
+    mask[frame.inner] = labels[frame.inner]
+    return mask
 
 
 def _sample_whole(source: SlicedImage, spec: ImageSpec) -> Array:
@@ -177,10 +198,31 @@ def _shape(item: Any) -> Shape:
     return read_header(item).shape if isinstance(item, str) else tuple(item.shape)
 
 
+def _boxes(
+    readers: list[Callable[[Window], Array]],
+    shape: Shape,
+    ignore_label: Any,
+    names: list[str],
+    has_ids: bool,
+) -> list[LabelledBox]:
+    """Return the box around what any of an image's masks labels in each cell."""
+    cells: dict[Shape, LabelledBox] = {}
+    for k, (read, name) in enumerate(zip(readers, names, strict=True)):
+        for corner, (box, labels) in _labelled(read, shape, ignore_label, name):
+            # If every id counted as a class, every cell would be kept whatever the budget.
+            kinds = frozenset((k, label != 0 if has_ids and k == 0 else label) for label in labels)
+            old = cells.get(corner, LabelledBox(box, kinds))
+            spans = zip(box, old.box, strict=True)
+            box = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in spans)
+            cells[corner] = LabelledBox(box, kinds | old.labels)
+    # An image without labels still has its channels checked.
+    return list(cells.values()) or [LabelledBox((slice(0, 1),) * len(shape), frozenset())]
+
+
 def _labelled(
     read_mask: Callable[[Window], Array], shape: Shape, ignore_label: Any, name: str
-) -> Iterator[LabelledBox]:
-    """Yield the patch of each cell that has labels."""
+) -> Iterator[tuple[Shape, LabelledBox]]:
+    """Yield the corner and the box of each cell that has labels."""
     for window in tiles(shape, _READ):
         mask = read_mask(window)
         for cell in tiles(mask.shape, _CELL[len(shape)]):
@@ -195,7 +237,8 @@ def _labelled(
                     others = tuple(a for a in range(len(shape)) if a != axis)
                     along = span.start + inner.start + np.flatnonzero(is_labelled.any(axis=others))
                     box.append(slice(int(along[0]), int(along[-1]) + 1))
-                yield LabelledBox(tuple(box), frozenset(labels))
+                corner = tuple(a.start + b.start for a, b in zip(window, cell, strict=True))
+                yield corner, LabelledBox(tuple(box), frozenset(labels))
 
 
 def _choose(boxes: list[LabelledBox], shape: Shape, budget: int) -> list[Frame]:
