@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, check_memory
 
 from sklearn_sspn._data import as_collection, check_sample_weight, gather
 from sklearn_sspn._estimator._stages import Fit, Fitted, Inputs, Settings, survey
-from sklearn_sspn._pixel_model import check_classifier
+from sklearn_sspn._pixel_model import PixelLearner, SpuriousMasks, check_classifier
 from sklearn_sspn._prediction import ImageModel, Predictor
 from sklearn_sspn._utils import Array, Workers
 from sklearn_sspn.features._internal import ImageEstimator
@@ -152,6 +152,7 @@ class Segmenter(ImageEstimator):
         groups: ArrayLike | None,
         labels: Any = None,
         has_ids: bool = False,
+        spurious: Any = None,
     ) -> Fitted:
         """Check the arguments of ``fit``, run its stages unless they are cached, and keep that."""
         settings = self._settings()
@@ -161,7 +162,13 @@ class Segmenter(ImageEstimator):
             )
         X, y = as_collection(X, "X"), as_collection(y, "y")
         weights, groups = check_sample_weight(sample_weight, len(X)), check_groups(groups, len(X))
-        inputs = Inputs(X, y, weights, groups, labels, has_ids)
+        if spurious is not None and not isinstance(self.classifier, PixelLearner):
+            raise ValueError(
+                "spurious needs classifier=UNet(). For another classifier, hide the marks as no "
+                "data, by giving the images as masked arrays."
+            )
+        spurious = None if spurious is None else SpuriousMasks.check(spurious, y)
+        inputs = Inputs(X, y, weights, groups, labels, has_ids, spurious)
         memory = _memory(self.memory, settings)
         run = _run if memory is None else memory.cache(_run, ignore=["workers", "memory"])
         # A generator advances with each fit, so the cache is keyed on what it draws.

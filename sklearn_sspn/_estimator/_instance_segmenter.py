@@ -79,6 +79,7 @@ class SSPNInstanceSegmenter(Segmenter):
         labels: Any = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        spurious: Any = None,
     ) -> Self:
         """Fit the classifier, the grammar and the splitting of objects.
 
@@ -95,6 +96,10 @@ class SSPNInstanceSegmenter(Segmenter):
             The weight of each image.
         groups : array-like of shape (n_images,), optional
             Images of one group, such as tiles of one scene, are held out together.
+        spurious : collection of masks, optional
+            Positive on marks, such as callipers or captions, that a
+            :class:`~sklearn_sspn.networks.UNet` must not rely on. An image without any may have
+            None. See :ref:`spurious_marks`.
 
         Returns
         -------
@@ -102,7 +107,9 @@ class SSPNInstanceSegmenter(Segmenter):
             The fitted segmenter.
         """
         labels = None if labels is None else as_collection(labels, "labels")
-        fitted = self._fit(fit_objects, X, y, sample_weight, groups, labels, has_ids=True)
+        fitted = self._fit(
+            fit_objects, X, y, sample_weight, groups, labels, has_ids=True, spurious=spurious
+        )
         assert fitted.splitter is not None
         self._parting, self.validation_ = fitted.splitter, fitted.validation
         return self

@@ -52,7 +52,7 @@ class SSPNSegmenter(Segmenter):
         Any scikit-learn classifier with ``predict_proba``; it gets standardised features. None is
         a small neural network, which also uses position and context where held-out images show that
         they help. With ``"passthrough"`` the features are the probabilities, and ``"filters"``
-        means ``"raw"``.
+        means ``"raw"``. A :class:`~sklearn_sspn.networks.UNet` also learns shapes.
     augment : "auto" or False, default="auto"
         Also learn from copies of the images that are mirrored, zoomed, turned if that helps, and
         exposed anew as far as the training images vary. Only built-in features are augmented.
@@ -144,6 +144,7 @@ class SSPNSegmenter(Segmenter):
         y: Any,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        spurious: Any = None,
     ) -> Self:
         """Fit the classifier and the grammar.
 
@@ -157,13 +158,18 @@ class SSPNSegmenter(Segmenter):
             The weight of each image's pixels.
         groups : array-like of shape (n_images,), optional
             Images of one group, such as tiles of one scene, are held out together.
+        spurious : collection of masks, optional
+            Positive on marks, such as callipers or captions, that a
+            :class:`~sklearn_sspn.networks.UNet` must not rely on. An image without any may have
+            None. See :ref:`spurious_marks`.
 
         Returns
         -------
         self
             The fitted segmenter.
         """
-        self.validation_ = self._fit(fit_segmenter, X, y, sample_weight, groups).validation
+        fitted = self._fit(fit_segmenter, X, y, sample_weight, groups, spurious=spurious)
+        self.validation_ = fitted.validation
         return self
 
     def predict(self, X: Any, known: Any = None) -> Array:

@@ -93,6 +93,7 @@ class Inputs(NamedTuple):
     groups: Array | None
     labels: Any = None
     has_ids: bool = False
+    spurious: Any = None
 
     def stamps(self) -> list[Any]:
         """Return what makes a cache notice that this package or the files have changed."""
@@ -136,7 +137,10 @@ class Fitted:
 def survey(settings: Settings, inputs: Inputs, seed: int, workers: Workers, memory: Any) -> Fit:
     """Replace each huge image by crops around its labels, and check the images and masks."""
     axis, void = settings.channel_axis, settings.ignore_label
-    crops = Crops.cut(inputs.X, inputs.y, axis, void, inputs.labels, inputs.has_ids)
+    crops = None
+    # Spurious masks are not cropped.
+    if inputs.spurious is None:
+        crops = Crops.cut(inputs.X, inputs.y, axis, void, inputs.labels, inputs.has_ids)
     if crops is not None:
         # The crops of an image are held out together.
         groups = crops.origins if inputs.groups is None else inputs.groups[crops.origins]
@@ -147,9 +151,10 @@ def survey(settings: Settings, inputs: Inputs, seed: int, workers: Workers, memo
     spec = ImageSpec.survey(
         inputs.X, inputs.y, settings.channel_axis, settings.nodata, settings.channels
     )
-    masks = [some for some in (inputs.y, inputs.labels) if some is not None]
+    names = [name for name in ("y", "labels", "spurious") if getattr(inputs, name) is not None]
+    masks = [getattr(inputs, name) for name in names]
     resampled = spec.at_one_size(inputs.X, masks, bool(settings.resample))
-    inputs = inputs._replace(**dict(zip(("X", "y", "labels"), resampled, strict=False)))
+    inputs = inputs._replace(**dict(zip(["X", *names], resampled, strict=True)))
     given = spec.spacing if settings.spacing is None else settings.spacing
     spacing = check_spacing(given, spec.n_spatial)
     return Fit(settings, inputs, seed, workers, memory, crops, spec, spacing)
@@ -235,7 +240,8 @@ def make_folds(fit: Fit, masks: Any, labels: Labels, classes: Array) -> Training
     counts, known = labels.counts(classes, weights), labels.among(classes)
     pieces = make_pieces(masks, known, counts, groups, np.random.default_rng(fit.seed))
     levels = fit.crops.levels(fit.spec, fit.settings.normalize == "image") if fit.crops else {}
-    return TrainingSet(X, masks, fit.spec, known, counts, weights, pieces, fit.workers, levels)
+    data = TrainingSet(X, masks, fit.spec, known, counts, weights, pieces, fit.workers, levels)
+    return replace(data, spurious=fit.inputs.spurious)
 
 
 def weigh_classes(class_weight: Any, classes: Array, data: TrainingSet) -> Array:

@@ -26,5 +26,12 @@ from sklearn_sspn._pixel_model._model import (
     UserClassifier,
 )
 from sklearn_sspn._pixel_model._perceptron import Perceptron
-from sklearn_sspn._pixel_model._protocol import GREATEST_COST, HeldOut, PixelModel
+from sklearn_sspn._pixel_model._protocol import (
+    GREATEST_COST,
+    CoarsePass,
+    HeldOut,
+    PixelLearner,
+    PixelModel,
+)
+from sklearn_sspn._pixel_model._spurious import SpuriousMasks
 from sklearn_sspn._pixel_model._template import Template

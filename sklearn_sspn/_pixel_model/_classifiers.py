@@ -134,7 +134,7 @@ def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, H
         network = positionless_blend.network(networks, kinds[kinds != "position"], bias)
         model = replace(model, sides=limits, otherwise=ClassModel(network))
     fold_models = [assemble(_without_fold(used.values(), fold), fold) for fold in range(N_FOLDS)]
-    return model, HeldOut(sampler.task, fold_models)
+    return model, HeldOut(sampler.task, fold_models, is_upright=not sampler.may_turn)
 
 
 def _without_fold(candidates: Iterable[Candidate], fold: int) -> dict[Recipe, Perceptron]:

@@ -103,6 +103,7 @@ class Example:
     pieces: list[Piece]
     kept: Kept = field(default_factory=dict)
     levels: Array | None = None
+    spurious: Any = None
 
     @property
     def number(self) -> int:
@@ -136,6 +137,8 @@ class TrainingSet:
         For each image that is a crop of a huge one, the levels of that.
     kept : dict
         By image, the slow features that an earlier stage has computed.
+    spurious : collection of boolean masks, or None
+        The marks that a `PixelLearner` must not rely on.
     """
 
     images: Any
@@ -148,6 +151,7 @@ class TrainingSet:
     workers: Workers
     crops: dict[int, Array | None] = field(default_factory=dict)
     kept: dict[int, Kept] = field(default_factory=dict)
+    spurious: Any = None
 
     @property
     def labelled(self) -> list[int]:
@@ -186,9 +190,9 @@ class TrainingSet:
 
     def _example(self, i: int, pieces: list[Piece]) -> Example:
         inputs = (self.images[i : i + 1], self.masks[i : i + 1], self.spec, self.classes)
-        return Example(
-            *inputs, float(self.weights[i]), pieces, self.kept.get(i, {}), self.crops.get(i)
-        )
+        spurious = None if self.spurious is None else self.spurious[i : i + 1]
+        more = self.kept.get(i, {}), self.crops.get(i), spurious
+        return Example(*inputs, float(self.weights[i]), pieces, *more)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ To be saved, a model needs a component in ``_persist``.
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -123,10 +123,13 @@ class HeldOut:
     models : sequence of PixelModel
         Model k did not see fold k. A cheap learner gives one for every fold. A costly one may give
         only the first, which makes a single validation split.
+    is_upright : bool
+        Whether the folds showed that images should not be turned.
     """
 
     task: ClassifierTask
     models: Sequence[PixelModel]
+    is_upright: bool = field(default=False, kw_only=True)
 
     @property
     def exposure(self) -> Exposure | None:

@@ -37,6 +37,20 @@ _REMEDY = "Use a plain vision transformer, such as 'facebook/dinov2-small'."
 _torch_lock = threading.Lock()
 
 
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Hold torch to one thread per call: its rounding must not depend on n_jobs."""
+    import torch
+
+    with _torch_lock:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
 class Backbone:
     """A vision transformer that turns RGB images into grids of patch tokens.
 
@@ -55,24 +69,11 @@ class Backbone:
         self._lock = threading.Lock()
         shape = (3, *(n * self.patch_size for n in _TEST_PATCHES))
         picture = np.sin(np.arange(np.prod(shape)) ** 1.2).reshape(shape).astype(np.float32)
-        with self.running():
+        with one_torch_thread():
             first, second = (self._run(picture, (-1,)) for _ in range(2))
         if not np.allclose(first, second, atol=1e-2):
             raise ValueError("it shuffles or drops its patches")
         self.signature: Array = first[::2, ::2, :16].copy()
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Hold torch to one thread per call: its rounding must not depend on n_jobs."""
-        import torch
-
-        with _torch_lock:
-            threads = torch.get_num_threads()
-            torch.set_num_threads(1)
-            try:
-                yield
-            finally:
-                torch.set_num_threads(threads)
 
     def tokens(self, planes: Array, layers: tuple[int, ...]) -> Array:
         """Return the tokens of `layers` for three normalised planes: (*patches, n_features)."""
@@ -393,7 +394,7 @@ class DeepFeatures(MapsTransformer):
             target = shifted((row.target, column.target), np.negative(corner))
             values[plane][target] = tokens[row.kept, column.kept]
 
-        with backbone.running():
+        with one_torch_thread():
             threaded(fill, product(np.ndindex(image.shape[:-3]), rows, columns))
         strides = np.divide(frame.whole[-2:], counts)
         origin = np.subtract(frame.origin[-2:], corner * strides)

@@ -1,6 +1,7 @@
 """What ``features`` offers the rest of the package, beside its public names."""
 
 from sklearn_sspn.features._base import ImageEstimator, spread_over
+from sklearn_sspn.features._deep import one_torch_thread
 from sklearn_sspn.features._extractor import Extractor
 from sklearn_sspn.features._filter_bank import FilterSettings
 from sklearn_sspn.features._maps import (
