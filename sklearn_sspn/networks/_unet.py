@@ -1,0 +1,220 @@
+"""The learner that users pass as ``classifier=``, and the order of its training."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+from sklearn_sspn._data import IGNORED, ImageSpec, load_labels
+from sklearn_sspn._formats import masked
+from sklearn_sspn._pixel_model import (
+    N_FOLDS,
+    ClassifierTask,
+    Example,
+    HeldOut,
+    PixelModel,
+    TrainingSet,
+    fit_classifier,
+)
+from sklearn_sspn._utils import Array
+from sklearn_sspn.features._internal import spread_over
+from sklearn_sspn.networks._crops import Cropper, hold_patches, plan_input
+from sklearn_sspn.networks._layers import Weights, initial_weights, load_encoder
+from sklearn_sspn.networks._model import Mixture, Network, device_error
+from sklearn_sspn.networks._training import Trainer
+
+# The steps of training for some amounts of labelled pixels. A small encoder takes more of them in
+# the same time.
+_AMOUNTS, _STEPS, _MORE_STEPS = (1e4, 2e5, 1.5e6, 3e7), (200, 800, 800, 3000), 2
+# The share of the steps that is taken without the images that are held out.
+_FIRST_SHARE = 0.3
+# A class's weight in the loss is its size to this power.
+_SIZE_POWER = -0.25
+# The mixture is fitted on at most this many images.
+_N_IMAGES = 32
+
+
+class UNet(BaseEstimator):
+    """A convolutional network that learns shapes, as the ``classifier`` of either segmenter.
+
+    Its probabilities are averaged with those of the default classifier, which reads the segmenter's
+    ``features``. It needs the ``deep`` extra, and a few minutes to fit. Read more in the
+    :doc:`guide </networks>`.
+
+    Parameters
+    ----------
+    encoder : str, path or None, default="timm/resnet18.a1_in1k"
+        The pretrained ResNet-18 or ResNet-34 that training starts from: its name on the Hugging
+        Face hub, its ``model.safetensors``, or a folder with that file. None downloads nothing, and
+        trains a smaller encoder from scratch. A saved model needs none of them.
+    n_steps : "auto" or int, default="auto"
+        How many batches of crops it learns from. ``"auto"`` is 800 for a few ordinary images, from
+        200 to 3,000 for less or more, and twice as many without an encoder.
+    device : str, default="cpu"
+        Where torch runs the network, such as ``"cuda"`` or ``"mps"``.
+
+    Attributes
+    ----------
+    n_steps_ : int
+        The steps that were taken. The segmenter's ``classifier_`` has these attributes.
+    share_ : float
+        The network's weight in the average, from 0 to 1.
+
+    Examples
+    --------
+    >>> from sklearn_sspn import SSPNSegmenter
+    >>> SSPNSegmenter(classifier=UNet(encoder=None))
+    SSPNSegmenter(classifier=UNet(encoder=None))
+    """
+
+    n_steps_: int
+    share_: float
+
+    def __init__(
+        self,
+        encoder: str | os.PathLike[str] | None = "timm/resnet18.a1_in1k",
+        *,
+        n_steps: int | str = "auto",
+        device: str = "cpu",
+    ) -> None:
+        self.encoder = encoder
+        self.n_steps = n_steps
+        self.device = device
+
+    def fit_pixel_model(
+        self, task: ClassifierTask, data: TrainingSet
+    ) -> tuple[PixelModel, HeldOut]:
+        """Train the network. The segmenter's ``fit`` calls this, and users need not.
+
+        Parameters
+        ----------
+        task, data
+            What is to be fitted, and to which images.
+
+        Returns
+        -------
+        tuple
+            The model to predict with, and those that give costs for held-out images.
+        """
+        n_steps, encoder = self._count_steps(data), self._load_encoder()
+        classifier, folds = fit_classifier(replace(task, classifier=None), _without_marks(data))
+        task = folds.task
+        seen, side = plan_input(task, data)
+        # Up and down mean something only in the plane of the last two axes.
+        is_upright = folds.is_upright and seen.axis in (None, 0)
+        # The classifier has another model for an odd shape if it relies on the images' framing.
+        is_framed = is_upright and classifier.for_shape((0, 0)) is not classifier
+        aspect = np.array(seen.ordered(task.axis_scales, 1)[1:])
+        patches = hold_patches(task, data, seen)
+        cropper = Cropper(patches, side, seen.enlarge, aspect, task.augment, is_upright, is_framed)
+        totals = data.weights @ data.counts
+        loss_weights = np.where(totals > 0, totals / totals.max(), np.inf) ** _SIZE_POWER
+        device, odds = str(self.device), task.class_weights * (totals > 0)
+        trainer = Trainer(loss_weights, bool(encoder), device, task.seed, data.workers.verbose)
+
+        def network(weights: Weights) -> Network:
+            return Network(seen, weights, odds, is_framed, device)
+
+        # The network that has not seen the first fold goes on to learn from all, so that its steps
+        # are not lost.
+        shape = (2 * seen.reach + 1, len(seen.channels), len(totals))
+        start, n_first = initial_weights(encoder, *shape, task.seed), int(_FIRST_SHARE * n_steps)
+        first = [
+            trainer.train(start, cropper.without(fold), n_first, "Training the U-Net on a part")
+            for fold in range(_count_folds(cropper))
+        ]
+        last = trainer.train(first[0], cropper, n_steps - n_first, "Training the U-Net")
+        networks = HeldOut(task, [network(weights) for weights in first])
+        classifiers = HeldOut(task, folds.models[: len(first)])
+        fitted = clone(self)
+        fitted.n_steps_ = n_steps
+        fitted.share_ = share = _fit_share(data, networks, classifiers, loss_weights)
+        mixtures = [Mixture(network(w), c, share) for w, c in zip(first, folds.models, strict=False)]
+        return Mixture(network(last), classifier, share, fitted), HeldOut(task, mixtures)
+
+    def _count_steps(self, data: TrainingSet) -> int:
+        if isinstance(self.n_steps, int | np.integer) and self.n_steps >= 4:
+            return int(self.n_steps)
+        if not (isinstance(self.n_steps, str) and self.n_steps == "auto"):
+            raise ValueError(
+                f"n_steps must be 'auto' or a whole number from 4; got {self.n_steps!r}."
+            )
+        # Strokes count for more than their pixels, and for less than their images.
+        amount = math.sqrt(float(data.counts.sum()) * sum(piece.size for piece in data.pieces))
+        n_steps = round(np.interp(math.log(amount), np.log(_AMOUNTS), _STEPS))
+        return int(n_steps * (_MORE_STEPS if self.encoder is None else 1))
+
+    def _load_encoder(self) -> Weights | None:
+        if error := device_error(self.device):
+            raise ValueError(
+                f"device={self.device!r} cannot be used ({error}). Try 'cpu'."
+            ) from error
+        if not isinstance(self.encoder, str | os.PathLike | None):
+            raise ValueError(f"encoder must be a name, a path or None; got {self.encoder!r}.")
+        return None if self.encoder is None else load_encoder(os.fspath(self.encoder))
+
+
+def _count_folds(cropper: Cropper) -> int:
+    """Return how many folds must be held out to show every class.
+
+    The grammar would learn to do without a class that no held-out image has.
+    """
+    classes, folds, _ = np.concatenate([patch.centre_labels for patch in cropper.patches]).T
+    first = np.full(classes.max() + 1, N_FOLDS)
+    np.minimum.at(first, classes, folds)
+    return int(first[classes].max()) + 1
+
+
+def _fit_share(data: TrainingSet, networks: HeldOut, others: HeldOut, weights: Array) -> float:
+    """Return the network's share in the mixture that has the least squared error when held out."""
+    data = networks.subset(data)
+    images = [data.labelled[i] for i in spread_over(len(data.labelled), _N_IMAGES)]
+    sums = data.map(_compare, (networks, others, weights), "Weighing the U-Net", images)
+    gain, spread = np.sum(list(sums), axis=0)
+    return round(float(np.clip(gain / spread, 0, 1)), 2) if spread > 0 else 0.5
+
+
+def _compare(shared: tuple[HeldOut, HeldOut, Array], example: Example) -> Array:
+    """Return the two sums of a regression of the others' errors on the network's differences."""
+    *parts, weights = shared
+    truth, sums = example.truth(), np.zeros(2)
+    network, other = (part.costs(example) for part in parts)
+    for piece in example.pieces:
+        is_labelled = truth[piece.window] != IGNORED
+        classes = truth[piece.window][is_labelled]
+        errors = -np.exp(-other[piece.window][is_labelled])
+        differences = np.exp(-network[piece.window][is_labelled]) + errors
+        errors[np.arange(len(classes)), classes] += 1
+        sums += [(x * differences).sum(axis=1) @ weights[classes] for x in (errors, differences)]
+    return example.weight * sums
+
+
+def _without_marks(data: TrainingSet) -> TrainingSet:
+    """Hide spurious marks as no data, from a classifier whose features cannot be penalised."""
+    if data.spurious is None:
+        return data
+    spec = replace(data.spec, channel_axis=-1, channels=None, nodata=None)
+    return replace(data, images=_Unmarked(data.images, data.spurious, data.spec), spec=spec)
+
+
+@dataclass(frozen=True)
+class _Unmarked(Sequence[Any]):
+    """Images with their channels last, masked where they have spurious marks."""
+
+    images: Any
+    spurious: Any
+    spec: ImageSpec
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return _Unmarked(self.images[key], self.spurious[key], self.spec)
+        image, valid = self.spec.read_valid(self.images, key)
+        is_clean = load_labels(self.spurious, key) == 0
+        return masked(image, is_clean if valid is None else is_clean & valid)
