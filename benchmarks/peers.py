@@ -3,7 +3,6 @@
 Each is a function from a split to a function that labels one image.
 """
 
-import itertools
 import time
 
 import numpy as np
@@ -15,8 +14,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from benchmarks.tasks import Split
 
 ILASTIK_SIGMAS = (0.7, 1.0, 1.6, 3.5, 5.0, 10.0)
-# Twice what our own fit may take.
-UNET_SECONDS = 40
+# About as long as a fit with our own network takes.
+UNET_SECONDS = 120
 
 
 def _channels(image):
@@ -99,73 +98,49 @@ def dino_boosting(split: Split):
     return _pixel_classifier(split, features, classifier, 24_000)
 
 
-def unet(split: Split):
-    """Train a small U-Net from scratch on augmented crops. It is told which tasks are upright."""
-    import torch
-    from torch import nn
+def unet(split: Split, seconds: float = UNET_SECONDS, normalize: bool | None = None):
+    """Train a U-Net on a pretrained ResNet-18 for some `seconds` of CPU, and use it alone.
 
-    torch.manual_seed(0)
-    rng, images = np.random.default_rng(0), [_channels(image) for image in split.X_train]
-    pixels = np.concatenate([image.reshape(-1, image.shape[-1]) for image in images])
-    mean, spread = pixels.mean(axis=0), pixels.std(axis=0)
-    counts = np.bincount(np.concatenate([mask[mask >= 0] for mask in split.y_train]))
-    widths = [len(mean), 8, 16, 32, 64]
+    It has the layers and the recipe of our own network, but learns from all the images throughout.
+    It is told which tasks are upright, and whether to normalise each image: by default, grey ones.
+    """
+    from sklearn_sspn.features._internal import Maps
+    from sklearn_sspn.networks import UNet, _crops, _layers, _model, _training
 
-    def block(n_in, n_out):
-        parts = (
-            (nn.Conv2d(n, n_out, 3, padding=1), nn.BatchNorm2d(n_out), nn.ReLU())
-            for n in (n_in, n_out)
-        )
-        return nn.Sequential(*itertools.chain(*parts))
+    start, images = time.process_time(), [_channels(image) for image in split.X_train]
+    n_channels = images[0].shape[-1]
+    pixels = np.concatenate([image.reshape(-1, n_channels) for image in images])
 
-    down = nn.ModuleList(itertools.starmap(block, itertools.pairwise(widths)))
-    up = nn.ModuleList(block(a + b, b) for a, b in itertools.pairwise(widths[:0:-1]))
-    net = nn.ModuleList([down, up, nn.Conv2d(widths[1], len(counts), 1)])
-    net.to(memory_format=torch.channels_last)
+    def standardised(image):
+        is_own = n_channels == 1 if normalize is None else normalize
+        rows = image.reshape(-1, n_channels) if is_own else pixels[::7]
+        return (image - rows.mean(axis=0)) / rows.std(axis=0)
 
-    def forward(batch):
-        skips = [down[0](torch.from_numpy((batch - mean) / spread).permute(0, 3, 1, 2))]
-        for layer in down[1:]:
-            skips.append(layer(nn.functional.max_pool2d(skips[-1], 2)))
-        x = skips.pop()
-        for layer in up:
-            x = layer(
-                torch.cat([nn.functional.interpolate(x, skips[-1].shape[2:]), skips.pop()], 1)
-            )
-        return net[2](x)
-
-    def crop(side=96):
-        i, zoom = rng.integers(len(images)), np.exp(rng.uniform(-0.25, 0.25))
-        spans = []
-        for length, may_flip in zip(images[i].shape, (not split.is_upright, True), strict=False):
-            along = rng.uniform(0, max(length - side * zoom, 0)) + zoom * np.arange(side)
-            spans.append(
-                along.astype(int).clip(0, length - 1)[
-                    :: -1 if may_flip and rng.random() < 0.5 else 1
-                ]
-            )
-        image, mask = images[i][np.ix_(*spans)], split.y_train[i][np.ix_(*spans)]
-        if not split.is_upright and rng.random() < 0.5:
-            image, mask = image.swapaxes(0, 1), mask.T
-        gain, offset = rng.normal(0, 0.2, 2)
-        return (image - mean) * np.exp(gain) + mean + offset * spread, mask
-
-    weights = torch.tensor(np.maximum(counts, 1) ** -0.25, dtype=torch.float32)
-    optimiser, start = torch.optim.AdamW(net.parameters(), weight_decay=0.01), time.process_time()
-    while (done := (time.process_time() - start) / UNET_SECONDS) < 1:
-        optimiser.param_groups[0]["lr"] = 1e-2 * min(done / 0.1 + 0.02, (1 - done) / 0.9)
-        batch, masks = zip(*(crop() for _ in range(4)), strict=True)
-        targets = torch.from_numpy(np.array(masks, np.int64))
-        if (targets >= 0).any():
-            scores = forward(np.array(batch, np.float32))
-            optimiser.zero_grad()
-            nn.functional.cross_entropy(scores, targets, weights, ignore_index=-1).backward()
-            optimiser.step()
-    net.eval()
+    classes = np.unique(np.concatenate([mask[mask >= 0] for mask in split.y_train]))
+    patches, counts = [], np.zeros(len(classes))
+    for image, mask in zip(images, split.y_train, strict=True):
+        labels, centres = np.zeros((*mask.shape, 3), np.int16), np.argwhere(mask >= 0)
+        labels[..., 0] = np.where(mask >= 0, np.searchsorted(classes, mask), -1)
+        counts += np.bincount(labels[mask >= 0, 0], minlength=len(classes))
+        place = np.ones(len(centres)), np.zeros(2), np.array(mask.shape)
+        patches.append(_crops.Patch(standardised(image), labels, centres, *place))
+    cropper = _crops.Cropper(patches, 128, 1, np.ones(2), True, split.is_upright, split.is_upright)
+    encoder = _layers.load_encoder(UNet().encoder)
+    weights = _layers.initial_weights(encoder, 1, n_channels, len(classes), 0)
+    trainer = _training.Trainer((counts / counts.max()) ** -0.25, True, "cpu", 0, 0)
+    # The schedule needs the number of steps, so time a few. Those are not counted against it.
+    seconds -= time.process_time() - start
+    trainer.train(weights, cropper, 2, "")
+    start = time.process_time()
+    trainer.train(weights, cropper, 30, "")
+    weights = trainer.train(weights, cropper, int(30 * seconds / (time.process_time() - start)), "")
+    plain = np.arange(n_channels), np.zeros(n_channels), np.ones(n_channels), None, 0, 1, 1
+    odds = np.ones(len(classes))
+    network = _model.Network(_model.NetworkInput(*plain), weights, odds, split.is_upright)
 
     def predict(image):
-        with torch.no_grad():
-            return forward(_channels(image)[None])[0].argmax(0).numpy()
+        maps = Maps(image.shape[:2], (), image=standardised(_channels(image)))
+        return classes[network.exact_costs(maps, None).argmin(axis=-1)]
 
     return predict
 
