@@ -119,7 +119,7 @@ def hold_patches(task: ClassifierTask, data: TrainingSet, seen: NetworkInput) ->
             n_bytes += patch.nbytes
             while n_bytes > _HELD_BYTES and len(held) > 1:
                 n_bytes -= heapq.heappop(held)[-1].nbytes
-    return [entry[-1] for entry in held]
+    return [entry[-1] for entry in sorted(held, key=lambda entry: entry[1:3])]
 
 
 def _cut_patches(shared: tuple[ClassifierTask, NetworkInput], example: Example) -> list[Patch]:
@@ -245,7 +245,9 @@ class Cropper:
         if self.augments:
             gain, offset = rng.normal(0, _JITTER, 2).tolist()
             pixels = math.exp(gain) * pixels + np.float32(offset) * (pixels != 0)
-        position = position_planes(*np.moveaxis((places(STRIDE) + patch.corner) / patch.whole, 2, 0))
+        position = position_planes(
+            *np.moveaxis((places(STRIDE) + patch.corner) / patch.whole, 2, 0)
+        )
         position *= self.reads_position and rng.random() > _UNPLACED
         return pixels, position.astype(np.float32), labels
 

@@ -24,7 +24,7 @@ _SMALL_ENCODER, _DECODER = (16, 32, 48, 64), (16, 16, 32, 64, 96)
 
 
 class Outputs(NamedTuple):
-    """The classes' scores, the layer that gives them, and the encoder's maps from fine to coarse."""
+    """The classes' scores, the layer that gives them, and the encoder's maps, finest first."""
 
     scores: Any
     hidden: Any

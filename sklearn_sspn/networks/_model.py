@@ -132,8 +132,9 @@ class Network(PixelModel):
                 is_in = (rows.start <= y) & (y < rows.stop)
                 is_in &= (columns.start <= x) & (x < columns.stop)
                 for number in np.unique(z[is_in]).tolist():
-                    own, values = is_in & (z == number), self._run(
-                        hidden, maps, number, (rows, columns)
+                    own, values = (
+                        is_in & (z == number),
+                        self._run(hidden, maps, number, (rows, columns)),
                     )
                     result[own] = values[y[own] - rows.start, x[own] - columns.start]
         return result

@@ -39,7 +39,9 @@ class Trainer:
                 groups.setdefault(_PRETRAINED_RATE if is_known else _RATE, []).append(tensor)
         parameters = [tensor.requires_grad_() for group in groups.values() for tensor in group]
         is_cpu = torch.device(self.device).type == "cpu"
-        optimiser = torch.optim.AdamW([{"params": x} for x in groups.values()], fused=is_cpu or None)
+        optimiser = torch.optim.AdamW(
+            [{"params": x} for x in groups.values()], fused=is_cpu or None
+        )
         loss_weights = torch.tensor(self.loss_weights, dtype=torch.float32, device=self.device)
         # Where the processor has instructions for bfloat16, that takes a third less time.
         is_brief = is_cpu and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()

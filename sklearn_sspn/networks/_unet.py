@@ -31,7 +31,7 @@ from sklearn_sspn.networks._training import Trainer
 # the same time.
 _AMOUNTS, _STEPS, _MORE_STEPS = (1e4, 2e5, 1.5e6, 3e7), (200, 800, 800, 3000), 2
 # The share of the steps that is taken without the images that are held out.
-_FIRST_SHARE = 0.3
+_FIRST_SHARE = 0.5
 # A class's weight in the loss is its size to this power.
 _SIZE_POWER = -0.25
 # The mixture is fitted on at most this many images.
@@ -133,7 +133,9 @@ class UNet(BaseEstimator):
         fitted = clone(self)
         fitted.n_steps_ = n_steps
         fitted.share_ = share = _fit_share(data, networks, classifiers, loss_weights)
-        mixtures = [Mixture(network(w), c, share) for w, c in zip(first, folds.models, strict=False)]
+        mixtures = [
+            Mixture(network(w), c, share) for w, c in zip(first, folds.models, strict=False)
+        ]
         return Mixture(network(last), classifier, share, fitted), HeldOut(task, mixtures)
 
     def _count_steps(self, data: TrainingSet) -> int:
@@ -175,7 +177,9 @@ def _fit_share(data: TrainingSet, networks: HeldOut, others: HeldOut, weights: A
     images = [data.labelled[i] for i in spread_over(len(data.labelled), _N_IMAGES)]
     sums = data.map(_compare, (networks, others, weights), "Weighing the U-Net", images)
     gain, spread = np.sum(list(sums), axis=0)
-    return round(float(np.clip(gain / spread, 0, 1)), 2) if spread > 0 else 0.5
+    share = float(np.clip(gain / spread, 0, 1)) if spread > 0 else 0.5
+    # The last network has learned twice as long as the one that was held out, so its odds double.
+    return round(2 * share / (1 + share), 2)
 
 
 def _compare(shared: tuple[HeldOut, HeldOut, Array], example: Example) -> Array:
