@@ -54,7 +54,7 @@ def shifted(image, ids, *_):
     """Move the view by a quarter, towards the side on which the objects have the most room."""
     room = {}
     for axis in (0, 1):
-        along = np.flatnonzero(ids.any(axis=1 - axis))
+        along = np.flatnonzero(ids.any(axis=1 - axis)).tolist() or [0]
         room[axis, 0], room[axis, 1] = ids.shape[axis] - 1 - along[-1], along[0]
     axis, is_backwards = max(room, key=room.get)
     n, margins, window = ids.shape[axis] // 4, [(0, 0)] * 2, [slice(None)] * 2

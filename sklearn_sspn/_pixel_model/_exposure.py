@@ -23,7 +23,7 @@ _DEVIATIONS = 1.0
 # Outliers are at most this share of the values, unless they are all equal, and lie beyond a gap of
 # this share of the others' range. Saved models rely on both numbers.
 _FEW, _GAP = 0.05, 0.25
-# Outliers are reported if they widen the range by this factor.
+# Outliers are clipped and reported if they widen the range by this factor.
 _OUTLYING = 2.0
 # See `Exposure.slack`. An image whose middle lies twice as far out is reported.
 _SLACK = 0.1
@@ -176,17 +176,33 @@ class Exposure:
 
     def apply(self, image: Array, measured: Array | None) -> Array:
         """Return the image as the features are to see it."""
+        if measured is None:
+            return image
+        if self.slack is not None and (is_spoiled := self._has_outliers(measured)).any():
+            # Wide filters would spread extreme values over the objects around them.
+            low, _, high, _ = measured[1]
+            ends = low - _GAP * (high - low), high + _GAP * (high - low)
+            image = image.clip(*np.where(is_spoiled, ends, [[-np.inf], [np.inf]]))
+        return rescale(image, *self.correction(measured)) if self.normalize else image
+
+    def dimmed(self, image: Array, measured: Array | None, rng: np.random.Generator) -> Array:
+        """Return a normalised image as it would be if a brighter one of fit had set the range."""
         if measured is None or not self.normalize:
             return image
-        gain, offset = self.correction(measured)
-        return rescale(image, gain, offset)
+        ranges = _range(self.levels).mean(axis=1)
+        own = _range(self._likelier(measured)).mean()
+        gain = own / rng.choice(ranges[ranges >= np.median(ranges)] + _TINY)
+        if gain > 1 / _GAIN_MARGIN:
+            return image
+        middle = self.levels[:, 1].mean(axis=0)
+        return rescale(image, np.full_like(middle, gain), (1 - gain) * middle)
 
     def warning(self, measured: Array | None, name: str) -> str | None:
         """Describe an image whose values are unlike those of fit in a way that is not undone."""
         if measured is None or not (measured[0, 2] > measured[0, 0]).any():
             return None
         levels = self._likelier(measured)
-        if (_range(measured[0]) > _OUTLYING * _range(levels)).any():
+        if self._has_outliers(measured).any():
             return Message(
                 f"{name} has some values far from all the others: it runs from "
                 f"{measured[0, 0].min():.4g} to {measured[0, 2].max():.4g}, and without them from "
@@ -236,6 +252,10 @@ class Exposure:
             Option("normalize='image'", "--normalize image"),
             ".",
         )
+
+    def _has_outliers(self, measured: Array) -> Array:
+        """Tell for each channel whether values that are left out lie far from the others."""
+        return _range(measured[0]) > _OUTLYING * _range(self._likelier(measured))
 
     def _likelier(self, measured: Array) -> Array:
         """Return the levels without outliers, unless the contrast is more like fit's with them.

@@ -377,7 +377,10 @@ def _sample_image(
 ) -> tuple[list[_ViewSample], Kept]:
     """Sample each copy of one image. Also return the slow features that are new."""
     sampler, rates, check_rates = shared
-    (image, valid), truth = sampler.task.exposed(example), example.truth()
+    (image, valid), truth, exposure = example.read(), example.truth(), sampler.task.exposure
+    assert exposure is not None
+    levels = example.measure(image, valid)
+    image = exposure.apply(image, levels)
     folds = np.zeros(truth.shape, np.int8)
     for piece in example.pieces:
         folds[piece.window] = piece.fold
@@ -390,6 +393,9 @@ def _sample_image(
         if len(places) == 0:
             continue
         copy = sampler.jitter.apply(view.of(image), rng) if number else image
+        # Dim objects must be found beside bright ones too, which normalising cannot even out.
+        if number % 3 == 2:
+            copy = exposure.dimmed(copy, levels, np.random.default_rng([number, example.number]))
         copy_valid = None if valid is None else view.of(valid)
         maps, kept[number] = sampler.task.maps(copy, copy_valid, example.kept.get(number))
         if sampler.positions is not None:

@@ -136,3 +136,17 @@ def test_normalising_does_not_jump_when_another_class_covers_most_of_an_image():
     exposure = Exposure.fit(np.array([measure_levels(darker)]), normalize=True)
     shift = exposure.apply(brighter, exposure.measure(brighter, None)) - brighter
     assert np.abs(shift).max() < 8
+
+
+def test_outliers_are_clipped_without_normalising_too(plain):
+    image = X[8].copy()
+    image[0] = -9999
+    with pytest.warns(UserWarning, match="-9999"):
+        assert (plain.predict([image])[0] == Y[8])[4:].mean() > 0.95
+
+
+def test_dim_objects_are_found_beside_bright_ones():
+    contrasts = np.array([40, 200] * 4)[:, None, None]
+    model = alone(normalize="image").fit(noisy(20.0 + contrasts * Y[:8], 2), Y[:8])
+    found = model.predict([noisy(20.0 + np.hstack([200 * Y[8], 40 * Y[9]]), 2)])[0]
+    assert found[:, 40:][Y[9] > 0].mean() > 0.8
