@@ -98,7 +98,7 @@ def commands_of(block):
 
 
 def is_deep(block):
-    return block.kind in ("python", "doctest") and "DeepFeatures" in block.text
+    return block.kind in ("python", "doctest") and re.search("DeepFeatures|UNet", block.text)
 
 
 def run(blocks, name):

@@ -40,6 +40,8 @@ from sklearn_sspn.features._internal import Extractor, FilterSettings
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.inference._internal import Price
 from sklearn_sspn.learning._internal import Contrast
+from sklearn_sspn.networks import UNet
+from sklearn_sspn.networks._internal import Mixture, Network, NetworkInput
 
 Fields = dict[str, Any]
 
@@ -300,7 +302,29 @@ _OBJECTS = [
     Component("merger", Merger, _write_merger, {1: _read_merger}),
 ]
 
-COMPONENTS = [*_VALUES, *_FEATURES, *_MODELS, *_OBJECTS]
+
+# The U-Net.
+
+_UNET_FIELDS = "n_steps share"
+
+
+def _write_unet(unet: UNet) -> Fields:
+    fitted = {"n_steps": unet.n_steps_, "share": unet.share_} if hasattr(unet, "share_") else None
+    return {"parameters": unet.get_params(), "fitted": fitted}
+
+
+def _read_unet(parameters: Fields, fitted: Fields | None) -> Any:
+    return _read_transformer(UNet(**parameters), _UNET_FIELDS, fitted)
+
+
+_NETWORKS = [
+    Component("unet", UNet, _write_unet, {1: _read_unet}),
+    _record("mixture", Mixture, "network classifier share learner"),
+    _record("unet_weights", Network, "input weights odds reads_position device"),
+    _record("unet_input", NetworkInput, "channels mean scale axis reach shrink enlarge limit"),
+]
+
+COMPONENTS = [*_VALUES, *_FEATURES, *_MODELS, *_OBJECTS, *_NETWORKS]
 
 
 # Format 1 stored the attributes of the first release's classes. The numbers below were constants
