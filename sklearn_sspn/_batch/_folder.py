@@ -1,6 +1,7 @@
 """Predict files into a folder of results, leaving out those that are already done."""
 
 import json
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,13 +23,15 @@ from sklearn_sspn._batch._results import (
 )
 from sklearn_sspn._batch._runner import FileRunner
 from sklearn_sspn._batch._tables import check_tables, has_tables, write_tables
-from sklearn_sspn._batch._writers import wanted_writers
+from sklearn_sspn._batch._writers import ResultWriter, wanted_writers
 from sklearn_sspn._data import check_spacing
 from sklearn_sspn._formats import Header, Metadata, read_header, split_suffix
+from sklearn_sspn._prediction import OverruledWarning
 from sklearn_sspn._tiling import RuleError
 from sklearn_sspn._utils import Message, available_memory, listing, scratch_folder, unwrap
 from sklearn_sspn.io import load_images
-from sklearn_sspn.io._internal import fold_name
+from sklearn_sspn.io._internal import fold_name, require_libraries
+from sklearn_sspn.measure._internal import ObjectFinder
 
 # A file with more pixels than this is done in windows.
 _MOST_WHOLE_PIXELS = 2**25
@@ -38,9 +41,9 @@ _ANY_IMAGES += [
     Header((2**10,) * 2, Metadata(grid={"suffix": suffix}), has_channels=True)
     for suffix in (".nii", ".nii.gz", ".nrrd")
 ]
-_MEASURING_OPTIONS = ("background", "spacing", "unit")
+_MEASURING_OPTIONS = ("track", "feret", "ring", "spacing", "unit")
 # These change what results hold. The other options only choose which results are written.
-_DECIDING_OPTIONS = ("format", "window", "relax", *_MEASURING_OPTIONS)
+_DECIDING_OPTIONS = ("format", "window", "relax", "background", *_MEASURING_OPTIONS)
 
 
 class FileOutcome(Enum):
@@ -63,7 +66,8 @@ def predict_folder(
     """Bring the results of some files and folders up to date. Return the outcomes, by path."""
     estimator = saved.load()
     model = FileModel.of(estimator)
-    options = replace(options, objects=options.objects or model.has_objects)
+    implied = model.has_objects or options.track or options.feret or options.ring is not None
+    options = replace(options, objects=options.objects or implied)
     _check_options(model, options)
     images = _find_images(inputs, output, options.mask_suffix)
     run = _identify_run(saved, unwrap(estimator)[1], options)
@@ -79,6 +83,10 @@ def predict_folder(
             runner.on_note(f"The masks hold {legend}.")
         if options.probabilities:
             runner.on_note(f"The probabilities' bands are {', '.join(model.names.values())}.")
+        if options.objects or options.outlines:
+            runner.on_note(describe_background(model.object_finder(options.background)))
+        if options.track:
+            runner.on_note("Objects are linked by overlap. Divisions are not followed.")
         jobs = [(path, stem) for stem, path in images.items()]
         done = runner.map(_Batch.update, batch, jobs, len(jobs), "Predicting")
         outcomes = dict(zip(images.values(), done, strict=True))
@@ -90,7 +98,23 @@ def predict_folder(
         outcomes.update(zip((path for path, *_ in large), done, strict=True))
         if needs_tables:
             runner.on_note(f"objects.csv lists {write_tables(results):,} object(s).")
+        records = (results.read(stem) for stem, path in images.items() if outcomes[path])
+        if overruled := [record.stem for record in records if record and record.overruled]:
+            runner.on_note(
+                f"{len(overruled)} image(s) have a region that was overruled although the "
+                f"classifier was sure of it. Look at {', '.join(overruled)}."
+            )
     return {path: outcome or FileOutcome.FAILED for path, outcome in outcomes.items()}
+
+
+def describe_background(finder: ObjectFinder) -> str:
+    """Say which classes make no objects."""
+    if not (names := finder.background_names):
+        return "No class is taken for the background. Name one with --background to leave it out."
+    return (
+        f"The background, which gets no objects or outlines, is class {' and '.join(names)}. To "
+        "change that, pass --background with other classes, or with none."
+    )
 
 
 @dataclass(frozen=True)
@@ -117,25 +141,43 @@ class _Batch:
         if is_large and runner is None:
             return FileOutcome.TOO_LARGE
         # The digest comes before the pixels, so that an image that changes meanwhile is done again.
-        files = dict.fromkeys(_files(prediction, stem))
-        new = ResultRecord(self.results.run, path, image_digest(path), files, stem)
+        writers = _files(prediction, stem)
+        new = ResultRecord(self.results.run, path, image_digest(path), dict.fromkeys(writers), stem)
+        variants = {name: w.variant(self.options) for name, w in writers.items() if w.variant}
+        new = replace(new, variants=variants)
         if self.results.is_finished(old, new):
+            if old is not None and old.overruled:
+                warnings.warn(old.overruled, OverruledWarning, stacklevel=1)
             return FileOutcome.SKIPPED
         with ExitStack() as stack:
             with _noting_stale_results(had_results):
                 if runner is not None:
                     scratch = stack.enter_context(scratch_folder())
                     prediction = _in_windows(prediction, scratch, runner)
-                prediction.compute()
-            writers = wanted_writers(self.options).values()
-            self.results.write(new, [partial(writer.write, prediction) for writer in writers])
+                new = replace(new, overruled=_compute(prediction))
+            self.results.write(new, [partial(w.write, prediction) for w in writers.values()])
         return FileOutcome.REDONE if had_results else FileOutcome.NEW
 
 
-def _files(prediction: FilePrediction, stem: str) -> list[str]:
-    """Name an image's results within their folder, in the order of the writers."""
-    writers = wanted_writers(prediction.options).items()
-    return [file_name(kind, stem, writer.suffix_for(prediction)) for kind, writer in writers]
+def _files(prediction: FilePrediction, stem: str) -> dict[str, ResultWriter]:
+    """Name an image's results within their folder, each with its writer."""
+    return {
+        file_name(writer.folder or kind, stem, writer.suffix_for(prediction)): writer
+        for kind, writer in wanted_writers(prediction.options).items()
+    }
+
+
+def _compute(prediction: FilePrediction) -> str:
+    """Do the slow work, and return its first warning about an overruled region, if any."""
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", OverruledWarning)
+            prediction.compute()
+    finally:
+        for warning in caught:
+            warnings.warn(warning.message, stacklevel=1)
+    overruled = (w.message for w in caught if issubclass(w.category, OverruledWarning))
+    return next((Message(warning).in_command for warning in overruled), "")
 
 
 def _in_windows(whole: FilePrediction, scratch: Path, runner: FileRunner) -> FilePrediction:
@@ -207,9 +249,15 @@ def _check_options(model: FileModel, options: PredictOptions) -> None:
         if options.unit and not options.spacing:
             raise ValueError("--unit needs --spacing. Otherwise the files give the unit.")
         check_spacing(options.spacing, model.spec.n_spatial)
-        model.object_finder(options.background)
+        if options.ring is not None and not 0 < options.ring < math.inf:
+            raise ValueError(f"--ring must be a positive width; got {options.ring}.")
     elif given := [name for name in _MEASURING_OPTIONS if getattr(options, name)]:
         raise ValueError(f"--{given[0]} needs --objects.")
+    elif options.background and not options.outlines:
+        raise ValueError("--background needs --objects or --outlines.")
+    model.object_finder(options.background)
+    if options.outlines:
+        require_libraries(*options.outlines)
     if options.uncertainty and model.has_objects:
         raise ValueError("--uncertainty is for models of classes. Use --probabilities instead.")
 

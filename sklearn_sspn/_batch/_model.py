@@ -45,6 +45,7 @@ class FileModel:
     mask_format: MaskFormat | None
     ignore_label: Any
     spacing: Any
+    shares: Sequence[float] = ()  # of each class, in the training masks
 
     @classmethod
     def of(cls, estimator: Any) -> "FileModel":
@@ -53,7 +54,11 @@ class FileModel:
         form = getattr(segmenter, "mask_format_", None)
         if form is not None and form.form == "instances":
             form = None  # the masks that are written hold classes
-        return cls(steps, segmenter._predictor(), form, segmenter.ignore_label, segmenter.spacing)
+        predictor, shares = segmenter._predictor(), []
+        if not isinstance(predictor, ObjectPredictor) and segmenter.validation_ is not None:
+            pixels = segmenter.validation_.grammar.confusion.sum(axis=1)
+            shares = (pixels / pixels.sum()).tolist()
+        return cls(steps, predictor, form, segmenter.ignore_label, segmenter.spacing, shares)
 
     @property
     def has_objects(self) -> bool:
@@ -102,7 +107,7 @@ class FileModel:
 
     def object_finder(self, background: Sequence[str]) -> ObjectFinder:
         """Return what finds the objects in this model's parses."""
-        return ObjectFinder.of(self.predictor, self.names, background)
+        return ObjectFinder.of(self.predictor, self.names, background, self.colors, self.shares)
 
     def frame_shape(self, header: Header) -> Shape:
         """Return the lengths of a file's first axes, if it is a stack of what the model takes."""

@@ -15,17 +15,17 @@ import numpy as np
 
 from sklearn_sspn._batch._model import FileModel
 from sklearn_sspn._data import Frames
-from sklearn_sspn._formats import Header, NpyFile, read_raster
+from sklearn_sspn._formats import Header, Metadata, NpyFile, read_raster, split_series
 from sklearn_sspn._prediction import PreparedImage
 from sklearn_sspn._tiling import RuleError, SlicedImage, Tiling, segment
 from sklearn_sspn._utils import Array, Window, Workers, tiles
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inspection._internal import uncertainty_function
-from sklearn_sspn.measure._internal import ObjectFinder, Tables
+from sklearn_sspn.measure._internal import Measurer, ObjectFinder, Scale, Tables, link_frames
 
-# The longest side of a windowed image's preview, and the pixels that are read for it at once.
-_PREVIEW_SIDE, _PIXELS_PER_READ = 2048, 2**22
+_PIXELS_PER_READ = 2**22
 _SURROUNDING_SHARE = 0.5
+_STAGE = {"PositionX": "stage_x", "PositionY": "stage_y", "PositionXUnit": "stage_unit"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class PredictOptions:
     probabilities: bool = False
     uncertainty: bool = False
     objects: bool = False
+    outlines: Sequence[str] = ()
+    track: bool = False
+    feret: bool = False
+    ring: float | None = None
     background: Sequence[str] = ()
     spacing: Sequence[float] | None = None
     unit: str | None = None
@@ -45,6 +49,16 @@ class PredictOptions:
     relax: bool = False
     mask_suffix: str | None = None
     overwrite: bool = False
+
+    @property
+    def geojson(self) -> bool:
+        """Whether outlines are wanted as GeoJSON."""
+        return "geojson" in self.outlines
+
+    @property
+    def imagej(self) -> bool:
+        """Whether outlines are wanted as ImageJ's selections."""
+        return "imagej" in self.outlines
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,8 @@ class FilePrediction:
         _ = self.labels
         if self.options.uncertainty:
             _ = self.uncertainty
+        if self.options.objects:
+            _ = self.tables
 
     @cached_property
     def parses(self) -> list[Parse]:
@@ -106,40 +122,43 @@ class FilePrediction:
         """How doubtful each pixel's class is, with NaN where there are no data."""
         return self._float_maps(uncertainty_function(self.model.predictor))
 
-    @property
+    @cached_property
     def ids(self) -> Array:
         """The objects of each frame, numbered from 1, with 0 where there are no data."""
-        ids = self.frames.stack([np.ma.filled(ids, 0) for ids in self._objects])
+        ids = self._numbers
+        if self._tracks:
+            ids = self.frames.stack([new[ids[place]] for place, new in self._tracks.items()])
         return ids.astype(np.uint16 if ids.max() < 2**16 else np.uint32)
 
-    def tables(self) -> Iterator[tuple[Tables, str]]:
-        """Yield each frame's measurements, and their unit of length."""
-        for place, parse, ids in zip(self.frames.places, self.parses, self._objects, strict=True):
-            image = self._channels_last(place)
-            # A pipeline's steps may have resized or cropped the image.
-            is_aligned = image.shape[: ids.ndim] == ids.shape
-            spacing, unit = self.pixel_size(use_file=is_aligned)
-            yield self.finder.measure(parse, ids, image if is_aligned else None, spacing), unit
+    @cached_property
+    def tables(self) -> list[Tables]:
+        """Each frame's rows of the folder's tables."""
+        frames = []
+        for i, (place, tables) in enumerate(zip(self.frames.places, self._measure(), strict=True)):
+            if self._tracks:
+                tables["objects"]["label"] = self._tracks[place][tables["objects"]["label"]]
+            first, last = {"frame": i} if place else {}, self._describe_frame(place)
+            frames.append({kind: _framed(first, table, last) for kind, table in tables.items()})
+        return frames
 
     def check_background(self) -> None:
         """Warn if the class that surrounds the others is measured, and one of those is left out."""
-        names, finder = list(self.model.names.items()), self.finder
+        grounds = self.finder.background_names
         if self.options.background or self.model.has_objects:
             return
-        measured = {*finder.repeated, *finder.connected}
-        grounds = [names[k][1] for k in range(len(names)) if k not in measured]
         if not grounds or grounds[0].lower() == "background":
             return
-        labels = self.preview(self.labels)
-        rim = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
-        for number, name in (names[k] for k in measured):
-            if min(np.mean(labels == number), np.mean(rim == number)) > _SURROUNDING_SHARE:
-                warnings.warn(
-                    f"The class {grounds[0]} is taken for the background, but {name} fills most of "
-                    f"some images and of their edges. If that is the background, pass --background "
-                    f"{number}.",
-                    stacklevel=1,
-                )
+        pixels = np.sum([tables["areas"]["pixels"] for tables in self.tables], axis=0)
+        number, name = list(self.model.names.items())[pixels.argmax()]
+        if name in grounds or pixels.max() <= _SURROUNDING_SHARE * self.n_pixels:
+            return
+        if np.mean(_rim(self.labels) == number) > _SURROUNDING_SHARE:
+            warnings.warn(
+                f"The class {grounds[0]} is taken for the background, but {name} fills most of "
+                "some images and of their edges. If that is the background, pass --background "
+                f"{number}.",
+                stacklevel=1,
+            )
 
     def read(self, place: tuple[int, ...], window: Window) -> Array:
         """Return a window of one frame of the image, with any channels last."""
@@ -151,10 +170,6 @@ class FilePrediction:
             )
         return image[window]
 
-    def preview(self, result: Array) -> Array:
-        """Return the middle slice of the middle frame of `labels` or `ids`, or a sample of it."""
-        return self._middle_slice(result[self._middle_frame])
-
     @cached_property
     def _pixels(self) -> Array:
         return read_raster(self.path).image()
@@ -163,12 +178,63 @@ class FilePrediction:
     def _objects(self) -> list[Array]:
         return [self.finder.find(parse) for parse in self.parses]
 
-    @property
-    def _middle_frame(self) -> tuple[int, ...]:
-        return self.frames.places[len(self.frames.places) // 2]
+    @cached_property
+    def _numbers(self) -> Array:
+        """The objects, numbered anew in each frame."""
+        return self.frames.stack([np.ma.filled(ids, 0) for ids in self._objects])
 
-    def _middle_slice(self, frame: Array) -> Array:
-        return frame[len(frame) // 2] if self.model.spec.n_spatial == 3 else frame
+    @cached_property
+    def _tracks(self) -> dict[tuple[int, ...], Array]:
+        """The lasting ids of each frame's objects, if they are tracked."""
+        if self.options.track and not self.frames.shape:
+            warnings.warn(
+                "--track links the frames within a file, but some files hold only one. Save each "
+                "time series as one stack.",
+                stacklevel=1,
+            )
+        if not (self.options.track and self.frames.shape):
+            return {}
+        time = self._frame_axes.find("T")
+        return link_frames(self._numbers, self.frames.shape, max(time, 0))
+
+    @property
+    def _frame_axes(self) -> str:
+        return self.header.metadata.axes[: len(self.frames.shape)]
+
+    def _measure(self) -> Iterator[Tables]:
+        for place, parse, ids in zip(self.frames.places, self.parses, self._objects, strict=True):
+            image = self._channels_last(place) if self.is_aligned else None
+            yield self.finder.measure(parse, ids, image, self._measurer(place))
+
+    def _measurer(self, place: tuple[int, ...]) -> Measurer:
+        scale = self.scale.at_slice(dict(zip(self._frame_axes, place, strict=True)).get("Z", 0))
+        return Measurer(scale, self.header.channel_names, self.options.feret, self.options.ring)
+
+    def _describe_frame(self, place: tuple[int, ...]) -> dict[str, Any]:
+        """Return the columns that are the same in all of a frame's rows: units, time and place."""
+        metadata, unit = self.header.metadata, self.scale.unit
+        columns: dict[str, Any] = {"unit": unit}
+        if self.model.spec.n_spatial == 2:
+            columns["area_unit"] = unit if unit == "pixel" else f"{unit}²"
+        else:
+            columns["volume_unit"] = "voxel" if unit == "pixel" else f"{unit}³"
+        at = dict(zip(self._frame_axes, place, strict=True))
+        if at.keys() >= {"T", "Z"}:
+            columns |= {"time_point": at["T"], "slice": at["Z"]}
+        if "T" in at and metadata.seconds_per_frame:
+            columns["time_s"] = float(at["T"] * metadata.seconds_per_frame)
+        if "Z" in at and "Z" in metadata.sizes and unit == metadata.unit:
+            columns["depth"] = at["Z"] * metadata.sizes["Z"]
+        if position := split_series(self.path)[1]:
+            columns["position"] = position
+        stage = metadata.extras.get("Plane", {})
+        return columns | {name: stage[key] for key, name in _STAGE.items() if key in stage}
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the results lie on the file's pixels. A pipeline may have resized or cropped."""
+        shape = self.parses[0].labels.shape
+        return self._channels_last(self.frames.places[0]).shape[: len(shape)] == shape
 
     def _map_frames(self, function: Callable[[PreparedImage], Any]) -> Iterator[Any]:
         return self.model.map_frames(function, self._pixels, self.header, self.path)
@@ -189,13 +255,34 @@ class FilePrediction:
         candidates = (np.moveaxis(image, axis, -1) for axis in axes)
         return next((moved for moved in candidates if moved.shape[:-1] == shape), image)
 
-    def pixel_size(self, use_file: bool = True) -> tuple[Any, str]:
-        """Return the spacing and its unit: from the options, the file, or the model's parameter."""
-        if self.options.spacing:
-            return self.options.spacing, self.options.unit or "given"
-        if use_file and (size := self.header.metadata.pixel_size(self.model.spec.n_spatial)):
-            return size
-        return (None, "pixel") if self.model.spacing is None else (self.model.spacing, "given")
+    @cached_property
+    def scale(self) -> Scale:
+        """The pixel size of the options, or else the file's, or else the model's parameter."""
+        n_axes, spacing = self.model.spec.n_spatial, self.options.spacing
+        header = self.header if self.is_aligned else Header((), Metadata())
+        if not (spacing or header.metadata.pixel_size(n_axes)):
+            spacing = self.model.spacing
+        scale = Scale.of_file(self.path, header, n_axes, spacing)
+        return replace(scale, unit=self.options.unit or scale.unit)
+
+
+def _rim(labels: Any) -> Array:
+    """Return the first and last rows and columns of every plane, reading a window at a time."""
+    parts = []
+    for *outer, rows, columns in tiles(labels.shape, _PIXELS_PER_READ):
+        height, width = labels.shape[-2:]
+        parts += [labels[(*outer, i, columns)] for i in (0, height - 1) if i in range(height)[rows]]
+        parts += [labels[(*outer, rows, i)] for i in (0, width - 1) if i in range(width)[columns]]
+    return np.concatenate(parts, axis=None)
+
+
+def _framed(
+    first: dict[str, Any], table: dict[str, Array], last: dict[str, Any]
+) -> dict[str, Array]:
+    """Put columns of one value each before and after a table's."""
+    n_rows = len(table["area"])
+    before, after = ({k: np.full(n_rows, v) for k, v in some.items()} for some in (first, last))
+    return before | table | after
 
 
 @dataclass(frozen=True)
@@ -236,23 +323,31 @@ class WindowedPrediction(FilePrediction):
         """The classes' numbers on disk, with -1 where there are no data."""
         return self._results[0]
 
-    @property
+    @cached_property
     def ids(self) -> Any:
         """The objects on disk."""
-        return self._results[1]
-
-    def tables(self) -> Iterator[tuple[Tables, str]]:
-        """Yield each frame's measurements, and their unit of length."""
-        return ((tables, self.pixel_size()[1]) for tables in self._results[2])
+        ids = self._numbers
+        for place, new in self._tracks.items():
+            for window in tiles(self._plan.shape, _PIXELS_PER_READ):
+                ids[(*place, *window)] = new[ids[(*place, *window)]]
+        return ids
 
     def read(self, place: tuple[int, ...], window: Window) -> Array:
         """Return a window of one frame of the image, with any channels last."""
         pixels, axis = self._source.at(place).part(window).load(), self._source.channel_axis
         return pixels if axis is None else np.moveaxis(pixels, axis, -1)
 
-    def preview(self, result: Any) -> Array:
-        """Return the middle slice of the middle frame of `labels` or `ids`, or a sample of it."""
-        return self._subsample(lambda window: result[(*self._middle_frame, *window)])
+    @cached_property
+    def _numbers(self) -> Any:
+        return self._results[1]
+
+    @property
+    def is_aligned(self) -> bool:
+        """Windows are always the file's own pixels."""
+        return True
+
+    def _measure(self) -> Iterator[Tables]:
+        return iter(self._results[2])
 
     @cached_property
     def _source(self) -> SlicedImage:
@@ -295,19 +390,4 @@ class WindowedPrediction(FilePrediction):
         objects = stitched.objects or self.finder.find_in_windows(classes, self.folder)
         for window in stitched.windows:
             ids[(*place, *window)] = objects.read(window)
-        return self.finder.measure_in_windows(objects, classes, source, self.pixel_size()[0])
-
-    def _subsample(self, read: Callable[[Window], Array]) -> Array:
-        """Take every so many pixels of the middle slice, reading one tile at a time."""
-        depth, plane = self._source.shape[:-2], self._source.shape[-2:]
-        middle = tuple(slice(n // 2, n // 2 + 1) for n in depth)
-        step, sample = math.ceil(max(plane) / _PREVIEW_SIDE), None
-        shape = tuple(math.ceil(n / step) for n in plane)
-        for window in tiles(plane, _PIXELS_PER_READ, step):
-            values = self._middle_slice(read(middle + window))[::step, ::step]
-            if sample is None:
-                sample = np.zeros(shape + values.shape[2:], values.dtype)
-            target = (slice(span.start // step, math.ceil(span.stop / step)) for span in window)
-            sample[tuple(target)] = values
-        assert sample is not None
-        return sample
+        return self.finder.measure_in_windows(objects, classes, source, self._measurer(place))

@@ -81,6 +81,10 @@ class ResultRecord:
         The image's path within the inputs, without its extension.
     replaced : dict
         The digests of the earlier results that may not have been replaced yet.
+    variants : dict
+        What a result holds, for those where the `run` does not decide that.
+    overruled : str
+        The warning about a region that was overruled, if there was one.
     """
 
     run: str
@@ -89,6 +93,8 @@ class ResultRecord:
     files: Mapping[str, str | None]
     stem: str = ""
     replaced: Mapping[str, str] = field(default_factory=dict)
+    variants: Mapping[str, str] = field(default_factory=dict)
+    overruled: str = ""
 
 
 @dataclass(frozen=True)
@@ -180,7 +186,8 @@ class ResultsFolder:
                 old = self.read(new.stem)  # the prediction has left time for an edit
                 present = self._replaceable(old, new)
                 kept = _current(old, new, present) if old else {}
-                new = replace(new, files=kept | files)
+                variants = {n: v for n, v in old.variants.items() if n in kept} if old else {}
+                new = replace(new, files=kept | files, variants={**variants, **new.variants})
                 self._store(replace(new, replaced=present))
             for name in present.keys() - new.files.keys():
                 (self.folder / name).unlink(missing_ok=True)
@@ -225,7 +232,12 @@ class ResultsFolder:
 def _current(old: ResultRecord, new: ResultRecord, present: dict[str, str]) -> dict[str, str]:
     """Return those of the `present` results that `new`'s run would give again."""
     is_same = (old.run, old.image) == (new.run, new.image)
-    return {n: value for n, value in present.items() if is_same and value == old.files.get(n)}
+    changed = {name for name, variant in new.variants.items() if variant != old.variants.get(name)}
+    return {
+        name: value
+        for name, value in present.items()
+        if is_same and value == old.files.get(name) and name not in changed
+    }
 
 
 def _is_held(path: Path) -> bool:

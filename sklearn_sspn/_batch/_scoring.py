@@ -8,16 +8,24 @@ import numpy as np
 
 from sklearn_sspn._batch._model import FileModel
 from sklearn_sspn._batch._runner import FileRunner
-from sklearn_sspn._data import IGNORED, confusion_scores, count_labels, header_of
+from sklearn_sspn._data import IGNORED, check_spacing, confusion_scores, count_labels, header_of
 from sklearn_sspn._estimator import Scores, pooled_scores
-from sklearn_sspn._formats import masked
+from sklearn_sspn._formats import Header, masked
 from sklearn_sspn._objects import Comparison, ObjectMasks, ObjectScores, number_objects
 from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array
-from sklearn_sspn.measure._internal import ObjectFinder
+from sklearn_sspn.measure._internal import ObjectFinder, case_scores
 
 # A confusion matrix, and the labels of its rows and columns.
 _Confusion = tuple[Array, list[int]]
+
+
+class CaseScores(NamedTuple):
+    """One image's Dice and 95th percentile of surface distances, by class, and their unit."""
+
+    dice: dict[int, float]
+    surface_distance: dict[int, float]
+    unit: str
 
 
 class FolderScores(NamedTuple):
@@ -31,12 +39,15 @@ class FolderScores(NamedTuple):
         Those of them that have labelled pixels, in the order of the scores per image.
     classifier, grammar : tuple
         The scores without and with the grammar, each with the labels of its confusion matrix.
+    cases : list of CaseScores
+        Those of the parses, in the order of `names`.
     """
 
     n_images: int
     names: list[str]
     classifier: tuple[Scores, list[int]]
     grammar: tuple[Scores, list[int]]
+    cases: list[CaseScores]
 
 
 def score_classes(
@@ -44,8 +55,9 @@ def score_classes(
 ) -> FolderScores:
     """Score the classifier alone and the parses, in one pass over the images."""
     n_images, scored = _compare_files(_compare_classes, model, images, masks, names, runner)
-    names, pairs = zip(*scored, strict=True)
-    return FolderScores(n_images, list(names), *map(_pool, zip(*pairs, strict=True)))
+    names, results = zip(*scored, strict=True)
+    alone, parsed, cases = zip(*results, strict=True)
+    return FolderScores(n_images, list(names), _pool(alone), _pool(parsed), list(cases))
 
 
 def score_objects(
@@ -80,8 +92,11 @@ def _compare_files(
     return sum(result is not None for result in results), scored
 
 
-def _compare_classes(model: FileModel, name: str, images: Any, masks: Any) -> list[_Confusion]:
-    """Return one image's confusions without and with the grammar, or none if it has no labels."""
+def _compare_classes(model: FileModel, name: str, images: Any, masks: Any) -> list[Any]:
+    """Return an image's confusions without and with the grammar, and its `CaseScores`.
+
+    The list is empty if it has no labels.
+    """
     mask, image, header = masks[0], images[0], header_of(images, 0)
     frames = model.frames(image, header)
     pairs = model.map_frames(partial(_both_labels, model.predictor), image, header, name)
@@ -90,10 +105,29 @@ def _compare_classes(model: FileModel, name: str, images: Any, masks: Any) -> li
         mask = masked(mask, parsed >= 0)  # where the image has no data
     if not count_labels(mask, model.ignored, name):
         return []
-    return [
+    confusions = [
         confusion_scores.pooled_confusion([mask], [labels], model.ignored, None)
         for labels in (alone, parsed)
     ]
+    return [*confusions, _score_case(model, header, mask, parsed, confusions[1][1])]
+
+
+def _score_case(
+    model: FileModel, header: Header | None, mask: Array, parsed: Array, labels: list[int]
+) -> CaseScores:
+    """Score each class. Slices of a known thickness are a volume, and other frames are averaged."""
+    metadata = None if header is None or header.shape[-2:] != mask.shape[-2:] else header.metadata
+    is_volume = mask.ndim > 2 and metadata and metadata.pixel_size(3) and metadata.axes[-3] == "Z"
+    n_axes = 3 if is_volume else model.spec.n_spatial
+    size = metadata.pixel_size(n_axes) if metadata else None
+    spacing, unit = size or (model.spacing, "pixel" if model.spacing is None else "given")
+    spacing, dice, distances = check_spacing(spacing, n_axes), {}, {}
+    regions = case_scores.by_class(mask, parsed, labels, model.ignored)
+    for label, (true, predicted) in zip(labels, regions, strict=True):
+        frames = [(true[place], predicted[place]) for place in np.ndindex(mask.shape[:-n_axes])]
+        found = [case_scores.surface_distance(*pair, spacing) for pair in frames]
+        dice[label], distances[label] = case_scores.dice(true, predicted), float(np.nanmean(found))
+    return CaseScores(dice, distances, unit)
 
 
 def _both_labels(predictor: Predictor, image: PreparedImage) -> tuple[Array, Array]:

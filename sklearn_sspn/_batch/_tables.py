@@ -62,7 +62,7 @@ def _write(results: ResultsFolder, kind: str, files: list[tuple[str, Path]]) -> 
         # Excel needs the byte order mark to read UTF-8.
         with hidden.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
             writer = csv.DictWriter(file, columns)
-            writer.writeheader()
+            writer.writerow({name: _cell(name) for name in columns})
             for image, table in _tables(kind, files):
                 for values in zip(*table.values(), strict=True):
                     row = {"image": image, **dict(zip(table, values, strict=True))}

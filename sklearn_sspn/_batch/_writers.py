@@ -1,21 +1,23 @@
-"""The kinds of result that an image can get: one row of `WRITERS` for each folder of results."""
+"""The kinds of result that an image can get: one row of `WRITERS` for each."""
 
 import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions, WindowedPrediction
-from sklearn_sspn._formats import TIFF, format_named, write_map
+from sklearn_sspn._formats import TIFF, ClassEntry, format_named, write_map
 from sklearn_sspn._utils import Array
 from sklearn_sspn.io import MaskFormat
-from sklearn_sspn.io._internal import write_labels, write_result
+from sklearn_sspn.io._internal import Outliner, write_labels, write_result
 
 # Larger maps are tiled TIFFs, since the other formats are written and opened whole.
 _MOST_UNTILED_PIXELS = 2**26
+# Raise this when the columns change, so that a resumed batch does not mix two kinds of rows.
+_TABLE_VERSION = "2"
 
 
 class ResultWriter(NamedTuple):
@@ -29,12 +31,19 @@ class ResultWriter(NamedTuple):
         The file's extension, or a function that tells it without reading any pixels.
     in_windows : bool
         Whether it needs only what a `WindowedPrediction` gives.
+    folder : str
+        Where it goes, unless that is the key of its row.
+    variant : callable or None
+        Tells what the file holds, if that can differ between runs that share a folder. A file of
+        another variant is written again.
     """
 
     write: Callable[[FilePrediction, Path], None]
     option: str | None
     suffix: str | Callable[[FilePrediction], str]
     in_windows: bool
+    folder: str = ""
+    variant: Callable[[PredictOptions], str] | None = None
 
     def suffix_for(self, prediction: FilePrediction) -> str:
         """Return the extension of one image's result."""
@@ -76,9 +85,21 @@ def _mask_suffix(prediction: FilePrediction) -> str:
     return _map_suffix(prediction) if form is None else form.suffix
 
 
+def _classes(prediction: FilePrediction) -> dict[int, ClassEntry]:
+    """Return each class's name, and the colour that it has in overlays. The background is black."""
+    from sklearn_sspn.plot._internal import class_colors
+
+    model = prediction.model
+    colors = (255 * class_colors(list(model.names), model.colors)[:, :3]).round().astype(int)
+    if not model.colors:
+        colors[prediction.finder.background[:1]] = 0
+    pairs = zip(model.names.items(), colors.tolist(), strict=True)
+    return {number: ClassEntry(name, tuple(color)) for (number, name), color in pairs}
+
+
 def _write_mask(prediction: FilePrediction, target: Path) -> None:
     model, metadata = prediction.model, prediction.header.metadata
-    form, classes = _mask_format(prediction), list(model.names)
+    form, classes = _mask_format(prediction), _classes(prediction)
     if form is None:
         write_labels(target, prediction.labels, classes, metadata, model.colors)
         return
@@ -94,8 +115,7 @@ def _write_mask(prediction: FilePrediction, target: Path) -> None:
 def _write_overlay(prediction: FilePrediction, target: Path) -> None:
     from sklearn_sspn.plot._internal import Overview
 
-    model, finder, (spacing, unit) = prediction.model, prediction.finder, prediction.pixel_size()
-    tinted = {*finder.repeated, *finder.connected}
+    model, left_out = prediction.model, prediction.finder.background
     overview = Overview(
         prediction.read,
         prediction.header,
@@ -103,9 +123,9 @@ def _write_overlay(prediction: FilePrediction, target: Path) -> None:
         prediction.ids if prediction.options.objects else None,
         names=model.names,
         colors=model.colors,
-        background=[number for k, number in enumerate(model.names) if k not in tinted],
-        spacing=(1,) * model.spec.n_spatial if spacing is None else spacing,
-        unit=unit,
+        background=[number for k, number in enumerate(model.names) if k in left_out],
+        spacing=prediction.scale.spacing,
+        unit=prediction.scale.unit,
         is_held=not isinstance(prediction, WindowedPrediction),
     )
     overview.draw().save(target, "PNG", compress_level=1)
@@ -123,38 +143,72 @@ def _write_objects(prediction: FilePrediction, target: Path) -> None:
 def _write_measurements(prediction: FilePrediction, target: Path) -> None:
     """Write each frame's rows of the folder's tables."""
     prediction.check_background()
-    frames = []
-    for i, (tables, unit) in enumerate(prediction.tables()):
-        frame = {}
-        for kind, table in tables.items():
-            n_rows = len(table["area"])
-            first = {"frame": [i] * n_rows} if prediction.frames.shape else {}
-            columns = {key: column.tolist() for key, column in table.items()}
-            frame[kind] = {**first, **columns, "unit": [unit] * n_rows}
-        frames.append(frame)
+    frames = [
+        {
+            kind: {key: column.tolist() for key, column in own.items()}
+            for kind, own in tables.items()
+        }
+        for tables in prediction.tables
+    ]
     target.write_text(json.dumps(frames), encoding="ascii")
 
 
+def _outliner(prediction: FilePrediction) -> Outliner:
+    """Outline the objects if there are any to be found, or else the classes' regions."""
+    classes, left_out = _classes(prediction), prediction.finder.background
+    shown = {number: own for k, (number, own) in enumerate(classes.items()) if k not in left_out}
+    colors = {own.name: own.color for own in shown.values()}
+    image = prediction.path if prediction.is_aligned else None
+    if not prediction.options.objects:
+        names = {number: own.name for number, own in shown.items()}
+        return Outliner(prediction.labels, False, lambda place: names, image, colors)
+    kinds = {
+        place: dict(
+            zip(own["objects"]["label"].tolist(), map(str, own["objects"]["class"]), strict=True)
+        )
+        for place, own in zip(prediction.frames.places, prediction.tables, strict=True)
+    }
+    n_axes = len(prediction.frames.shape)
+    return Outliner(prediction.ids, True, lambda place: kinds[place[:n_axes]], image, colors)
+
+
+def _write_geojson(prediction: FilePrediction, target: Path) -> None:
+    _outliner(prediction).write_geojson(target)
+
+
+def _write_rois(prediction: FilePrediction, target: Path) -> None:
+    _outliner(prediction).write_rois(target)
+
+
+def _outlined(options: PredictOptions) -> str:
+    return "objects" if options.objects else "classes"
+
+
 def _write_probabilities(prediction: FilePrediction, target: Path) -> None:
-    _write_floats(prediction, target, prediction.probabilities, "bands")
+    names = list(prediction.model.names.values())
+    _write_floats(prediction, target, prediction.probabilities, channels="bands", band_names=names)
 
 
 def _write_uncertainty(prediction: FilePrediction, target: Path) -> None:
-    _write_floats(prediction, target, prediction.uncertainty, "")
+    _write_floats(prediction, target, prediction.uncertainty)
 
 
-def _write_floats(prediction: FilePrediction, target: Path, values: Array, channels: str) -> None:
+def _write_floats(prediction: FilePrediction, target: Path, values: Array, **options: Any) -> None:
     metadata, is_tiled = prediction.header.metadata, prediction.options.format == "tiff"
-    write_map(target, values, metadata, channels=channels, nodata=np.nan, tiled=is_tiled)
+    write_map(target, values, metadata, nodata=np.nan, tiled=is_tiled, **options)
 
 
-# Each key is also in io's KINDS, which tells folders of results from folders of inputs.
+# Each folder is also in io's KINDS, which tells folders of results from folders of inputs.
 WRITERS = {
     "masks": ResultWriter(_write_mask, None, _mask_suffix, in_windows=True),
     "overlays": ResultWriter(_write_overlay, "overlays", ".png", in_windows=True),
     "parses": ResultWriter(_write_parses, "parses", ".json", in_windows=False),
     "objects": ResultWriter(_write_objects, "objects", _map_suffix, in_windows=True),
-    "measurements": ResultWriter(_write_measurements, "objects", ".json", in_windows=True),
+    "measurements": ResultWriter(
+        _write_measurements, "objects", ".json", in_windows=True, variant=lambda _: _TABLE_VERSION
+    ),
+    "geojson": ResultWriter(_write_geojson, "geojson", ".geojson", True, "outlines", _outlined),
+    "imagej": ResultWriter(_write_rois, "imagej", ".zip", True, "outlines", _outlined),
     "probabilities": ResultWriter(
         _write_probabilities, "probabilities", _map_suffix, in_windows=False
     ),

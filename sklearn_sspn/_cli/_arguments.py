@@ -138,6 +138,15 @@ def _predict_options(parser: Any) -> None:
     add("--probabilities", action="store_true", help="also write a TIFF with a band per class")
     add("--uncertainty", action="store_true", help="also write a TIFF of the parse's doubt, 0 to 1")
     add(
+        "--outlines",
+        nargs="+",
+        action="extend",
+        default=[],
+        choices=["geojson", "imagej"],
+        help="also write the outlines of the objects, or else of the classes, for QuPath and a GIS "
+        "or for Fiji",
+    )
+    add(
         "--overwrite",
         action="store_true",
         help="replace results from another model, other options or other images, and edited ones",
@@ -150,6 +159,19 @@ def _predict_options(parser: Any) -> None:
         "--objects",
         action="store_true",
         help="number and measure the objects (default: for a model fitted with --instances)",
+    )
+    add = group.add_argument
+    add(
+        "--track",
+        action="store_true",
+        help="keep ids from frame to frame; divisions are not followed",
+    )
+    add("--feret", action="store_true", help="also measure Feret diameters, which is slow")
+    add(
+        "--ring",
+        type=float,
+        metavar="WIDTH",
+        help="also measure the intensity in a ring around each object, in the tables' unit",
     )
     _background(group)
     _spacing(group, "a pixel's size along each axis, for the measurements")
@@ -259,7 +281,7 @@ def _background(parser: Any) -> None:
         action="extend",
         default=[],
         metavar="CLASS",
-        help="the classes that are no objects (default: the one named background, or the first)",
+        help="the classes that are no objects, or none (default: a guess, which is printed)",
     )
 
 

@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._batch import FileModel, FolderScores, score_classes, score_objects
+from sklearn_sspn._batch import (
+    FileModel,
+    FolderScores,
+    describe_background,
+    score_classes,
+    score_objects,
+)
 from sklearn_sspn._cli import _console as console
 from sklearn_sspn._cli._inputs import load_for, load_labelled, saved_model
 from sklearn_sspn._data import confusion_scores
@@ -48,6 +54,8 @@ def _show_objects(model: FileModel, options: Namespace) -> tuple[int, int]:
     finder, runner = model.object_finder(options.background), console.runner(options)
     data = load_labelled(options, model.mask_format, instances=True, frames=False)
     paths = [str(path) for path in data.images.paths]
+    if not model.has_objects:
+        console.note(describe_background(finder))
     n_scored, scores = score_objects(model, finder, data.images, data.masks, paths, runner)
     shares = {key: metric(scores) for key, (_, metric) in _OBJECT_METRICS.items()}
     n_true, n_predicted = scores.numbers().sum(axis=1).tolist()
@@ -81,12 +89,25 @@ def summarise(scores: FolderScores) -> dict[str, Any]:
     parsed, _ = scores.grammar
     rows = zip(scores.names, parsed.image_accuracy.tolist(), parsed.image_iou.tolist(), strict=True)
     images = [dict(zip(("name", "pixel_accuracy", "mean_iou"), row, strict=True)) for row in rows]
+    images = [image | case._asdict() for image, case in zip(images, scores.cases, strict=True)]
     return {
         "n_images": scores.n_images,
         "classifier": _column(*scores.classifier),
         "grammar": _column(*scores.grammar),
+        "dice": _class_means([case.dice for case in scores.cases]),
+        # Distances in different units are averaged apart.
+        "surface_distance": {
+            unit: _class_means([c.surface_distance for c in scores.cases if c.unit == unit])
+            for unit in sorted({case.unit for case in scores.cases})
+        },
         "images": sorted(images, key=itemgetter("mean_iou")),
     }
+
+
+def _class_means(cases: list[dict[int, float]]) -> dict[int, float]:
+    """Average each class's score over the images that have it, in truth or predicted."""
+    labels = sorted({label for case in cases for label in case})
+    return {k: float(np.mean([case[k] for case in cases if k in case])) for k in labels}
 
 
 def _column(scores: Scores, labels: list[int]) -> dict[str, Any]:
@@ -101,8 +122,8 @@ def _column(scores: Scores, labels: list[int]) -> dict[str, Any]:
 
 def report(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
     """Lay out the result of :func:`summarise` as tables."""
-    tables = _overall(scores, names, colors), _confusions(scores, names), _worst(scores)
-    return "\n\n".join(tables)
+    tables = _overall(scores, names, colors), _confusions(scores, names)
+    return "\n\n".join([*tables, _by_case(scores, names), _worst(scores)])
 
 
 def _overall(scores: dict[str, Any], names: dict[int, str], colors: dict[int, str]) -> str:
@@ -131,6 +152,16 @@ def _confusions(scores: dict[str, Any], names: dict[int, str]) -> str:
         if row.any()
     ]
     return table([["true class, taken for", *titles], *rows])
+
+
+def _by_case(scores: dict[str, Any], names: dict[int, str]) -> str:
+    """Show each class's Dice and surface distance, averaged over the images."""
+    distances = scores["surface_distance"]
+    rows = [["mean over the images", "Dice", *(f"HD95 ({unit})" for unit in distances)]]
+    for label, dice in scores["dice"].items():
+        lengths = (f"{own[label]:.4g}" if label in own else "" for own in distances.values())
+        rows.append([f"  {names.get(label, label)}", percent(dice), *lengths])
+    return table(rows)
 
 
 def _worst(scores: dict[str, Any]) -> str:

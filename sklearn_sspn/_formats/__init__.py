@@ -10,6 +10,7 @@ from sklearn_sspn._formats._drawing import (
     MAX_COORDINATE,
     NOT_LABELLED,
     OBJECT,
+    OBJECT_ID,
     UNDRAWN,
     VOID,
     Canvas,
@@ -24,6 +25,7 @@ from sklearn_sspn._formats._drawing import (
 )
 from sklearn_sspn._formats._header import (
     UNKNOWN,
+    ClassEntry,
     Header,
     Metadata,
     NoImageError,

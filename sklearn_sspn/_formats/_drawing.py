@@ -20,6 +20,7 @@ IGNORE = "__ignore__"  # the name of void
 BACKGROUND = "background"
 UNDRAWN = "_background_"  # LabelMe's name for it
 OBJECT = "object"  # the class of what has been given none
+OBJECT_ID = "object_id"  # the attribute that joins an object's outlines on several slices
 NOT_LABELLED = (
     "image(s) have no annotation, and are read as unlabelled, not as background. If one shows only "
     f"background, cover it with a shape of the class {BACKGROUND!r}."

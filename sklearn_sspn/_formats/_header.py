@@ -35,6 +35,11 @@ NO_UNIT = "unit"  # of a file that gives its pixels' sides, but not what they ar
 _SYMBOLS["reference frame"] = NO_UNIT  # as OME calls it
 
 
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
+_SECONDS |= {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+
+
 class NoImageError(ValueError):
     """A file is sound, but holds something other than an image."""
 
@@ -61,6 +66,13 @@ class PixelSize(NamedTuple):
 
     def __str__(self) -> str:
         return f"{' x '.join(f'{length:.4g}' for length in self.spacing)} {self.unit}"
+
+
+class ClassEntry(NamedTuple):
+    """A class's name and 8-bit colour."""
+
+    name: str
+    color: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,8 @@ class Metadata:
     grid : dict
         For a medical image, what its results need to lie on its voxels: their "suffix", the
         "affine" of the axes as they are stored, and what else the format's writer takes.
+    classes : dict
+        For a mask that is to be written, the class of each of its numbers.
     """
 
     axes: str = "YX"
@@ -105,6 +119,16 @@ class Metadata:
     stored_axes: str = ""
     flipped: str = ""
     grid: Mapping[str, Any] = field(default_factory=dict)
+    classes: Mapping[int, ClassEntry] = field(default_factory=dict)
+
+    @property
+    def seconds_per_frame(self) -> float | None:
+        """The time between frames, if the file gives it."""
+        step = self.extras.get("TimeIncrement") or self.extras.get("finterval")
+        unit = str(self.extras.get("TimeIncrementUnit") or self.extras.get("tunit") or "s").lower()
+        unit = re.sub(r"\\u([0-9a-f]{4})", _unescaped, unit)
+        factor = _SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s"))
+        return step * factor if factor and isinstance(step, int | float) and step > 0 else None
 
     def pixel_size(self, n_spatial: int) -> PixelSize | None:
         """Return the size of a pixel of a plane or of a volume, if all its sides are known."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._formats._drawing import OBJECT, Canvas, Drawing
+from sklearn_sspn._formats._drawing import OBJECT, OBJECT_ID, Canvas, Drawing
 from sklearn_sspn._formats._outlines import ATTRIBUTE_OPTION, Outline, Part, burn, ellipse, polygon
 from sklearn_sspn._utils import Array, Message, listing
 
@@ -18,7 +18,7 @@ _ALONG_CURVE = np.linspace(0, 1, 33)[1:, None]
 
 
 def draw_rois(path: Path, canvas: Canvas) -> Drawing:
-    """Draw the selections. Each is an object, and by default their groups are the classes."""
+    """Draw the selections. Each is an object, whose class is its property "class" or its group."""
     from roifile import ImagejRoi
 
     if path.suffix.lower() == ".roi":
@@ -42,8 +42,9 @@ def draw_rois(path: Path, canvas: Canvas) -> Drawing:
     outlines = [
         Outline(
             _parts(roi),
-            (values["group"] or OBJECT) if key is None else values.get(key) or None,
+            (values.get(key) or None) if key else values.get("class") or values["group"] or OBJECT,
             _plane(roi, canvas, n_channels),
+            group=values.get(OBJECT_ID),
         )
         for roi, values in zip(rois, attributes, strict=True)
     ]
@@ -57,11 +58,17 @@ def is_roi(member: str) -> bool:
 
 def _attributes(roi: Any) -> dict[str, Any]:
     pairs = (line.partition(":") for line in roi.props.splitlines())
-    return {key.strip(): value.strip() for key, _, value in pairs} | {
+    return {key.strip(): _unescaped(value.strip()) for key, _, value in pairs} | {
         "name": re.sub(r"(?<=[^-_ \d])[-_ \d]*[-_ ]\d+$", "", roi.name),  # as in nucleus-12
         "group": roi.group,
         "color": roi.hexcolor(roi.stroke_color, "#ffff00"),
     }
+
+
+def _unescaped(value: str) -> str:
+    """Undo the escapes of Java's properties."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})|\\(.)", lambda m: m[2] or chr(int(m[1], 16)), value)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _count_channels(canvas: Canvas) -> int:

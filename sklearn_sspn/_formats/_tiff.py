@@ -3,10 +3,11 @@
 In order: which pages are the image, reading windows, the tags, colour spaces, and writing.
 """
 
+import html
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -94,7 +95,7 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
     is_white = page.photometric == PHOTOMETRIC.MINISWHITE
     has_palette = page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None
     # To ImageJ and OME these two are only ways to show the measured numbers.
-    is_shown = not metadata.dialect
+    is_shown = not metadata.dialect and _ONLY_SHOWN not in str(page.tags.valueof(_GDAL_TAG))
     is_planes = is_rgb and page.planarconfig == 2 and tiff.is_shaped
     is_doubtful = is_planes and "axes" not in tiff.shaped_metadata[0]
     header = Header(
@@ -256,7 +257,9 @@ def _read_window(series: Any, window: Slices) -> Array:
         return np.asarray(zarr.open_array(store, mode="r")[window], series.dtype)
 
 
-_NODATA_TAG = 42113
+_GDAL_TAG, _NODATA_TAG = 42112, 42113
+# Marks a mask whose palette is there for viewers, and that is read as the numbers that it holds.
+_ONLY_SHOWN = '<Item name="SSPN_PALETTE">display</Item>'
 # The pixel scale, tie points, transformation, keys, their numbers and text, and a camera model.
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _GEO_UNITS = {9001: "m", 9002: "ft", 9003: "ft"}
@@ -361,7 +364,8 @@ def _listed_channels(tiff: Any, page: Any, number: int) -> list[Any]:
         ]
     with suppress(ElementTree.ParseError):  # most files have no such tag
         items = ElementTree.fromstring(page.tags.valueof("GDAL_METADATA", ""))
-        return [item.text for item in items if item.get("role") == "description"]
+        # GDAL escapes its text twice.
+        return [html.unescape(i.text or "") for i in items if i.get("role") == "description"]
     return []
 
 
@@ -473,6 +477,7 @@ def write_tiff(
     palette: Array | None = None,
     nodata: float | None = None,
     tiled: bool = True,
+    band_names: Sequence[str] = (),
 ) -> None:
     """Write a compressed TIFF, atomically, in the dialect of the image that it describes.
 
@@ -483,7 +488,7 @@ def write_tiff(
     channels : {"", "rgb", "bands"}
         What a further, last axis holds.
     palette : array of shape (256, 3), optional
-        The colours of an 8-bit array.
+        The colours of an 8-bit array. By default, it is shown in those of the metadata's classes.
     """
     metadata, dtype = metadata or Metadata(""), np.dtype(array.dtype)
     if metadata.grid:  # a medical image's results lie as its file does
@@ -508,6 +513,14 @@ def write_tiff(
     tags = list(metadata.geotags)
     if nodata is not None:
         tags.append((_NODATA_TAG, "s", 0, f"{nodata:.17g}", True))
+    names = {label: _printable(entry.name) for label, entry in metadata.classes.items()}
+    bands, n_planes = list(map(_printable, band_names)), math.prod(stored[: axes.index("Y")])
+    items = _gdal_items(names, bands)
+    if names and palette is None and dtype == np.uint8 and not channels:
+        colors = (metadata.classes[i].color if i in names else (0, 0, 0) for i in range(256))
+        palette, items = np.array(list(colors)), items + _ONLY_SHOWN
+    if items:
+        tags.append((_GDAL_TAG, "s", 0, f"<GDALMetadata>{items}</GDALMetadata>", True))
     options: dict[str, Any] = {"photometric": "rgb" if channels == "rgb" else "minisblack"}
     if palette is not None:
         options = {"photometric": "palette", "colormap": palette.T.astype(np.uint16) * 257}
@@ -531,7 +544,8 @@ def write_tiff(
             maxworkers=1,
             metadata={
                 "axes": axes,
-                **_calibration(metadata, dialect, math.prod(stored[: axes.index("Y")])),
+                **_calibration(metadata, dialect, n_planes),
+                **_titles(dialect, names, bands, n_planes),
             },
             extratags=tags,
             **options,
@@ -543,6 +557,34 @@ def write_plain_tiff(path: Path, raster: Raster) -> None:
     metadata, channels = raster.header.metadata, "rgb" if raster.header.is_rgb else ""
     options: dict[str, Any] = {"palette": raster.palette, "nodata": metadata.nodata}
     write_tiff(path, raster.array, metadata, channels=channels, tiled=False, **options)
+
+
+def _printable(name: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in name)
+
+
+def _gdal_items(classes: dict[int, str], bands: list[str]) -> str:
+    """Spell the names of classes and bands as GDAL does, which escapes them twice."""
+    items = {f'name="CLASS_{label}"': name for label, name in classes.items()}
+    items |= {f'name="DESCRIPTION" sample="{k}" role="description"': n for k, n in enumerate(bands)}
+    text = "".join(
+        f"<Item {key}>{html.escape(html.escape(name, False), False)}</Item>"
+        for key, name in items.items()
+    )
+    return text.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _titles(
+    dialect: str, classes: dict[int, str], bands: list[str], n_planes: int
+) -> dict[str, Any]:
+    """Spell the same names as ImageJ or OME does."""
+    legend = "\n".join(f"class {label} = {name}" for label, name in classes.items())
+    entries: dict[str, Any] = {}
+    if dialect == "imagej":
+        entries = {"Info": legend, "Labels": bands and bands * (n_planes // len(bands))}
+    elif dialect == "ome":
+        entries = {"Description": legend, "Channel": bands and {"Name": bands}}
+    return {key: value for key, value in entries.items() if value}
 
 
 def _outer_axes(axes: str, n: int, must_name: bool) -> str:

@@ -10,7 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._formats._drawing import BACKGROUND, OBJECT, Canvas, Drawing, read_json, read_text
+from sklearn_sspn._formats._drawing import (
+    BACKGROUND,
+    OBJECT,
+    OBJECT_ID,
+    Canvas,
+    Drawing,
+    read_json,
+    read_text,
+)
 from sklearn_sspn._formats._outlines import ATTRIBUTE_OPTION, Outline, burn, geometry_parts
 from sklearn_sspn._utils import Message, listing
 
@@ -202,11 +210,18 @@ def _draw(
         )
     # In QuPath, a shape without a class is still an object.
     missing = OBJECT if key is None or (is_qupath and given is None) else None
-    outlines = [replace(o, label=_label(values.get(key or ""), missing)) for o, values in features]
+    outlines = [
+        replace(o, label=_label(values.get(key or ""), missing), group=_group(o, values))
+        for o, values in features
+    ]
     if is_qupath:
         outlines = _without_parents(outlines, [values for _, values in features])
     transform = None if grid is None else grid["transform"]
     return burn(outlines, canvas, transform=transform, notes={_ONE_CLASS: int(is_doubtful)})
+
+
+def _group(outline: Outline, values: Mapping[str, Any]) -> str | None:
+    return str(values[OBJECT_ID]) if outline.plane and values.get(OBJECT_ID) else None
 
 
 def _label(value: Any, missing: str | None) -> Any:

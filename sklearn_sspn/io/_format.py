@@ -18,6 +18,7 @@ from sklearn_sspn._formats import (
     PNG,
     TIFF,
     VOID,
+    ClassEntry,
     Format,
     Header,
     Metadata,
@@ -173,7 +174,16 @@ class MaskFormat:
             The mask's image. A TIFF, NIfTI or NRRD file gets its grid and pixel size. A LabelMe
             file points to it, or by default to the JPEG of the same name.
         """
-        path, array, legend = Path(path), without_channel(np.asarray(labels)), self._legend
+        self._write(Path(path), labels, image, {})
+
+    def _write(
+        self,
+        path: Path,
+        labels: ArrayLike,
+        image: StrPath | None,
+        classes: Mapping[int, ClassEntry],
+    ) -> None:
+        array, legend = without_channel(np.asarray(labels)), self._legend
         row, suffix = format_named(path), split_suffix(path)[1]
         if row is None or suffix not in _suffixes(self.form, self._storage):
             raise ValueError(
@@ -197,7 +207,7 @@ class MaskFormat:
             header = read_header(image)
             if header.shape[-2:] == array.shape[-2:]:
                 metadata = replace(header.metadata, nodata=None)
-        write_raster(path, self._encode(path, row, array, metadata))
+        write_raster(path, self._encode(path, row, array, replace(metadata, classes=classes)))
 
     def _encode(self, path: Path, row: Format, labels: Array, metadata: Metadata) -> Raster:
         """Turn labels into the colours, palette indices or numbers that a file stores."""
@@ -354,7 +364,7 @@ def _require_known(path: Path, labels: Array, table: Mapping[int, object]) -> No
 def write_labels(
     path: StrPath,
     labels: Any,
-    classes: Collection[int],
+    classes: Mapping[int, ClassEntry],
     metadata: Metadata,
     colors: Mapping[int, str],
 ) -> None:
@@ -366,13 +376,13 @@ def write_labels(
     if colors and dtype == "uint8":
         palette = unpack([from_text(colors.get(i, "black")) for i in range(256)]).clip(0)
     recoded = _Recoded(labels, tuple(labels.shape), np.dtype(dtype), void)
-    write_map(path, recoded, metadata, palette=palette, nodata=void)
+    write_map(path, recoded, replace(metadata, classes=classes), palette=palette, nodata=void)
 
 
 def write_result(
     path: Path,
     labels: Array,
-    classes: Collection[int],
+    classes: Mapping[int, ClassEntry],
     form: MaskFormat,
     image: StrPath,
     nodata: float | None,
@@ -389,7 +399,7 @@ def write_result(
             warn(f"Pixels without data are written as {void}, which is no class.")
     if void is not None:
         form = replace(form, _legend=replace(legend, ignore=(void, *legend.ignore)))
-    form.write(path, labels, image=image)
+    form._write(path, labels, image, classes)
 
 
 def _void_value(classes: Collection[int], nodata: float | None) -> int:

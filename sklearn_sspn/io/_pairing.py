@@ -46,7 +46,16 @@ from sklearn_sspn.io._raw import (
 
 # What ``sspn predict`` writes: a folder of records, and beside it one for each kind of result.
 RECORDS = ".sspn"
-KINDS = ("masks", "overlays", "parses", "objects", "measurements", "probabilities", "uncertainty")
+KINDS = (
+    "masks",
+    "overlays",
+    "parses",
+    "objects",
+    "measurements",
+    "probabilities",
+    "uncertainty",
+    "outlines",
+)
 # What ``sspn label`` writes, which has a layout of its own.
 STROKES = "sspn_strokes"
 

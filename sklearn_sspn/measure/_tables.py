@@ -80,9 +80,6 @@ def object_table(
     >>> table["label"], table["area"]
     (array([1, 7]), array([1.  , 0.25]))
     """
-    header = header_of([image], 0)
-    if channel_names is None:
-        channel_names = header.channel_names if header else ()
     if isinstance(objects, Parse):
         if not object_symbols(objects.grammar):
             raise ValueError(
@@ -95,10 +92,17 @@ def object_table(
         is_binary = ObjectMasks.survey([objects], IGNORED).is_binary
         numbers, ids = number_objects(load_labels([objects], 0), IGNORED, is_binary, "objects")
     scale = Scale.of(spacing, numbers.ndim, image, objects)
-    measurer = Measurer(scale, tuple(channel_names), feret, ring)
     pixels = None if image is None else load_masked([image], 0)
     if pixels is not None and pixels.ndim == numbers.ndim + 1:
         pixels = np.moveaxis(pixels, channel_axis, -1)
+        if channel_names is not None and len(channel_names) != pixels.shape[-1]:
+            raise ValueError(
+                f"channel_names has {len(channel_names)} names, but the image has "
+                f"{pixels.shape[-1]} channel(s). Give one for each."
+            )
+    if channel_names is None:
+        channel_names = header.channel_names if (header := header_of([image], 0)) else ()
+    measurer = Measurer(scale, tuple(channel_names), feret, ring)
     if labels is None and isinstance(objects, Parse):
         return measurer.instances(objects, pixels, class_names)
     if labels is None:
@@ -277,14 +281,9 @@ class Measurer:
 
     def _endings(self, n_channels: int) -> tuple[list[str], list[str]]:
         """Return how each channel's columns end: by its position, and by its name."""
-        if len(self.channel_names) not in (0, n_channels):
-            raise ValueError(
-                f"channel_names has {len(self.channel_names)} names, but the image has "
-                f"{n_channels} channel(s). Give one for each."
-            )
         positions = [f"-{k}" for k in range(n_channels)] if n_channels > 1 else [""]
         names = [f"-{name}" for name in self.channel_names]
-        if n_channels == 1 or not names:
+        if n_channels == 1 or len(names) != n_channels:
             return positions, positions
         if len({*names, *positions}) < 2 * n_channels:  # no two columns may share a name
             names = [position + name for position, name in zip(positions, names, strict=True)]

@@ -153,8 +153,8 @@ def test_any_model_gives_its_connected_regions(farm, sspn, refused):
     table = rows("predictions/objects.csv")
     assert {(row["class"], row["unit"]) for row in table} == {("2", "pixel")}
     assert "intensity_mean-2" in table[0]
-    sspn("predict model.sspn farm/images --objects -o other")
-    assert {row["class"] for row in rows("other/objects.csv")} == {"1", "2"}
+    assert "No class is taken" in sspn("predict model.sspn farm/images --objects -o other").err
+    assert {row["class"] for row in rows("other/objects.csv")} == {"0", "1", "2"}
     refused("predict model.sspn farm/images --objects --background sea", "'sea', which is no class")
     refused("predict model.sspn farm/images --spacing 1 1", "--spacing needs --objects")
     refused("predict model.sspn farm/images --objects --spacing 1", "2 positive numbers")
