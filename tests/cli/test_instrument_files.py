@@ -142,7 +142,7 @@ def test_damaged_files_and_missing_extras_are_named(sspn, flat_model, monkeypatc
 
 
 def test_a_background_that_is_not_the_first_class_is_doubted(sspn, flat_model):
-    assert "--background" not in sspn("predict model.sspn train/a.tif --objects -o a").err
+    assert "warning" not in sspn("predict model.sspn train/a.tif --objects -o a").err
     tifffile.imwrite("train/a_mask.tif", 2 - MASK[..., 2])
     sspn(f"fit train {QUICK} --overwrite")
     assert "pass --background 2" in sspn("predict model.sspn train/a.tif --objects -o b").err

@@ -187,4 +187,4 @@ def test_windows_give_the_objects_of_the_whole(model, sspn, monkeypatch):
 
 
 def test_windows_give_the_connected_regions_of_the_whole(farm, sspn, monkeypatch):
-    assert_windows_change_nothing(sspn, monkeypatch, "farm/images --objects", "abcd")
+    assert_windows_change_nothing(sspn, monkeypatch, "farm/images --objects --background 0", "abcd")

@@ -42,7 +42,7 @@ def test_masks_overlays_and_parses(farm, sspn, jobs):
         np.testing.assert_array_equal(
             read_image(f"out/masks/{name}.png"), farm.colors[parse.labels]
         )
-        expected = overlay(image, parse.labels, colors=colors | {0: "none"})
+        expected = overlay(image, parse.labels, colors=colors)
         # So small an image is enlarged 11 times.
         picture = read_image(f"out/overlays/{name}.png")[:220:11, :264:11]
         np.testing.assert_array_equal(picture, expected)
@@ -281,7 +281,7 @@ def test_an_edit_during_the_prediction_survives(farm, sspn, monkeypatch):
         edits.append(edit("out/masks/a.png"))
         return overlay(*arguments, **options)
 
-    monkeypatch.setattr("sklearn_sspn.plot.overlay", overlay_slowly)
+    monkeypatch.setattr("sklearn_sspn.plot._overview.overlay", overlay_slowly)
     assert "a.png has changed since" in sspn(PREDICT, status=1).err
     assert Path("out/masks/a.png").read_bytes() == edits[0]
 
@@ -295,7 +295,7 @@ def test_a_folder_is_shared_only_with_the_same_model(farm, sspn, monkeypatch):
         printed.append(sspn(second).err)
         return overlay(*arguments, **options)
 
-    monkeypatch.setattr("sklearn_sspn.plot.overlay", overlay_slowly)
+    monkeypatch.setattr("sklearn_sspn.plot._overview.overlay", overlay_slowly)
     sspn("predict model.sspn farm/images/a.png -o out")
     assert "Another sspn is writing to" in printed[0]
     assert "1 predicted" in printed[1]
@@ -334,7 +334,7 @@ def test_a_folder_is_predicted_without_the_command(farm, sspn, capsys):
     )
     assert tuple(capsys.readouterr()) == ("", "")
     assert list(outcomes.values()) == [FileOutcome.NEW] * 4 + [FileOutcome.FAILED]
-    assert [note.split()[0] for note in notes] == ["objects.csv"]
+    assert [note.split()[0] for note in notes] == ["No", "objects.csv"]
     assert ["e.png" in error for error in errors] == [True]
     printed = sspn("predict model.sspn farm/images -o out --objects", status=1)
     assert "4 already done, 1 failed" in printed.err

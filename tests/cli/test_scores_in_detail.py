@@ -38,7 +38,7 @@ def test_score_gives_precision_recall_confusions_and_the_worst_images(farm, sspn
     assert list(found["recall"].values()) == pytest.approx(recall_score(*pair, average=None))
     assert scores["images"][0]["name"].endswith("c.png")
 
-    _, confusion, worst = sspn("score model.sspn farm").out.split("\n\n")
+    _, confusion, _, worst = sspn("score model.sspn farm").out.split("\n\n")
     shares = confusion_matrix(*pair, normalize="true")[0]
     assert confusion.splitlines()[1].split()[1:] == [f"{share:.1%}" for share in shares]
     assert "c.png" in worst.splitlines()[1]
