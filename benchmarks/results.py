@@ -4,6 +4,7 @@ python -m benchmarks.results
 """
 
 import time
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
@@ -51,7 +52,7 @@ def persistence(truth, tracks):
         {k: np.bincount(ids[true == k]).argmax() for k in np.unique(true[true > 0])}
         for true, ids in zip(truth, tracks, strict=True)
     ]
-    steps = zip(found, found[1:], strict=False)
+    steps = pairwise(found)
     kept = [a[k] == b[k] > 0 for a, b in steps for k in a.keys() & b.keys()]
     return f"{np.mean(kept):.1%} of {len(kept):,}"
 
