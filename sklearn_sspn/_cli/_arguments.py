@@ -90,7 +90,22 @@ def _fit_options(parser: Any) -> None:
         help="the images are another network's probabilities (default: for nnU-Net's .npz files)",
     )
     add("--backbone", metavar="NAME", help="for deep features: a model's name or folder")
-    add("--device", help="for deep features: where torch runs, such as cuda")
+    add(
+        "--network",
+        action="store_true",
+        help="also train a U-Net, which learns shapes; it takes minutes, and needs the deep extra",
+    )
+    add("--encoder", metavar="NAME", help="for the network: a ResNet's name or file, or none")
+    add(
+        "--steps", type=int, metavar="N", help="for the network: how long it trains (default: auto)"
+    )
+    add(
+        "--spurious",
+        type=Path,
+        metavar="FOLDER",
+        help="for the network: masks of marks, such as callipers, that it must not rely on",
+    )
+    add("--device", help="for deep features and the network: where torch runs, such as cuda")
     add("--no-augment", action="store_true", help="train on no flipped, turned or zoomed copies")
     add(
         "--normalize",

@@ -24,11 +24,14 @@ from sklearn_sspn._objects import ObjectMasks
 from sklearn_sspn._utils import listing, table
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, save_model
-from sklearn_sspn.io._internal import from_text, is_model_file, painted_settings, to_text
+from sklearn_sspn.io._internal import from_text, is_model_file, load_set, painted_settings, to_text
+from sklearn_sspn.networks import UNet
 
 _MOST_ROWS = 30
 # A class with fewer pixels than both of these may be a slip of the brush.
 _FEW_PIXELS, _SMALL_SHARE = 2000, 0.001
+# Below this held-out mean IoU, the command says what to try.
+_POOR = 0.7
 _NO_SCORES = (
     "There are no held-out scores: too little is labelled to hold any out, or the images are too "
     "large for --no-fit-weights to parse them."
@@ -41,6 +44,7 @@ def fit(options: Namespace) -> int:
     segmenter = (SSPNInstanceSegmenter if options.instances else SSPNSegmenter)(
         _grammar("auto" if options.grammar is None else options.grammar),
         features=_features(options),
+        classifier=_network(options),
         fit_weights=False if options.no_fit_weights else "auto",
         channel_axis=options.channel_axis,
         spacing=options.spacing,
@@ -62,6 +66,8 @@ def fit(options: Namespace) -> int:
         segmenter.set_params(grammar=painted.pop())
         console.note("The rules are those that were given in `sspn label`.")
     if options.probabilities or all(format_named(p) is PROBABILITIES for p in data.images.paths):
+        if options.network:
+            raise ValueError("The images are a network's probabilities, so leave out --network.")
         segmenter.set_params(classifier="passthrough")
         console.note("The images are taken for probabilities, with a channel for each class.")
     if options.channels:
@@ -78,6 +84,8 @@ def fit(options: Namespace) -> int:
     if options.instances:
         _show_objects(data.masks)
     more = {"labels": masks} if options.instances else {}
+    if options.spurious:
+        more["spurious"] = _spurious(options, data.images)
     groups = find_groups(data.images.paths, options.group_by_folder)
     segmenter.set_params(class_names=names or None).fit(
         data.images, data.masks, groups=groups, **more
@@ -92,6 +100,8 @@ def fit(options: Namespace) -> int:
     if isinstance(segmenter, SSPNSegmenter):
         for line in str(segmenter.validation_ or _NO_SCORES).splitlines():
             console.note(line)
+        if advice := _advice(segmenter, options):
+            console.note(advice)
     console.note(f"Fitted to {len(data.images)} image(s), and saved as {options.output}.")
     print(segmenter.grammar_)
     return 0
@@ -109,9 +119,53 @@ def _features(options: Namespace) -> Any:
     parameters = given(model=options.backbone, device=options.device)
     if options.features == "deep":
         return DeepFeatures(**parameters)
-    if parameters:
-        raise ValueError("--backbone and --device need --features deep.")
+    if options.backbone is not None or (parameters and not options.network):
+        raise ValueError(
+            "--backbone and --device need --features deep. --device also serves --network."
+        )
     return options.features
+
+
+def _network(options: Namespace) -> UNet | None:
+    parameters = given(encoder=options.encoder, n_steps=options.steps)
+    if not options.network:
+        if parameters or options.spurious:
+            raise ValueError("--encoder, --steps and --spurious need --network.")
+        return None
+    if options.encoder == "none":
+        parameters["encoder"] = None
+    return UNet(**parameters, **given(device=options.device))
+
+
+def _spurious(options: Namespace, images: Any) -> list[Any]:
+    """Return each image's mask of marks, or None. They are paired by name, as the labels are."""
+    # Images without marks need no mask, and no warning.
+    with warnings.catch_warnings(action="ignore"):
+        endings = None, options.image_suffix
+        marked = load_set(options.images, options.spurious, *endings, None, None, None, False, None)
+    if marked.unpaired_masks:
+        raise ValueError(
+            f"--spurious has masks that match no image: {listing(marked.unpaired_masks)}. Give "
+            "each the name of its image."
+        )
+    masks = {name: mask > 0 for name, mask in zip(marked.names, marked.masks, strict=True)}
+    found = [masks.get(name) for name in images.names]
+    console.note(f"  {sum(mask is not None for mask in found)} image(s) have spurious marks.")
+    return found
+
+
+def _advice(segmenter: SSPNSegmenter, options: Namespace) -> str | None:
+    """Say what to try next, if the held-out scores are poor."""
+    scores = segmenter.validation_
+    if scores is None or scores.held_out == "given" or scores.grammar.mean_iou >= _POOR:
+        return None
+    if not options.network:
+        remedy = "Try --network, which learns shapes in a few minutes and needs the deep extra"
+    elif options.features != "deep":
+        remedy = "Try adding --features deep"
+    else:
+        remedy = "Look for wrong masks with `sspn review`"
+    return f"These scores are low. {remedy}, or label more images."
 
 
 def _channel(text: str, names: Sequence[str]) -> int | str:
