@@ -120,6 +120,9 @@ _HARM = 3.0
 # The penalty for erasing from every image a class that the classifier finds there, and the share
 # of the images in which that is forgiven.
 _ERASURE, _FORGIVEN = 0.4, 0.03
+# A class is found from this IoU on, and erased if under this share of that is left. The first is
+# low because a faint structure is erased first, and new images hold fainter ones.
+_FOUND, _LEFT = 0.1, 0.2
 # How sure, in nats, the final classifier is taken to be of a class that the folds cannot learn.
 _ASSUMED_MARGIN = 3.0
 
@@ -362,7 +365,7 @@ class Evaluator:
         """Return the objective, less penalties for doing worse than the classifier alone."""
         total = agreement.counts.sum(axis=0)
         harm = float(mean_iou(self.baseline.counts.sum(axis=0)) - mean_iou(total))
-        erased = (self.baseline.iou > 0.5) & (agreement.iou < 0.1)
+        erased = (self.baseline.iou > _FOUND) & (agreement.iou < _LEFT * self.baseline.iou)
         excess = (int(erased.any(axis=1).sum()) - int(_FORGIVEN * len(erased))) / len(erased)
         return float(self.objective(total) - _HARM * max(harm, 0) - _ERASURE * max(excess, 0))
 
