@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tifffile
 
 from sklearn_sspn import Grammar, SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._prediction import OverruledWarning
+from sklearn_sspn.inspection import uncertainty
 from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.learning import fit_weights, learn_grammar
 
@@ -128,6 +130,36 @@ def test_known_pixels_keep_their_labels_against_a_learned_rule_but_not_a_written
         assert (one.parse([image], known=[known])[0].labels == labels).all()
     with pytest.raises(ValueError, match=r"Image 0.*label 1 at \(15, 10\).*most=1"):
         fitted("Scene -> 0 1+ [most=1]").predict([image], known=[known])
+
+
+@pytest.mark.parametrize("step", [0.5, 2])
+def test_exceptions_known_pixels_and_warnings_are_on_the_grid_of_a_resampled_image(step, tmp_path):
+    def written(name, image, size):
+        path, sizes = tmp_path / f"{name}.ome.tif", {"PhysicalSizeX": size, "PhysicalSizeY": size}
+        planes = np.moveaxis(image, -1, 0).astype(np.float32)
+        tifffile.imwrite(path, planes, metadata={"axes": "CYX", **sizes})
+        return path
+
+    X, y = lesions([1] * 8)
+    paths = [written(i, image, 1.0) for i, image in enumerate(X)]
+    taken = np.arange(0, 64, step).astype(int)
+    truth = TWO[np.ix_(taken, taken)]
+    new, middle = [written("new", sure(truth), step)], (int(48 / step),) * 2
+    known = np.full(truth.shape, -1)
+    known[2, -3] = 1
+
+    model = SSPNSegmenter(classifier="passthrough", random_state=0).fit(paths, y)
+    assert model.predict(new)[0][middle] == 1
+    labels = model.predict(new, known=[known])[0]
+    assert labels[2, -3] == labels[middle] == 1
+    assert (labels == truth).mean() > 0.98
+    with pytest.warns(OverruledWarning):
+        [parse] = model.set_params(grammar="Scene -> 0 1+ [most=1]").fit(paths, y).parse(new)
+    assert parse.overruled[middle]
+
+
+def test_an_exception_is_not_taken_for_doubtful(one):
+    assert uncertainty(one, [sure(TWO)], random_state=0)[0][48, 48] < 0.1
 
 
 @pytest.mark.parametrize(

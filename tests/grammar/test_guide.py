@@ -21,6 +21,7 @@ ROWS = {
 CASES = {
     "any class may lie next to any other": (8, "sgws", "sgws"),
     "a nucleus lies inside cytoplasm": (8, "SSnNN", "sscnn"),
+    "the same, but only within each thick slice": (8, "SSSSS SSnNN", "sssss sscnn"),
     "the sky is above the land": (8, "S l S L", "s s s l"),
     "a film has resin above and below": (8, "R f R F R", "r r r f r"),
     "layers run from left to right": (8, "BpWP", "b[bw]wp"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter, infer_sspn
@@ -111,3 +112,16 @@ def test_a_class_that_only_the_final_classifier_learns_is_not_erased():
     held_out[1, 14:18, 4:8] = [3, 0, 3]
     grammar = fit_weights(held_out, masks, "S -> 0 1 2")
     np.testing.assert_array_equal(infer_sspn(final[0], grammar).labels, masks[0])
+
+
+def test_smoothing_spares_a_structure_that_the_classifier_barely_finds():
+    """Noise in the other images calls for more smoothing than the last one's square survives."""
+    rng, y = np.random.default_rng(0), np.zeros((6, 64, 64), int)
+    y[:5, 10:50, 10:50] = y[5, 26:38, 26:38] = 1
+    blobs = ndimage.gaussian_filter(rng.normal(size=y.shape), (0, 1.5, 1.5))
+    odds = 2.0 * (2 * y - 1) + 1.6 * blobs / blobs.std()
+    odds[5] = np.where(y[5], 0.5, -3) + rng.normal(size=(64, 64)) * 2
+    costs = np.stack([odds, -odds], axis=-1) / 2
+    assert 0.1 < mean_iou(y[5:], costs[5:].argmin(axis=-1)) * 2 - 0.9 < 0.5
+    grammar = fit_weights(costs, y, "S -> 0 1 [cost=0]")
+    assert infer_sspn(costs[5], grammar).labels[y[5] == 1].mean() > 0.1
