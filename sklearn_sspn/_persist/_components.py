@@ -199,7 +199,7 @@ def _read_contrast(
 # The segmenter and its parts.
 
 # A model that was saved before these parameters existed goes on behaving as it did.
-_EARLIER_DEFAULTS = {"resample": False}
+_EARLIER_DEFAULTS: Fields = {"resample": False}
 
 
 def _write_segmenter(segmenter: SSPNSegmenter) -> Fields:

@@ -231,7 +231,8 @@ class Predictor:
     def parse(self, image: PreparedImage, known: KnownPixels | None = None) -> Parse:
         """Return the image's parse, on the user's grid."""
         change = image.resampling
-        columns = known and known.columns(image.shape if change is None else change.shape)
+        shape = image.shape if change is None else change.shape
+        columns = None if known is None else known.columns(shape)
         if change is None:
             parse = self.search(image, columns)
         else:
