@@ -6,7 +6,7 @@ their position, deep features, and context.
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -91,7 +91,7 @@ def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, H
     kinds = candidates[-1].pixels.kinds
     if not base_blend.share(_UPRIGHT):
         sampler, kinds = replace(sampler, positions=None), kinds[kinds != "position"]
-    positions = sampler.positions or [None] * (N_FOLDS + 1)
+    positions: Sequence[Position | Template | None] = sampler.positions or [None] * (N_FOLDS + 1)
     # A crop does not show what lies above and below a pixel, and objects may lie anywhere.
     is_upright = not (sampler.may_turn or data.crops or has_objects)
 
@@ -307,7 +307,9 @@ def fit_probes(task: ClassifierTask, data: TrainingSet, is_upright: bool) -> Pro
     exposure = Exposure.fit(variation.levels, task.normalize == "image")
     sampler = Sampler.plan(task, data, variation, exposure).with_features(task.features, data)
     position = Position.plain() if is_upright and sampler.positions else None
-    sampler = replace(sampler, may_turn=not is_upright, positions=position and sampler.positions)
+    sampler = replace(
+        sampler, may_turn=not is_upright, positions=sampler.positions if position else None
+    )
     pixels, recipe = sampler.draw(data, "Sampling pixels"), _UPRIGHT if is_upright else _ANY_WAY_UP
     (candidate,) = Trainer.plan(data, task.seed).cross_validate(data, pixels, [recipe])
     return Probes.of(sampler.task, candidate.networks, position)

@@ -255,7 +255,8 @@ class Exposure:
 
     def _has_outliers(self, measured: Array) -> Array:
         """Tell for each channel whether values that are left out lie far from the others."""
-        return _range(measured[0]) > _OUTLYING * _range(self._likelier(measured))
+        has: Array = _range(measured[0]) > _OUTLYING * _range(self._likelier(measured))
+        return has
 
     def _likelier(self, measured: Array) -> Array:
         """Return the levels without outliers, unless the contrast is more like fit's with them.
