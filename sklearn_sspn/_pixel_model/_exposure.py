@@ -265,7 +265,8 @@ class Exposure:
         """
         seen, own = (np.log(_contrast(x) + _TINY) for x in (self.levels, measured))
         distances = np.abs(own - own.clip(seen.min(axis=0), seen.max(axis=0)))
-        return np.where(distances[1] <= distances[0], measured[1], measured[0])
+        chosen: Array = np.where(distances[1] <= distances[0], measured[1], measured[0])
+        return chosen
 
     @property
     def _shares(self) -> Array:
