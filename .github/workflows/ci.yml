@@ -16,11 +16,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [lint, types, py311, py313, lowest, docs, deep]
+        env: [lint, types, py311, py313, lowest, docs, deep, napari]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.env == 'py313' && '3.13' || '3.11' }}
+      - if: matrix.env == 'napari'
+        run: .ci/install-screen
       - run: pip install tox
       - run: tox run -e ${{ matrix.env }}

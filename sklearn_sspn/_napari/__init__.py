@@ -1,0 +1,25 @@
+"""The napari plugin, and the window of ``sspn label``.
+
+``_store`` keeps the strokes on disk. ``_worker`` learns from them in other processes, and
+``_session`` joins the two with threads. None of these imports Qt. ``_canvas`` has napari's layers,
+and the remaining modules have the controls.
+"""
+
+from pathlib import Path
+
+
+def run(path: Path) -> None:
+    """Open a window on a folder or an image, and return when it is closed."""
+    import napari
+
+    from sklearn_sspn._napari._store import Store
+
+    store = Store.open(path)  # before the window, so that an error reaches the terminal
+
+    from sklearn_sspn._napari._widget import dock
+
+    widget = dock(napari.Viewer(title="sspn label"), store)
+    try:
+        napari.run()
+    finally:
+        widget.shut_down()

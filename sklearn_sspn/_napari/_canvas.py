@@ -1,0 +1,212 @@
+"""The layers of one open image: the image, the result, the doubt, and the strokes on top."""
+
+import math
+from itertools import product
+from typing import Any
+
+import numpy as np
+from napari.utils import Colormap, CyclicLabelColormap, DirectLabelColormap
+
+from sklearn_sspn._napari._session import MARK, Page
+from sklearn_sspn._utils import Array, Window
+
+# The first two differ for colour-blind eyes too.
+COLORS = [
+    *("#0072b2", "#f0c000", "#009e73", "#d55e00", "#cc79a7"),
+    *("#56b4e9", "#9467bd", "#b5e61d", "#8c564b", "#ff9da7"),
+]
+# A plane of so many pixels is predicted whole. Of a larger one, what is in view, up to a limit.
+_WHOLE_PIXELS, _MOST_PIXELS = 2**18, 2**21
+_LONGEST_SIDE = 4096  # of an image that is shown without a pyramid
+_MOST_CHANNELS = 6
+_RING = 60  # pixels of the screen across
+
+
+def color_of(label: int) -> str:
+    """Return the colour of a class."""
+    return COLORS[label % len(COLORS)]
+
+
+class Canvas:
+    """A page in a viewer. If a layer of the user's shows the image already, that is `shown_by`."""
+
+    def __init__(self, viewer: Any, page: Page, name: str, shown_by: Any = None) -> None:
+        self.viewer, self.page = viewer, page
+        self.window: Window | None = None  # that of the result
+        self._ring: Any = None
+        n = page.strokes.ndim
+        self._affine = _affine_of(shown_by) if shown_by else np.diag([*_scale(page), 1.0])
+        self._layers = [] if shown_by else self._add_image(name)
+        classes = CyclicLabelColormap(colors=["transparent", *COLORS])
+        marks = {0: "transparent", 1: COLORS[0], MARK: "white", None: COLORS[1]}
+        self.result = viewer.add_labels(
+            np.zeros((1,) * n, page.strokes.dtype),
+            name="result",
+            affine=self._affine,
+            opacity=0.5 if page.instances else 0.35,
+            colormap=None if page.instances else classes,
+        )
+        self.result.editable = False
+        self.doubt = viewer.add_image(
+            np.zeros((1,) * n, np.float32),
+            name="unsure",
+            affine=self._affine,
+            colormap=Colormap([[1, 0, 1, 0], [1, 0, 1, 1]], name="unsure"),
+            contrast_limits=(0, 1),
+            opacity=0.6,
+            visible=False,
+        )
+        self.strokes = viewer.add_labels(
+            page.strokes,
+            name="strokes",
+            affine=self._affine,
+            opacity=0.9,
+            colormap=DirectLabelColormap(color_dict=marks) if page.instances else classes,
+        )
+        self._layers += [self.result, self.doubt, self.strokes]
+        if not shown_by:
+            self.look_at([side // 2 for side in page.strokes.shape])
+            viewer.reset_view()
+
+    def _add_image(self, name: str) -> list[Any]:
+        image, header, shape = self.page.image, self.page.header, self.page.strokes.shape
+        n_channels = image.shape[-1] if image.ndim > len(shape) else 0
+        is_rgb = n_channels in (3, 4) and image.dtype == np.uint8 and not header.channel_names
+        planes = [image] if is_rgb or not n_channels else list(np.moveaxis(image, -1, 0))
+        names = header.channel_names or [f"channel {i + 1}" for i in range(len(planes))]
+        tints = (
+            ["gray"] if len(planes) == 1 else ["green", "magenta", "cyan", "red", "blue", "yellow"]
+        )
+        outer, layers = (slice(None),) * (len(shape) - 2), []
+        for i, plane in enumerate(planes[:_MOST_CHANNELS]):
+            n_levels = 1 + max(0, math.ceil(math.log2(max(shape[-2:]) / _LONGEST_SIDE)))
+            steps = [2**level for level in range(n_levels + 2 * (n_levels > 1))]
+            levels = [plane[(*outer, *[slice(None, None, step)] * 2)] for step in steps]
+            layer = self.viewer.add_image(
+                levels if levels[1:] else plane,
+                name=name if len(planes) == 1 else names[i],
+                rgb=is_rgb,
+                affine=self._affine,
+                contrast_limits=(0, 255) if is_rgb else _contrast_limits(plane),
+                colormap=tints[i],
+                blending="additive" if i else "translucent",
+            )
+            layers.append(layer)
+        return layers
+
+    def close(self) -> None:
+        """Remove the layers."""
+        for layer in reversed(self._layers):
+            if layer in self.viewer.layers:
+                self.viewer.layers.remove(layer)
+
+    def owns(self, layer: Any) -> bool:
+        """Tell whether a layer is one of those that were added."""
+        return any(layer is own for own in self._layers)
+
+    def view(self) -> Window:
+        """Return the part of the image whose result should be shown."""
+        dims, camera, shape = self.viewer.dims, self.viewer.scene.camera, self.page.strokes.shape
+        offset = dims.ndim - len(shape)
+        shown = [axis - offset for axis in dims.displayed if axis >= offset]
+        centre = np.array(dims.point, float)
+        centre[list(dims.displayed)] = camera.center[-dims.ndisplay :]
+        middle = np.clip(self.strokes.world_to_data(centre), 0, np.subtract(shape, 1))
+        low, high = np.zeros(len(shape)), np.array(shape, float)
+        if dims.ndisplay == 2 and math.prod(shape[axis] for axis in shown) > _WHOLE_PIXELS:
+            corners = np.tile(centre, (4, 1))
+            reach = np.divide(self.viewer.canvas.size, 2 * camera.zoom)
+            corners[:, list(dims.displayed)] += np.array(list(product((-1, 1), repeat=2))) * reach
+            points = np.array([self.strokes.world_to_data(corner) for corner in corners]) + 0.5
+            low, high = np.maximum(low, points.min(axis=0)), np.minimum(high, points.max(axis=0))
+        sides = np.maximum(high - low, 1)[shown]
+        if (excess := sides.prod() / _MOST_PIXELS) > 1:
+            half = sides / excess ** (1 / len(shown)) / 2
+            start = np.clip(middle[shown] - half, low[shown], high[shown] - 2 * half)
+            low[shown], high[shown] = start, start + 2 * half
+        window = [slice(at, at + 1) for at in np.rint(middle).astype(int).tolist()]
+        for axis in shown:
+            first = min(int(low[axis]), shape[axis] - 1)
+            window[axis] = slice(first, min(max(math.ceil(high[axis]), first + 1), shape[axis]))
+        return tuple(window)
+
+    def look_at(self, point: Any) -> None:
+        """Go to a pixel's slice, and bring it to the middle unless it is well in view."""
+        dims, place = self.viewer.dims, self.strokes.data_to_world(point)
+        dims.set_point(range(dims.ndim - len(place), dims.ndim), place)
+        camera, centre = self.viewer.scene.camera, [dims.point[axis] for axis in dims.displayed]
+        away = np.abs(np.subtract(centre[-2:], camera.center[-2:])) * camera.zoom
+        if (away > np.divide(self.viewer.canvas.size, 2) - _RING / 2).any():
+            camera.center = centre
+
+    def point_at(self, point: Any) -> None:
+        """Go to a pixel, and draw a ring around it."""
+        self.hide_ring()
+        self._ring = self.viewer.add_points(
+            [point],
+            name="paint here",
+            affine=self._affine,
+            size=_RING / self.viewer.scene.camera.zoom / np.linalg.norm(self._affine[:, -2]),
+            face_color="transparent",
+            border_color="red",
+        )
+        self._layers.append(self._ring)
+        self.viewer.layers.selection.active = self.strokes
+        self.look_at(point)
+
+    @property
+    def has_ring(self) -> bool:
+        """Whether a ring is shown."""
+        return self._ring is not None and self._ring in self.viewer.layers
+
+    def hide_ring(self) -> None:
+        """Remove any ring."""
+        if self.has_ring:
+            self.viewer.layers.remove(self._ring)
+            self.viewer.layers.selection.active = self.strokes
+
+    def show(self, window: Window, labels: Array, doubt: Array | None) -> None:
+        """Show a result, in which -1 is for no label. Of objects, 0 is not shown either."""
+        self.labels, self.window = labels, window
+        values = np.maximum(labels, 0) if self.page.instances else labels + 1
+        shift = np.eye(len(window) + 1)
+        shift[:-1, -1] = [part.start for part in window]
+        for layer, data in (self.result, values), (self.doubt, doubt):
+            if data is None:
+                continue
+            if not np.array_equal(layer.affine.affine_matrix, affine := self._affine @ shift):
+                layer.affine = affine
+            if layer.data.shape == data.shape:
+                layer.data[...] = data
+                layer.refresh(extent=False)
+            else:
+                layer.data = data.astype(layer.data.dtype)
+        self.result.editable = False
+
+    def write(self, window: Window, values: Array) -> None:
+        """Replace the strokes in a window, as one step that can be undone."""
+        changed = np.nonzero(values != self.page.strokes[window])
+        places = tuple(at + part.start for at, part in zip(changed, window, strict=True))
+        self.strokes.data_setitem(places, values[changed].astype(self.page.strokes.dtype))
+
+
+def _scale(page: Page) -> list[float]:
+    """Return the sides of a voxel, in widths of a pixel."""
+    metadata, n = page.header.metadata, page.strokes.ndim
+    sizes = metadata.sizes
+    return [sizes[axis] / sizes["X"] if axis in sizes else 1.0 for axis in metadata.axes[:n]]
+
+
+def _affine_of(layer: Any) -> Array:
+    """Return the matrix of all that places a layer: its scale, its shift and any turn."""
+    origin, *ends = (layer.data_to_world(p) for p in np.eye(layer.ndim + 1, layer.ndim, -1))
+    affine = np.eye(layer.ndim + 1)
+    affine[:-1] = np.column_stack([*np.subtract(ends, origin), origin])
+    return affine
+
+
+def _contrast_limits(image: Array) -> tuple[float, float]:
+    sample = image[tuple(slice(None, None, n // 64 + 1) for n in image.shape)].astype(float)
+    sample = sample[np.isfinite(sample)]
+    low, high = np.percentile(sample, (0.1, 99.9)) if sample.size else (0, 1)
+    return float(low), float(high if high > low else low + 1)
