@@ -170,6 +170,9 @@ def test_one_image_of_a_painted_folder_has_its_strokes(folder):
     store = Store.open(folder / "b.png")
     np.testing.assert_array_equal(store.read(0, (16, 20), False), strokes)
     store.close()
+    unpainted = Store.open(folder / "a.png")
+    assert unpainted.folder == folder
+    unpainted.close()
 
 
 def test_strokes_that_do_not_fit_are_refused(folder):

@@ -18,8 +18,6 @@ def run(path: Path) -> None:
 
     from sklearn_sspn._napari._widget import dock
 
-    widget = dock(napari.Viewer(title="sspn label"), store)
-    try:
-        napari.run()
-    finally:
-        widget.shut_down()
+    viewer = napari.Viewer(title="sspn label")
+    dock(viewer, store)
+    napari.run()

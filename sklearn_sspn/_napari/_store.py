@@ -87,9 +87,11 @@ class Store:
         with warnings.catch_warnings(record=True, action="always") as caught:
             images = load_images(path)
         folder = path if path.is_dir() and not folder_format(path) else split_series(path)[0].parent
-        # One image of a painted folder keeps the strokes that it has there.
-        folder = next((f for f in (folder, *folder.parents) if (f / STROKES).is_dir()), folder)
-        store = cls(folder, list(images.paths), list(images.names))
+        # A part of a painted folder keeps the strokes that it has there.
+        stores = [cls(f, list(images.paths), list(images.names)) for f in (folder, *folder.parents)]
+        around = (store for store in stores if (store.folder / STROKES).is_dir())
+        store = next((s for s in around if s.painted(False) or s.painted(True)), stores[0])
+        folder = store.folder
         store.has_masks = any("look like masks" in str(warning.message) for warning in caught)
         if (file := folder / STROKES / SETTINGS).exists():
             with naming_errors(file):

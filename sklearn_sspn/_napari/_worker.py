@@ -55,6 +55,7 @@ class Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **paths},
+            start_new_session=True,  # Ctrl-C is for the parent
         )
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._receive = receive

@@ -316,26 +316,34 @@ def test_strokes_outlast_a_failing_disk_and_a_killed_learner(user, folder):
     np.testing.assert_array_equal(load_strokes(folder), user.strokes.astype(int) - 1)
 
 
-def test_the_command_keeps_strokes_through_a_crash(folder, tmp_path):
+@pytest.mark.parametrize("ending", ["close", "crash"])
+def test_the_command_keeps_strokes_however_it_ends(folder, ending):
     script = """
-        import os, signal, sys, napari
+        import glob, os, signal, sys, napari
+        from qtpy.QtCore import QTimer
         from benchmarks.window import drag, wait
         from sklearn_sspn._cli import main
 
-        def paint_and_crash():
+        def paint():
             viewer = napari.current_viewer()
             wait(lambda: "strokes" in viewer.layers)
             drag(viewer, viewer.layers["strokes"], (40, 10), (40, 90))
-            saved = os.path.join(sys.argv[1], "sspn_strokes", "classes")
-            wait(lambda: os.path.isdir(saved) and any(n[0] != "." for n in os.listdir(saved)))
-            os.kill(os.getpid(), signal.SIGKILL)
+            if sys.argv[2] == "crash":
+                wait(lambda: glob.glob(f"{sys.argv[1]}/sspn_strokes/classes/*"))
+                os.kill(os.getpid(), signal.SIGKILL)
+            viewer.window._qt_window.close()
 
-        napari.run = paint_and_crash
-        main(["label", sys.argv[1]])
+        def run(run=napari.run):
+            QTimer.singleShot(0, paint)
+            run()
+
+        napari.run = run
+        sys.exit(main(["label", sys.argv[1]]))
     """
-    command = [sys.executable, "-c", textwrap.dedent(script), str(folder)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    assert done.returncode == -signal.SIGKILL, done.stderr
+    command = [sys.executable, "-c", textwrap.dedent(script), str(folder), ending]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == (-signal.SIGKILL if ending == "crash" else 0), done.stderr
+    assert "Traceback" not in done.stderr
     assert (load_strokes(folder)[40, 20:80] == 0).all()
 
 
