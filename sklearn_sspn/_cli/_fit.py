@@ -30,7 +30,7 @@ from sklearn_sspn.networks import UNet
 _MOST_ROWS = 30
 # A class with fewer pixels than both of these may be a slip of the brush.
 _FEW_PIXELS, _SMALL_SHARE = 2000, 0.001
-# Below this held-out mean IoU, the command says what to try.
+# Below this held-out mean IoU, or F1 of objects, the command says what to try.
 _POOR = 0.7
 _NO_SCORES = (
     "There are no held-out scores: too little is labelled to hold any out, or the images are too "
@@ -97,11 +97,10 @@ def fit(options: Namespace) -> int:
     save_model(segmenter.set_params(n_jobs=None, verbose=0), options.output, mask_format=form)
     classes = (_class_title(label, names, form.colors) for label in segmenter.classes_.tolist())
     console.note(f"Classes: {', '.join(classes)}.")
-    if isinstance(segmenter, SSPNSegmenter):
-        for line in str(segmenter.validation_ or _NO_SCORES).splitlines():
-            console.note(line)
-        if advice := _advice(segmenter, options):
-            console.note(advice)
+    for line in str(segmenter.validation_ or _NO_SCORES).splitlines():
+        console.note(line)
+    if advice := _advice(segmenter.validation_, options):
+        console.note(advice)
     console.note(f"Fitted to {len(data.images)} image(s), and saved as {options.output}.")
     print(segmenter.grammar_)
     return 0
@@ -154,10 +153,11 @@ def _spurious(options: Namespace, images: Any) -> list[Any]:
     return found
 
 
-def _advice(segmenter: SSPNSegmenter, options: Namespace) -> str | None:
+def _advice(scores: Any, options: Namespace) -> str | None:
     """Say what to try next, if the held-out scores are poor."""
-    scores = segmenter.validation_
-    if scores is None or scores.held_out == "given" or scores.grammar.mean_iou >= _POOR:
+    if scores is None or scores.held_out == "given":
+        return None
+    if (scores.f1 if options.instances else scores.grammar.mean_iou) >= _POOR:
         return None
     if not options.network:
         remedy = "Try --network, which learns shapes in a few minutes and needs the deep extra"
