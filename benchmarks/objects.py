@@ -11,9 +11,12 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 from skimage import feature, filters, segmentation
+from sklearn.metrics import roc_auc_score
 
 from benchmarks import shapes, tasks
 from sklearn_sspn import SSPNInstanceSegmenter, SSPNSegmenter
+from sklearn_sspn._objects import Comparison
+from sklearn_sspn.inspection import uncertainty
 from sklearn_sspn.io import load_folder
 from sklearn_sspn.measure import object_table
 from sklearn_sspn.metrics import mean_iou, object_count_error, object_f1, panoptic_quality
@@ -90,8 +93,8 @@ def predict_ratio(task: str, objects, classes, X: list) -> None:
 
 
 @cache
-def _nuclei(data: Path) -> tuple[list, list]:
-    files = load_folder(data / "suite" / "nuclei", instances=True)
+def _nuclei(data: Path, name: str = "nuclei") -> tuple[list, list]:
+    files = load_folder(data / "suite" / name, instances=True)
     return list(files.images), list(files.masks)
 
 
@@ -107,6 +110,33 @@ def nuclei(options) -> None:
                 X[train], [m > 0 for m in y[train]]
             )
             predict_ratio("nuclei", model, plain, X_test)
+
+
+def checks(options) -> None:
+    """Compare the held-out F1 with the test's, and see whether wrong objects are doubtful."""
+    for name in "nuclei", "stained_nuclei":
+        (X, y), scores = _nuclei(options.data, name), []
+        for draw in options.draws:
+            train = slice(8 * draw, 8 * draw + 8)
+            X_test, y_test = (items[: train.start] + items[train.stop : 24] for items in (X, y))
+            model = SSPNInstanceSegmenter(random_state=options.seed).fit(X[train], y[train])
+            found = model.predict(X_test)
+            scores.append((model.validation_.f1, object_f1(y_test, found)))
+            auc = doubt_auc(y_test, found, uncertainty(model, X_test))
+            text = "{}, draw {}: held-out F1 {:.3f}, test F1 {:.3f}, AUC of uncertainty {:.3f}"
+            print(text.format(name, draw, *scores[-1], auc), flush=True)
+        gaps = np.subtract(*np.transpose(scores))
+        print(f"{name}: held-out minus test {gaps.mean():+.3f}, unsigned {abs(gaps).mean():.3f}")
+
+
+def doubt_auc(truth: list, found: list, maps: list) -> float:
+    """Return how well a predicted object's mean uncertainty tells that it has no match."""
+    is_wrong, doubts = [], []
+    for true, ids, doubt in zip(truth, found, maps, strict=True):
+        pairs, numbers = Comparison.of(true.astype(int), ids), np.arange(1, ids.max() + 1)
+        is_wrong.extend(~np.isin(numbers, pairs.predicted[pairs.iou >= 0.5]))
+        doubts.extend(ndimage.mean(doubt, ids, numbers))
+    return roc_auc_score(is_wrong, doubts)
 
 
 def nuclei_48(options) -> None:
@@ -176,7 +206,9 @@ def crowds(options) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (nuclei, nuclei_48, mosaics, volumes, unround, crowds)}
+PARTS = {
+    part.__name__: part for part in (nuclei, checks, nuclei_48, mosaics, volumes, unround, crowds)
+}
 
 
 def main() -> None:
@@ -186,7 +218,7 @@ def main() -> None:
     parser.add_argument("--draws", nargs="+", type=int, choices=range(3), default=range(3))
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if options.data is None and {"nuclei", "nuclei_48", "mosaics"} & set(options.parts):
+    if options.data is None and {"nuclei", "checks", "nuclei_48", "mosaics"} & set(options.parts):
         parser.error("the nuclei and the mosaics need --data")
     warnings.filterwarnings("ignore", ".*may be poor")
     print(ROW("task", "method", "F1", "PQ", "count error"))

@@ -3,12 +3,13 @@
 import base64
 import io
 import math
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
@@ -17,10 +18,22 @@ from sklearn.utils import Bunch
 
 from sklearn_sspn._batch import FileModel, error_text, score_classes
 from sklearn_sspn._cli import _console as console
-from sklearn_sspn._cli._inputs import check_output, find_groups, load_for, saved_model
+from sklearn_sspn._cli._inputs import (
+    check_output,
+    find_groups,
+    load_for,
+    load_labelled,
+    saved_model,
+)
 from sklearn_sspn._cli._score import report, summarise
-from sklearn_sspn._data import Labels
-from sklearn_sspn._utils import Array, atomic_write, printable, table, unwrap
+from sklearn_sspn._data import IGNORED, Labels, header_of
+from sklearn_sspn._estimator import count_objects
+from sklearn_sspn._formats import masked
+from sklearn_sspn._objects import Comparison, ObjectErrors, ObjectMasks, ObjectScores
+from sklearn_sspn._prediction import OverruledWarning
+from sklearn_sspn._utils import Array, Message, atomic_write, printable, table, unwrap
+from sklearn_sspn.inference import Parse
+from sklearn_sspn.inference._internal import overruled_in
 from sklearn_sspn.inspection import Region, explain, review_masks, suggest_regions
 from sklearn_sspn.inspection._internal import FEWEST_MASKS
 from sklearn_sspn.io import load_images
@@ -33,10 +46,12 @@ from sklearn_sspn.plot import (
     UncertaintyDisplay,
     ValidationDisplay,
 )
+from sklearn_sspn.plot._internal import FittedModel, draw_errors, draw_overruled
 
 # By default a window has this share of the side of an image, within these limits in pixels.
 _WINDOW_SHARE, _WINDOW_SIDES = 0.22, (8, 256)
 _WIDTH, _DPI = 9, 110
+_NO_SCORES = "The model has no held-out scores from its fit."
 _START = '<!DOCTYPE html>\n<html lang="en" data-generator="sspn review">'
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -51,19 +66,17 @@ summary { cursor: pointer }
 
 
 def review(options: Namespace) -> int:
-    """Write a page on how good a model is, which masks are suspect, and what to label next."""
+    """Write a page on how good a model is, what is wrong, and what to label next."""
     check_output(options.output, options.overwrite, "review", _is_page)
     estimator = saved_model(options).load()
     model = FileModel.of(estimator)
-    if model.has_objects:
-        raise ValueError(
-            f"{options.model} finds objects, and a review is of classes. Use sspn score on it, or "
-            "review a model that was fitted without --instances."
-        )
     unwrap(estimator)[1].set_params(
         n_jobs=options.jobs, verbose=int(options.progress), ignore_label=model.ignored
     )
-    data = load_for(model, options, frames=True)
+    if model.has_objects:
+        data = load_labelled(options, model.mask_format, instances=True)
+    else:
+        data = load_for(model, options, frames=True)
     groups = find_groups(data.images.paths, options.group_by_folder)
     new = options.unlabelled or data.unpaired_images
     new = split_frames(load_images(new), model.frame_shape) if new else None
@@ -73,16 +86,22 @@ def review(options: Namespace) -> int:
         "p", f"With the {len(data.images)} labelled image(s) of {options.images.resolve().name}."
     )
     parts = _Review(page, estimator, model, data, groups, new, options)
-    sections: dict[str, Callable[[], None]] = {
-        "Scores": parts.scores,
-        "Suspect masks": parts.masks,
+    sections: dict[str, Callable[[], None]]
+    if model.has_objects:
+        sections = {"Scores": parts.object_scores, "Wrong objects": parts.objects}
+    else:
+        sections = {"Scores": parts.scores, "Suspect masks": parts.masks}
+    sections |= {
+        "Overruled regions": parts.overruled,
         "What to label next": parts.regions,
         "Grammar": parts.grammar,
     }
     for title, fill in sections.items():
         page.add("h2", title)
         try:
-            fill()
+            # The page reports these once, whereas each section would warn again.
+            with warnings.catch_warnings(action="ignore", category=OverruledWarning):
+                fill()
         except (ValueError, MemoryError) as error:
             if options.traceback:
                 raise
@@ -133,6 +152,40 @@ class _Page:
             temporary.write_bytes("\n".join([_START, *parts, "</html>\n"]).encode())
 
 
+class _Findings(NamedTuple):
+    """How an image's objects match any true ones, and how many pixels were overruled and why."""
+
+    objects: Comparison | None
+    n_overruled: int
+    reason: str
+
+
+def _examine(model: FileModel, name: str, images: Any, masks: Any) -> _Findings:
+    """Parse the only image of a collection, and compare it with any checked ids."""
+    parse, objects = _apply(model, model.predictor.parse, images, name), None
+    if masks is not None:
+        objects = Comparison.of(_true_ids(masks[0], parse), parse.instances)
+    if (found := overruled_in(parse)) is None:
+        return _Findings(objects, 0, "")
+    reason = Message(model.predictor.describe(found, name)).in_command
+    return _Findings(objects, len(found.pixels), reason)
+
+
+def _apply(model: FileModel, function: Callable[..., Any], images: Any, name: str) -> Any:
+    """Return the result for the only image of a collection, which has one frame."""
+    return next(model.map_frames(function, images[0], header_of(images, 0), name))
+
+
+def _true_ids(ids: Array, parse: Parse) -> Array:
+    """Leave a mask unlabelled where its image has no data."""
+    if ids.shape != parse.labels.shape:
+        raise ValueError(
+            f"its mask has shape {ids.shape}, but its prediction has shape {parse.labels.shape}. "
+            "Transpose or resize the mask to match."
+        )
+    return np.ma.filled(masked(ids, parse.valid), IGNORED)
+
+
 @dataclass(frozen=True)
 class _Review:
     """The sections of the page. `new` holds any images without masks."""
@@ -148,6 +201,8 @@ class _Review:
     @cached_property
     def names(self) -> dict[int, str]:
         """The classes' names, by their numbers in files."""
+        if self.model.has_objects:
+            return self.model.names
         return dict(self.data.mask_format.class_names) | self.model.names
 
     @cached_property
@@ -155,12 +210,37 @@ class _Review:
         """The size of a pixel along each axis."""
         return self.model.predictor.image_model.contrast.spacing
 
+    @cached_property
+    def _ids(self) -> ObjectMasks | None:
+        return ObjectMasks.survey(self.data.masks, IGNORED) if self.model.has_objects else None
+
+    @cached_property
+    def _findings(self) -> list[_Findings | None]:
+        """What is found in each labelled image, or None if it fails."""
+        return self._examine_all(self.data.images, self._ids)
+
+    @cached_property
+    def _comparisons(self) -> dict[int, Comparison]:
+        return {i: x.objects for i, x in enumerate(self._findings) if x and x.objects}
+
+    def _examine_all(self, X: Any, y: Any) -> list[_Findings | None]:
+        jobs = ((name, X[i : i + 1], y and y[i : i + 1]) for i, name in enumerate(X.names))
+        return list(console.runner(self.options).map(_examine, self.model, jobs, len(X), "Parsing"))
+
+    def _parse(self, X: Any, i: int) -> tuple[Array, Parse]:
+        """Return an image as it is shown, with its channels last, and its parse."""
+        parse = _apply(self.model, self.model.predictor.parse, X[i : i + 1], X.names[i])
+        fitted, image = FittedModel(self.estimator), X[i]
+        shown = fitted.background(image, fitted.transform(image), parse.labels.shape)
+        # Unlike 8 bits, floats are stretched, so that faint objects show.
+        return shown.astype(np.float32), parse
+
     def scores(self) -> None:
         """Show the scores from the fit, and those on the folder."""
         page, images = self.page, self.data.images
         validation = unwrap(self.estimator)[1].validation_
         if validation is None:
-            page.add("p", "The model has no held-out scores from its fit.")
+            page.add("p", _NO_SCORES)
         else:
             page.add("pre", str(validation))
             figure = _new_figure(_WIDTH, 2.6 + 0.25 * min(len(validation.classes), 20))
@@ -175,6 +255,76 @@ class _Review:
         page.add_folded(title, report(scores, self.names, {}))
         if n_failed := len(images) - scores["n_images"]:
             raise ValueError(f"The scores leave out {n_failed} of the {len(images)} images.")
+
+    def object_scores(self) -> None:
+        """Show the objects' scores from the fit, and each image's counts."""
+        validation, names = unwrap(self.estimator)[1].validation_, self.data.images.names
+        self.page.add("pre" if validation else "p", str(validation or _NO_SCORES))
+        if compared := self._comparisons:
+            f1 = ObjectScores(list(compared.values()), np.ones(len(compared))).f1()
+            counts = {names[i]: count_objects(image) for i, image in compared.items()}
+            rows = [[name, *map(str, row.values())] for name, row in counts.items()]
+            self.page.add_folded(
+                f"On this folder, the F1 is {f1:.1%}. That is too high if the model was fitted to "
+                "these images.",
+                table([["image", *next(iter(counts.values()))], *rows]),
+            )
+        if n_failed := len(names) - len(compared):
+            raise ValueError(f"The scores leave out {n_failed} of the {len(names)} images.")
+
+    def objects(self) -> None:
+        """Show the images with the most missed, false, merged and split objects."""
+        page, X = self.page, self.data.images
+        errors = {i: image.errors() for i, image in self._comparisons.items()}
+        totals = {i: n for i, found in errors.items() if (n := sum(map(len, found)))}
+        page.add("p", f"Objects are wrong in {len(totals)} of {len(errors)} image(s).")
+        if not totals or self._ids is None:
+            return
+        page.add(
+            "p",
+            "A merged object covers several of the mask's, and a split one was found in pieces. "
+            "Others without a match are missed or false, and a false one may be a real object that "
+            "the mask lacks. Close up, the mask's outlines are cyan and the predicted ones red.",
+        )
+        for i in sorted(totals, key=lambda i: -totals[i])[: self.options.top]:
+            pairs = zip(errors[i], ObjectErrors._fields, strict=True)
+            page.add(
+                "h3", f"{X.names[i]}: {', '.join(f'{len(n)} {k}' for n, k in pairs if len(n))}"
+            )
+            (image, parse), figure = self._parse(X, i), _new_figure(_WIDTH + 1, 6)
+            truth = _true_ids(self._ids[i], parse)
+            draw_errors(figure, image, truth, parse.instances, errors[i], self.spacing)
+            page.add_picture(figure, f"The wrong objects of {X.names[i]}")
+
+    def overruled(self) -> None:
+        """Show the largest regions that a parse overruled although the classifier was sure."""
+        page, sets = self.page, [(self.data.images, self._findings)]
+        if self.new:
+            sets.append((self.new, self._examine_all(self.new, None)))
+        seen = [(X, i, found) for X, some in sets for i, found in enumerate(some) if found]
+        cases = sorted((c for c in seen if c[2].n_overruled), key=lambda c: -c[2].n_overruled)
+        page.add(
+            "p",
+            f"In {len(cases)} of {len(seen)} image(s), the grammar overruled a large region of "
+            "which the classifier was sure.",
+        )
+        for X, i, found in cases[: self.options.top]:
+            page.add("h3", X.names[i])
+            page.add("p", found.reason)
+            page.add_picture(self._draw_overruled(X, i), f"The overruled regions of {X.names[i]}")
+        if cases:
+            rows = [[X.names[i], f"{found.n_overruled:,}"] for X, i, found in cases]
+            page.add_folded("All overruled images", table([["image", "pixels"], *rows]))
+        if n_failed := sum(len(X) for X, _ in sets) - len(seen):
+            raise ValueError(f"{n_failed} image(s) could not be parsed.")
+
+    def _draw_overruled(self, X: Any, i: int) -> Figure:
+        model, (image, parse), figure = self.model, self._parse(X, i), _new_figure(_WIDTH + 1, 3.6)
+        alone = _apply(model, model.predictor.classifier_labels, X[i : i + 1], X.names[i])
+        labels = model.numbers(parse.labels), model.numbers(alone)
+        style = {"classes": list(model.names), "class_names": model.names, "colors": model.colors}
+        draw_overruled(figure, image, *labels, parse.overruled, style | {"spacing": self.spacing})
+        return figure
 
     def masks(self) -> None:
         """Show the masks with the lowest weights."""
@@ -212,7 +362,7 @@ class _Review:
     def regions(self) -> None:
         """Show the doubtful windows, image by image, and explain a pixel of the first."""
         page, X, y = self.page, self.new or self.data.images, None
-        labels = Labels(self.data.masks, self.model.ignored)
+        labels = Labels(self.data.masks, self.model.ignored, are_ids=self.model.has_objects)
         n_labelled = labels.counts(labels.found, np.ones(len(labels.sizes))).sum()
         if self.new:
             source = f"the {len(X)} image(s) without masks"
@@ -231,10 +381,11 @@ class _Review:
         for rank, region in enumerate(regions, 1):
             key = region.image, *(span.start for span in region.window[:-2])
             views.setdefault(key, {})[rank] = region
+        # Examples come from masks that hold the model's own labels.
+        has_examples = not (self.model.has_objects or self.model.is_renumbered)
         for key, ranked in views.items():
             doubts = self._view(X, key, ranked)
-            # The masks' numbers are not the labels of a model whose labels are text or negative.
-            if 1 in ranked and len(self.names) > 1 and not self.model.is_renumbered:
+            if 1 in ranked and len(self.names) > 1 and has_examples:
                 self._explain(X[regions[0].image], regions[0], doubts)
 
     def _view(self, X: Any, key: tuple[int, ...], ranked: dict[int, Region]) -> Array:

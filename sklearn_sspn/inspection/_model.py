@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_sspn._data import as_collection, axis_scales, load_image, load_labels, load_masked
-from sklearn_sspn._estimator import SSPNSegmenter
+from sklearn_sspn._estimator import Segmenter, SSPNInstanceSegmenter
 from sklearn_sspn._prediction import PreparedImage
 from sklearn_sspn._utils import Array, Shape, unwrap
 
@@ -20,9 +20,16 @@ Result = TypeVar("Result")
 class InspectedModel:
     """A fitted segmenter, its predictor, and the steps of any pipelines before it."""
 
-    def __init__(self, estimator: Any, *, resamples: bool = False) -> None:
+    def __init__(
+        self, estimator: Any, *, resamples: bool = False, takes_objects: bool = False
+    ) -> None:
         self.steps, segmenter = unwrap(estimator)
-        if not isinstance(segmenter, SSPNSegmenter):
+        if isinstance(segmenter, SSPNInstanceSegmenter) and not takes_objects:
+            raise TypeError(
+                "This is for classes, but an SSPNInstanceSegmenter finds objects. Use sspn review "
+                "to see its errors, or fit an SSPNSegmenter to masks of classes, such as y > 0."
+            )
+        if not isinstance(segmenter, Segmenter):
             raise TypeError(
                 "Expected a fitted SSPNSegmenter, a Pipeline that ends in one, or a fitted search "
                 f"over either with refit=True; got {type(segmenter).__name__}."

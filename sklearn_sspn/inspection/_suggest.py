@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_sspn._data import IGNORED, as_collection, check_pairs, class_numbers, count_labels
+from sklearn_sspn._data import as_collection, check_pairs, count_labels
 from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array, Shape, Window
 from sklearn_sspn.inspection._model import InspectedModel, check_count, mask_for, seed_of
@@ -74,7 +74,7 @@ def suggest_regions(
 
     Parameters
     ----------
-    estimator : SSPNSegmenter, Pipeline or search
+    estimator : SSPNSegmenter, SSPNInstanceSegmenter, Pipeline or search
         Fitted. Windows count the pixels of its predictions.
     X : collection of images
         The images to choose from.
@@ -105,7 +105,7 @@ def suggest_regions(
     >>> X[4:][best.image][best.window].shape
     (8, 8, 3)
     """
-    model, seed = InspectedModel(estimator), seed_of(random_state)
+    model, seed = InspectedModel(estimator, takes_objects=True), seed_of(random_state)
     check_count(n, "n")
     sides, inputs = _check_size(size, model.spec.n_spatial), model.inputs(X)
     # With an item per image, `map` refuses a file of several frames, which no Region could name.
@@ -142,7 +142,8 @@ def _propose(
     is_unlabelled = np.ones(shape, bool) if image.valid is None else image.valid.copy()
     if has_mask:
         mask = mask_for(image, masks)
-        is_unlabelled &= class_numbers(mask, list(count_labels(mask, ignore_label, "y"))) == IGNORED
+        known = list(count_labels(mask, ignore_label, "y"))
+        is_unlabelled &= ~np.isin(np.asarray(mask), known) | np.ma.getmaskarray(mask)
     if not is_unlabelled.any():
         return None
     image.keeps_features = True

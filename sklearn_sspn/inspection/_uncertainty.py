@@ -7,12 +7,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from sklearn_sspn._data import axis_scales, class_numbers, gather
 from sklearn_sspn._formats import masked
-from sklearn_sspn._prediction import Predictor, PreparedImage
+from sklearn_sspn._objects import N_ZONES
+from sklearn_sspn._prediction import ObjectPredictor, Predictor, PreparedImage, ZoneMaps
 from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._internal import blur
+from sklearn_sspn.inference import Parse
 from sklearn_sspn.inference._internal import PerturbedParser, Problem
 from sklearn_sspn.inspection._model import InspectedModel, check_count, seed_of
 
@@ -36,12 +39,13 @@ def uncertainty(
     The image is parsed again several times, on cells and with smooth noise in its costs. Each
     class's probability is weighted by how often those parses choose it, and the map is the share
     that does not go to the predicted class. So it is low where the grammar settles the
-    classifier's doubt, and high where another parse is nearly as good. Read more in the
+    classifier's doubt, and high where another parse is nearly as good. For an instance segmenter,
+    an object that was nearly split or merged is doubtful as a whole. Read more in the
     :ref:`guide <uncertainty>`.
 
     Parameters
     ----------
-    estimator : SSPNSegmenter, Pipeline or search
+    estimator : SSPNSegmenter, SSPNInstanceSegmenter, Pipeline or search
         Fitted. Its `n_jobs`, `method` and `boundary_factor` apply.
     X : collection of images
         As for ``predict``.
@@ -66,7 +70,7 @@ def uncertainty(
     >>> uncertainty(segmenter, X[3:]).shape
     (1, 24, 32)
     """
-    model = InspectedModel(estimator, resamples=True)
+    model = InspectedModel(estimator, resamples=True, takes_objects=True)
     check_count(n_parses, "n_parses")
     inputs = model.inputs(X)
     measure = uncertainty_function(model.predictor, n_parses, random_state)
@@ -98,7 +102,13 @@ def measure_uncertainty(
         f"The uncertainty of {n_pixels:,} pixels and {n_classes} classes",
         "Use a smaller image, or split it.",
     )
-    costs, parse = predictor.costs(image), predictor.search(image)
+    costs, splitting = predictor.costs(image), None
+    if isinstance(predictor, ObjectPredictor):
+        parse = predictor.parser(costs, image.channels, valid).parse(predictor.grammar)
+        splitting = _splitting_doubt(predictor, image, parse, n_parses)
+        image.release_features()
+    else:
+        parse = predictor.search(image)
     probabilities = np.exp(-costs)
     chosen = class_numbers(parse.labels, predictor.classes.tolist())[..., None]
     # Doubtful pixels get cells of their own, or sure pixels would hold them in their class.
@@ -106,7 +116,7 @@ def measure_uncertainty(
     parser = PerturbedParser(Problem(costs, image.contrast, valid), parse, is_doubtful)
     scales = axis_scales(image.model.contrast.spacing, len(image.shape))
     votes = _votes(parser, n_classes, n_parses, scales, np.random.default_rng(seed))
-    weights = None if valid is None else valid.astype(np.float32)
+    weights = None if valid is None else np.where(valid, np.float32(1), np.float32(1e-6))
     support = blur(votes.take(parser.cells, axis=0), _BLUR * scales, weights=weights)
 
     if image.model.features.is_built_in:
@@ -117,9 +127,34 @@ def measure_uncertainty(
     np.put_along_axis(support, chosen, 0, -1)
     others = support @ np.ones(n_classes, np.float32)
     doubt: Array = others / np.maximum(for_chosen + others, 1e-30)
+    if splitting is not None:
+        doubt += (1 - doubt) * splitting
     if valid is not None:
         doubt[~valid] = np.nan
     return masked(doubt, valid)
+
+
+def _splitting_doubt(
+    predictor: ObjectPredictor, image: PreparedImage, clumps: Parse, n_trials: int
+) -> Array:
+    """Return how often each pixel's object changes, if splitting is made more or less likely."""
+    splitter, spacing = predictor.parting, image.model.contrast.spacing
+    own = splitter.zones
+    zones = np.exp(-image.costs) if own is None else own.probabilities(image.maps, N_ZONES)
+    _, graph, basins = splitter.watershed(clumps, ZoneMaps.of(zones), spacing)
+
+    def sizes_of(groups: Array) -> Array:
+        return np.bincount(groups, graph.sizes)[groups]
+
+    chosen, doubt = splitter.merger.groups(graph), np.zeros(1 + len(graph), np.float32)
+    # Under shifts from a logistic distribution, a border is kept as often as its odds say.
+    for shift in logit((np.arange(n_trials) + 0.5) / n_trials):
+        other = splitter.merger.shifted(shift).groups(graph)
+        shared = sizes_of(np.unique(chosen * len(graph) + other, return_inverse=True)[1])
+        iou = shared / (sizes_of(chosen) + sizes_of(other) - shared)
+        # At an IoU of a half, it no longer counts as the same object.
+        doubt[1:] += np.minimum(2 * (1 - iou), 1) / n_trials
+    return doubt.take(basins)
 
 
 def _votes(

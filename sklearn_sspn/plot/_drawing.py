@@ -9,10 +9,12 @@ from sklearn_sspn._utils import Array, Shape, Window
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.image import AxesImage
+    from matplotlib.patches import Rectangle
 
 
 # Text with this style is drawn as it is, even if it holds dollar signs.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+MARK = "cyan"
 FONT_SIZE = 9
 LINE = 12  # the height of a line, in points
 _MAX_SIDE = 2048
@@ -46,6 +48,17 @@ def draw_image(
     if where is not ...:
         ax.set_xlabel(f"slice {where}")
     return ax.imshow(picture, extent=extent_of(window), origin="upper", aspect=aspect, **style)
+
+
+def draw_window(ax: "Axes", window: Window) -> "Rectangle":
+    """Frame a window's rows and columns."""
+    from matplotlib.patches import Rectangle
+
+    left, right, bottom, top = extent_of(window)
+    size = right - left, bottom - top
+    frame = Rectangle((left, top), *size, fill=False, edgecolor=MARK, linewidth=1.5, zorder=3)
+    ax.add_artist(frame)
+    return frame
 
 
 def plain(name: object, limit: int = 28) -> str:

@@ -133,7 +133,7 @@ class FittedModel:
         """Return the classes' names and colours, as the displays take them."""
         names = getattr(self._mask_format, "class_names", None)
         return {
-            "class_names": self.segmenter.class_names or names,
+            "class_names": self.segmenter.class_names or names or self.segmenter._class_names,
             "colors": getattr(self._mask_format, "colors", None),
         }
 

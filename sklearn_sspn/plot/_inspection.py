@@ -8,8 +8,24 @@ from numpy.typing import ArrayLike
 
 from sklearn_sspn._data import as_collection, load_labels, load_masked, path_of
 from sklearn_sspn._utils import Array, Window
-from sklearn_sspn.inspection import Explanation, MaskReview, Patch, Validation, uncertainty
-from sklearn_sspn.plot._drawing import PLAIN, as_axes, draw_image, extent_of, plain, subsampling
+from sklearn_sspn.inspection import (
+    Explanation,
+    MaskReview,
+    ObjectValidation,
+    Patch,
+    Validation,
+    uncertainty,
+)
+from sklearn_sspn.plot._drawing import (
+    MARK,
+    PLAIN,
+    as_axes,
+    draw_image,
+    draw_window,
+    extent_of,
+    plain,
+    subsampling,
+)
 from sklearn_sspn.plot._input import (
     FittedModel,
     as_image,
@@ -25,9 +41,7 @@ from sklearn_sspn.plot._segmentation import SegmentationDisplay
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.image import AxesImage
-    from matplotlib.patches import Rectangle
 
-_MARK = "cyan"
 _OPACITY = 0.85
 # The scale of a saliency map reaches at least this far, so that a map of noise looks faint.
 _LEAST_SALIENCY = 0.5
@@ -89,6 +103,8 @@ class ValidationDisplay:
             The display, with its artists.
         """
         check_limit(max_classes, "max_classes", 1)
+        if isinstance(self.validation, ObjectValidation):
+            raise TypeError("These are scores of objects, not of classes. Print them instead.")
         if not isinstance(self.validation, Validation):
             raise ValueError(
                 f"There are no held-out scores to draw: got {self.validation!r}. validation_ is "
@@ -235,7 +251,7 @@ class UncertaintyDisplay:
         ax = as_axes(ax)
         self.ax_, self.figure_ = ax, ax.figure
         self.im_ = _draw_map(ax, self.image, values, (0, 1), "autumn_r", aspect, slice_index)
-        self.frames_ = [_draw_window(ax, window) for window in windows]
+        self.frames_ = [draw_window(ax, window) for window in windows]
         self.colorbar_ = _add_colorbar(self.im_, "uncertainty") if colorbar else None
         return self
 
@@ -247,7 +263,7 @@ class UncertaintyDisplay:
 
         Parameters
         ----------
-        estimator : SSPNSegmenter, Pipeline or search
+        estimator : SSPNSegmenter, SSPNInstanceSegmenter, Pipeline or search
             Fitted.
         image : array-like or path
             One image, not a collection.
@@ -528,16 +544,5 @@ def _add_colorbar(im: "AxesImage", label: str) -> Any:
     return ax.figure.colorbar(im, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=label, alpha=1)
 
 
-def _draw_window(ax: "Axes", window: Window) -> "Rectangle":
-    """Frame a window's rows and columns."""
-    from matplotlib.patches import Rectangle
-
-    left, right, bottom, top = extent_of(window)
-    size = right - left, bottom - top
-    frame = Rectangle((left, top), *size, fill=False, edgecolor=_MARK, linewidth=1.5, zorder=3)
-    ax.add_artist(frame)
-    return frame
-
-
 def _mark(ax: "Axes", point: Any) -> None:
-    ax.plot(point[-1], point[-2], "o", color=_MARK, fillstyle="none", scalex=False, scaley=False)
+    ax.plot(point[-1], point[-2], "o", color=MARK, fillstyle="none", scalex=False, scaley=False)

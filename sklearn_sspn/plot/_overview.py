@@ -27,7 +27,7 @@ _PIXELS_PER_READ, _N_SAMPLED = 2**22, 2**18
 # How many frames are shown, by the number of spatial axes.
 _N_FRAMES = {2: 6, 3: 3}
 _N_COLUMNS, _MOST_ENTRIES = 3, 30
-_CLASS_TINT, _OBJECT_TINT = 0.5, 0.2
+_STRONG_TINT, _LIGHT_TINT = 0.5, 0.2
 _OUTLINE_COLOR = (255, 230, 0)
 _UNITS = {"pixel": "pixels", "given": "units", "unit": "units"}
 _PRIMARIES = {"red": [0], "green": [1], "blue": [2], "magenta": [0, 2]}
@@ -88,7 +88,10 @@ class Overview:
         # All panels are stretched alike, so that their brightness can be compared.
         sample = np.concatenate([_sample_pixels(panel, step) for panel in panels])
         mixture = _mixture(sample.shape[1], self.header)
-        pictures = [self._paint(p, _composite(p.pixels, sample, mixture)) for p in panels]
+        pictures = [
+            self._paint(panel, _composite(panel.pixels, sample, mixture), bool(mixture))
+            for panel in panels
+        ]
         entries = self._legend(panels) + _describe(mixture, self.header.channel_names)
         titles = [panel.title for panel in panels]
         return _compose(pictures, titles, entries, self._scale, _UNITS.get(self.unit, self.unit))
@@ -169,15 +172,18 @@ class Overview:
         table[[number in self.background for number in self.names]] = 0
         return table
 
-    def _paint(self, panel: _Panel, picture: Array) -> Array:
-        style: dict[str, Any] = {"classes": range(len(self.names))}
-        style["colors"] = dict(enumerate(self._table))
-        if panel.ids is None:
-            picture = overlay(picture, panel.codes, alpha=_CLASS_TINT, **style)
-        else:
-            codes = np.where(panel.ids > 0, panel.codes, -1)
-            picture = overlay(picture, codes, alpha=_OBJECT_TINT, **style)
+    def _paint(self, panel: _Panel, picture: Array, is_composite: bool) -> Array:
+        colors = dict(enumerate(self._table))
+        tint = partial(overlay, classes=range(len(colors)), colors=colors)
+        if panel.ids is not None:
+            picture = tint(picture, np.where(panel.ids > 0, panel.codes, -1), alpha=_LIGHT_TINT)
             picture[find_boundaries(panel.ids, mode="inner")] = _OUTLINE_COLOR
+        elif is_composite:
+            # A strong tint would mix with the channels' colours, so outlines tell the classes.
+            rims = np.where(find_boundaries(panel.codes), panel.codes, -1)
+            picture = tint(tint(picture, panel.codes, alpha=_LIGHT_TINT), rims, alpha=1)
+        else:
+            picture = tint(picture, panel.codes, alpha=_STRONG_TINT)
         picture[panel.codes < 0] = 0
         return picture
 
@@ -241,7 +247,9 @@ def _mixture(n_channels: int, header: Header) -> dict[str, list[int]]:
 
 def _composite(pixels: Array, sample: Array, mixture: dict[str, list[int]]) -> Array:
     if not mixture:
-        return to_rgb(pixels, sample)
+        # Dim 8-bit images are stretched too, or objects that were missed would not show.
+        is_dim = pixels.dtype == np.uint8 and 0 < sample.max(initial=0) < 128
+        return to_rgb(pixels.astype(np.uint16) if is_dim else pixels, sample)
     picture = np.zeros((*pixels.shape[:2], 3), np.uint8)
     for color, channels in mixture.items():
         # Constant channels would make the whole picture one colour.

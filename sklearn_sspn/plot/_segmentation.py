@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_sspn._data import IGNORED, class_numbers, count_labels
+from sklearn_sspn._estimator import SSPNInstanceSegmenter
 from sklearn_sspn._utils import Array
 from sklearn_sspn.plot._drawing import PLAIN, as_axes, draw_image, plain, subsampling
 from sklearn_sspn.plot._input import (
@@ -51,6 +52,8 @@ class SegmentationDisplay:
         Pixels with such a label are left unpainted.
     spacing : sequence of float, optional
         The size of a pixel along each spatial axis, which sets the picture's proportions.
+    instances : array-like of int, optional
+        The id of each pixel's object, so that objects which touch are outlined apart.
 
     Attributes
     ----------
@@ -85,6 +88,7 @@ class SegmentationDisplay:
         colors: Mapping[Any, Any] | None = None,
         ignore_label: Any = -1,
         spacing: Sequence[float] | None = None,
+        instances: ArrayLike | None = None,
     ) -> None:
         self.image = image
         self.labels = labels
@@ -93,6 +97,7 @@ class SegmentationDisplay:
         self.colors = colors
         self.ignore_label = ignore_label
         self.spacing = spacing
+        self.instances = instances
 
     def plot(
         self,
@@ -133,7 +138,14 @@ class SegmentationDisplay:
         aspect = pixel_aspect(self.spacing, labels.ndim)
         where = slice_of(labels.shape, slice_index)
         height, width = labels.shape[-2:]
-        window = subsampling(labels.shape)
+        window, ids = subsampling(labels.shape), np.zeros((1, 1), int)
+        if self.instances is not None:
+            if (ids := np.asarray(self.instances)).shape != labels.shape:
+                raise ValueError(
+                    f"instances has shape {ids.shape}, but labels has shape {labels.shape}. Give "
+                    "both for the same image."
+                )
+            ids = ids[where][window].astype(np.int64)
         image, labels = as_image(self.image, labels.shape)[where][window], labels[where][window]
         counts = count_labels(labels, self.ignore_label, "labels")
         codes = class_numbers(labels, [label if label in counts else None for label in classes])
@@ -146,7 +158,8 @@ class SegmentationDisplay:
         self.ax_, self.figure_ = ax, ax.figure
         self.im_ = draw_image(ax, picture, window, aspect, where)
         self.outlines_ = None
-        if outlines and len(lines := _outlines(codes)) <= _MAX_OUTLINES:
+        regions = codes + (len(classes) + 1) * ids
+        if outlines and len(lines := outline_segments(regions)) <= _MAX_OUTLINES:
             lines = lines * [width / codes.shape[1], height / codes.shape[0]] - 0.5
             self.outlines_ = LineCollection(
                 list(lines), colors="white", linewidths=0.8, capstyle="projecting"
@@ -169,6 +182,7 @@ class SegmentationDisplay:
         ignore_label: Any = -1,
         channel_axis: int | None = -1,
         spacing: Sequence[float] | None = None,
+        instances: ArrayLike | None = None,
         ax: "Axes | None" = None,
         **kwargs: Any,
     ) -> Self:
@@ -180,7 +194,7 @@ class SegmentationDisplay:
             One image, of the labels' shape apart from any channels.
         labels : array-like
             The label of each pixel, in 2-D or 3-D.
-        classes, class_names, colors, ignore_label
+        classes, class_names, colors, ignore_label, instances
             As in :class:`SegmentationDisplay`.
         channel_axis : int or None, default=-1
             The axis of the image that holds its channels, if it has one more than the labels.
@@ -205,6 +219,7 @@ class SegmentationDisplay:
             colors=colors,
             ignore_label=ignore_label,
             spacing=spacing,
+            instances=instances,
         ).plot(ax, **kwargs)
 
     @classmethod
@@ -213,7 +228,7 @@ class SegmentationDisplay:
 
         Parameters
         ----------
-        estimator : SSPNSegmenter, Pipeline or search
+        estimator : SSPNSegmenter, SSPNInstanceSegmenter, Pipeline or search
             Fitted. It supplies the classes, their names and colours, and the image's layout.
         image : array-like or path
             One image, not a collection.
@@ -227,18 +242,23 @@ class SegmentationDisplay:
         """
         fitted = FittedModel(estimator)
         X = fitted.transform(image)
-        labels = fitted.segmenter.predict(X)[0]
+        if isinstance(fitted.segmenter, SSPNInstanceSegmenter):
+            (parse,) = fitted.segmenter.parse(X)
+            labels, instances = parse.labels, parse.instances
+        else:
+            labels, instances = fitted.segmenter.predict(X)[0], None
         options: dict[str, Any] = {
             **fitted.style(),
             "classes": fitted.segmenter.classes_,
             "ignore_label": [],  # every predicted label is a class, even -1
+            "instances": instances,
             "spacing": fitted.segmenter.spacing,
         }
         image = fitted.background(image, X, labels.shape)
         return cls.from_predictions(image, labels, **options | kwargs)
 
 
-def _outlines(codes: Array) -> Array:
+def outline_segments(codes: Array) -> Array:
     """Return the straight runs of pixel edges between classes, as pairs of (x, y) corners."""
     runs = []
     for axis, plane in enumerate((codes, codes.T)):

@@ -102,3 +102,17 @@ def test_an_image_without_data_and_absurd_proportions(draw, n_channels, spacing)
     assert "no data" in texts
     assert not picture[0, 0].any()
     assert max(picture.shape) < 2300
+
+
+def test_a_dim_image_is_brightened(draw):
+    image = np.repeat(np.uint8([10, 40]), 128)[None].repeat(8, axis=0)
+    picture, _ = draw(image, np.zeros(image.shape, int))
+    assert picture[0, [0, 255], 0].tolist() == [0, 255]
+
+
+def test_classes_on_a_composite_are_outlined_in_their_colours(draw):
+    labels = np.zeros((20, 256), int)
+    labels[5:15, 10:30] = 1
+    picture, _ = draw(np.zeros((20, 256, 2)), labels)
+    assert boxes(picture[:20], (255, 0, 0)) == [(10, 20)]
+    assert boxes(picture[:20], (51, 0, 0)) == [(8, 18)]
