@@ -101,7 +101,8 @@ def draw_overruled(
     panels = {"the parse": parsed, "what was overruled": np.where(where, alone, -1)}
     for ax, (title, labels) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         display = SegmentationDisplay(image, labels, **style)
-        display.plot(ax, alpha=0.4, outlines=labels is parsed, slice_index=index)
+        is_parse = labels is parsed
+        display.plot(ax, alpha=0.4 if is_parse else 1, outlines=is_parse, slice_index=index)
         ax.set_title(title, fontsize="medium")
         for box in boxes[:_MOST_FRAMES]:
             draw_window(ax, padded(box, 1 + max(plane.shape) // 40, plane.shape)[0])

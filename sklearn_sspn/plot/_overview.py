@@ -88,12 +88,15 @@ class Overview:
         # All panels are stretched alike, so that their brightness can be compared.
         sample = np.concatenate([_sample_pixels(panel, step) for panel in panels])
         mixture = _mixture(sample.shape[1], self.header)
-        pictures = [
-            self._paint(panel, _composite(panel.pixels, sample, mixture), bool(mixture))
-            for panel in panels
-        ]
-        entries = self._legend(panels) + _describe(mixture, self.header.channel_names)
+        plain_pictures = [_composite(panel.pixels, sample, mixture) for panel in panels]
+        pairs = zip(panels, plain_pictures, strict=True)
+        pictures = [self._paint(*pair, is_composite=bool(mixture)) for pair in pairs]
         titles = [panel.title for panel in panels]
+        if mixture and len(panels) == 1 and self.ids is None:
+            # There is room to show the classes on grey as well, where they are easier to tell.
+            grey = np.array(Image.fromarray(plain_pictures[0]).convert("L"))
+            pictures, titles = [*pictures, self._paint(panels[0], grey)], ["", ""]
+        entries = self._legend(panels) + _describe(mixture, self.header.channel_names)
         return _compose(pictures, titles, entries, self._scale, _UNITS.get(self.unit, self.unit))
 
     @property
@@ -172,7 +175,7 @@ class Overview:
         table[[number in self.background for number in self.names]] = 0
         return table
 
-    def _paint(self, panel: _Panel, picture: Array, is_composite: bool) -> Array:
+    def _paint(self, panel: _Panel, picture: Array, is_composite: bool = False) -> Array:
         colors = dict(enumerate(self._table))
         tint = partial(overlay, classes=range(len(colors)), colors=colors)
         if panel.ids is not None:
@@ -247,9 +250,10 @@ def _mixture(n_channels: int, header: Header) -> dict[str, list[int]]:
 
 def _composite(pixels: Array, sample: Array, mixture: dict[str, list[int]]) -> Array:
     if not mixture:
-        # Dim 8-bit images are stretched too, or objects that were missed would not show.
-        is_dim = pixels.dtype == np.uint8 and 0 < sample.max(initial=0) < 128
-        return to_rgb(pixels.astype(np.uint16) if is_dim else pixels, sample)
+        if pixels.dtype == np.uint8 and 0 < (most := sample[:, :3].max(initial=0)) < 128:
+            # In a dim image, objects that were missed would not show.
+            pixels = np.minimum(pixels, most) * np.uint8(255 // most)
+        return to_rgb(pixels, sample)
     picture = np.zeros((*pixels.shape[:2], 3), np.uint8)
     for color, channels in mixture.items():
         # Constant channels would make the whole picture one colour.

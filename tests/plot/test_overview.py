@@ -107,7 +107,7 @@ def test_an_image_without_data_and_absurd_proportions(draw, n_channels, spacing)
 def test_a_dim_image_is_brightened(draw):
     image = np.repeat(np.uint8([10, 40]), 128)[None].repeat(8, axis=0)
     picture, _ = draw(image, np.zeros(image.shape, int))
-    assert picture[0, [0, 255], 0].tolist() == [0, 255]
+    assert picture[0, [0, 255], 0].tolist() == [60, 240]
 
 
 def test_classes_on_a_composite_are_outlined_in_their_colours(draw):
@@ -116,3 +116,4 @@ def test_classes_on_a_composite_are_outlined_in_their_colours(draw):
     picture, _ = draw(np.zeros((20, 256, 2)), labels)
     assert boxes(picture[:20], (255, 0, 0)) == [(10, 20)]
     assert boxes(picture[:20], (51, 0, 0)) == [(8, 18)]
+    assert boxes(picture[:20, 256:], RED) == [(10, 20)]
