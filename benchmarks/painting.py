@@ -136,7 +136,7 @@ def latency(options):
             "200 x 512 x 512": (np.broadcast_to(image, (200, 512, 512, 3)), np.s_[100, :, :]),
         }
         session(live, image[:64, :64], truth[:64, :64])  # loads the compiled code
-        print(f"{len(np.unique(truth[truth >= 0]))} classes, in colour. Seconds from stroke to labels:")
+        print(f"{len(np.unique(truth[truth >= 0]))} classes. Seconds from stroke to labels:")
         print(f"{'':18}{'first':>8}{'median':>8}{'slowest':>8}")
         for name, (source, window) in cases.items():
             segmenter, times = LiveSegmenter([source], random_state=0), []

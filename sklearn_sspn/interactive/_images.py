@@ -153,6 +153,11 @@ class Features:
         """The memory that is held."""
         return self.pixels.nbytes + self.fine.nbytes + self.coarse.nbytes
 
+    @property
+    def strides(self) -> Shape:
+        """The sides of a block."""
+        return tuple(map(int, self.coarse.strides))
+
     def rows(self, points: tuple[Array, ...]) -> Array:
         """Return the fine features of some pixels, and the coarse ones of their blocks."""
         grid = self.coarse

@@ -16,7 +16,7 @@ from sklearn_sspn._utils import Array, Shape, Window, padded, report_progress, r
 from sklearn_sspn.grammar import Grammar, Production
 from sklearn_sspn.grammar._internal import as_grammar, check_producible, terminal_labels
 from sklearn_sspn.inference._internal import Problem
-from sklearn_sspn.interactive._classifier import StrokeClassifier
+from sklearn_sspn.interactive._classifier import GREATEST_COST, StrokeClassifier
 from sklearn_sspn.interactive._images import Images, Selection, Tile, overlap, shape_of, size_of
 from sklearn_sspn.interactive._objects import split_objects
 from sklearn_sspn.interactive._rules import for_view
@@ -29,8 +29,6 @@ _BOUNDARY, _CONTRAST = 3.0, Contrast(blur=1.0, floor=0.1)
 _WHOLE, _WHOLE_TO_COUNT = 2**18, 2**20
 # The pixels that are parsed around a view, within its planes.
 _MARGIN = 16
-# No class that has strokes costs more. One without any costs twice as much.
-_GREATEST_COST = 20.0
 # A suggestion searches this many tiles, for the most doubt in a square of this side.
 _N_SEARCHED, _DOUBT_SIDE = 24, 15
 
@@ -250,7 +248,7 @@ class LiveSegmenter:
             doubt = is_open.astype(np.float32)
             if classifier is not None:
                 features = self._images.features(tile)
-                costs = _costs(classifier.scores(tile, features))
+                costs = classifier.costs(tile, features, overlap(box, box)[0][-2:])
                 is_open &= True if features.valid is None else features.valid
                 is_best = costs.argmin(axis=-1)[..., None] == np.arange(costs.shape[-1])
                 doubt = _doubt(costs, is_best) * is_open
@@ -345,7 +343,7 @@ class LiveSegmenter:
                     strokes.forget_features()
                     self._scaled_to = first.image
                 if samples := strokes.sample(self._images, in_view):
-                    classifier = StrokeClassifier(samples, self._images, self._images.n_fine)
+                    classifier = StrokeClassifier(samples, self._images)
             self._fit = key, classifier
         return self._fit[1]
 
@@ -374,19 +372,20 @@ class LiveSegmenter:
         report_progress("Outlining", 0, 1)
         every = costs
         if len(classes) > len(classifier.classes):
-            every = np.full((*shape, len(classes)), 2 * _GREATEST_COST, np.float32)
+            # A class without strokes appears only where a rule calls for it.
+            every = np.full((*shape, len(classes)), 2 * GREATEST_COST, np.float32)
             every[..., np.searchsorted(classes, classifier.classes)] = costs
         is_painted, known = strokes >= 0, np.full(shape, UNPAINTED, np.int32)
         painted = strokes[is_painted]
-        known[is_painted] = np.searchsorted(classes, painted.clip(max=classes[-1]))
+        known[is_painted] = np.searchsorted(
+            classes, painted.clip(max=1) if self._strokes.are_objects else painted
+        )
         has_data = None if valid.all() else valid
         edges = _CONTRAST.edges(pixels, layout.spacing, has_data)
         contrast = _CONTRAST.floored(edges, layout.spacing, has_data)
         is_whole = shape == layout.shape[layout.n_frame_axes :]
         rules = for_view(grammar or Grammar([Production("Scene", classes)]), _BOUNDARY, is_whole)
-        every = every.copy()
-        every[is_painted] = 1e8 * (known[is_painted][:, None] != np.arange(len(classes)))
-        problem = Problem(every, contrast, has_data, 0)
+        problem = Problem(every, contrast, has_data, 0, known=known)
         name, corner = describe(self._images.items, i), tuple(span.start for span in box)
         with naming(f"{name}, counting from the pixel {corner}" if any(corner) else name):
             parse = problem.parse(rules, np.array(classes), self.class_names if grammar else None)
@@ -409,19 +408,13 @@ class LiveSegmenter:
             report_progress("Classifying", count, len(tiles))
             features = self._images.features(tile)
             inner, outer = overlap(layout.box(tile), box)
-            costs[outer] = _costs(classifier.scores(tile, features)[inner[-2:]])
+            costs[outer] = classifier.costs(tile, features, inner[-2:])
             if not count:
                 pixels = np.empty((*shape, features.pixels.shape[-1]), np.float32)
             pixels[outer] = features.pixels[inner[-2:]]
             if features.valid is not None:
                 valid[outer] = features.valid[inner[-2:]]
         return costs, pixels, valid
-
-
-def _costs(scores: Array) -> Array:
-    """Turn logits into costs, of which each pixel's least is 0."""
-    costs: Array = np.minimum(scores.max(axis=-1, keepdims=True) - scores, _GREATEST_COST)
-    return costs
 
 
 def _doubt(costs: Array, is_chosen: Array) -> Array:

@@ -50,7 +50,7 @@ class Painted:
 
 
 class Samples(NamedTuple):
-    """Painted pixels: their features, classes and weights, and where they lie.
+    """Painted pixels: their features, their classes, and where they lie.
 
     `places` holds each one's image and plane, as the number of its tile among `tiles`, and then its
     row and column in the plane. `moments` has the mean and the variance of each feature in those.
@@ -58,7 +58,6 @@ class Samples(NamedTuple):
 
     rows: Array
     labels: Array
-    weights: Array
     tiles: list[Tile]
     places: Array
     moments: Array
@@ -147,8 +146,7 @@ class Strokes:
             return None
         table, (means, variances) = np.array(facts), np.array(moments).transpose(1, 0, 2)
         pooled = np.array([means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)])
-        weights = np.full(len(rows), 1 / len(rows))
-        return Samples(np.array(rows), table[:, 0], weights, list(drawn), table[:, 1:], pooled)
+        return Samples(np.array(rows), table[:, 0], list(drawn), table[:, 1:], pooled)
 
     def _draw(self, tiles: list[Tile], count: int) -> list[tuple[Tile, int, int]]:
         """Share out the pixels among the classes, by the square roots of their sizes."""
