@@ -219,7 +219,8 @@ def _sample(read: Callable[[Window], Array], shape: Shape, positions: list[Array
             continue
         values = np.asarray(read(tuple(slice(int(p[0]), int(p[-1]) + 1) for p in wanted)))
         for axis, p in enumerate(wanted):
-            values = values.take(p - p[0], axis)
+            if (np.diff(p) != 1).any():
+                values = values.take(p - p[0], axis)
         if sample is None:
             sample = np.empty((*map(len, positions), *values.shape[len(shape) :]), values.dtype)
         sample[target] = values

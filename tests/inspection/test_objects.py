@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from sklearn_sspn._estimator import _stages
 from sklearn_sspn.inspection import explain, review_masks, suggest_regions, uncertainty
 from sklearn_sspn.plot import SegmentationDisplay, ValidationDisplay
 from tests.objects.test_instance_segmenter import X, quick, y
@@ -66,3 +69,16 @@ def test_what_needs_classes_says_so(model):
         explain(model, X[0], (0, 0), X, y)
     with pytest.raises(TypeError, match="Print them"):
         ValidationDisplay.from_estimator(model)
+
+
+def test_a_single_split_scores_only_the_part_that_was_held_out(monkeypatch):
+    image, ids = np.hstack(X), np.hstack([m + 100 * i * (m > 0) for i, m in enumerate(y)])
+    n_objects, real = len(np.unique(ids)) - 1, _stages.fit_classifier
+    assert quick().fit([image], [ids]).validation_.counts["true"].sum() == n_objects
+
+    def fit_one_fold(task, data):
+        model, held_out = real(task, data)
+        return model, replace(held_out, models=held_out.models[:1])
+
+    monkeypatch.setattr(_stages, "fit_classifier", fit_one_fold)
+    assert 0 < quick().fit([image], [ids]).validation_.counts["true"].sum() < n_objects
