@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._pixel_model import CoarsePass, PixelModel
+from sklearn_sspn._pixel_model import GREATEST_COST, CoarsePass, PixelModel
 from sklearn_sspn._utils import Array, Shape, Window, threaded, tiles
 from sklearn_sspn.features._internal import Frame, Maps, one_torch_thread, pool, shifted
 from sklearn_sspn.networks._layers import STRIDE, Outputs, Weights, forward, import_torch
@@ -215,9 +215,23 @@ def _usable(device: str) -> str:
     return "cpu"
 
 
+def mixed_costs(first: Array, second: Array, *, share: float, is_possible: Array) -> Array:
+    """Return the costs of the geometric mean of two models' probabilities. It overwrites theirs.
+
+    The first has the weight `share`. Neither alone can rule out a class that `is_possible`.
+    """
+    for costs, weight in ((first, share), (second, 1 - share)):
+        np.multiply(np.minimum(costs, GREATEST_COST, out=costs), weight, out=costs)
+    first += second
+    totals = np.exp(np.negative(first, out=second), out=second) @ is_possible.astype(np.float32)
+    first += np.log(totals)[..., None]
+    first[..., ~is_possible] = np.inf
+    return np.maximum(first, 0, out=first)
+
+
 @dataclass(frozen=True)
 class Mixture(PixelModel):
-    """The weighted mean of the probabilities of a network and of the features' classifier.
+    """The geometric mean of the probabilities of a network and of the features' classifier.
 
     Attributes
     ----------
@@ -236,13 +250,8 @@ class Mixture(PixelModel):
         """Return the costs of the pixels in `window`."""
         if self.share in (0, 1):
             return (self.network if self.share else self.classifier).exact_costs(maps, window)
-        costs = self.network.exact_costs(maps, window)
-        others = self.classifier.exact_costs(maps, window)
-        for values, share in ((costs, self.share), (others, 1 - self.share)):
-            np.exp(np.subtract(math.log(share), values, out=values), out=values)
-        with np.errstate(divide="ignore"):
-            np.log(np.add(costs, others, out=costs), out=costs)
-        return np.negative(costs, out=costs)
+        parts = (part.exact_costs(maps, window) for part in (self.network, self.classifier))
+        return mixed_costs(*parts, share=self.share, is_possible=self.network.odds > 0)
 
     def embed(self, maps: Maps, points: tuple[Array, ...]) -> Array:
         """Describe pixels as the part with more weight does."""

@@ -24,7 +24,7 @@ from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import spread_over
 from sklearn_sspn.networks._crops import Cropper, hold_patches, plan_input
 from sklearn_sspn.networks._layers import Weights, initial_weights, load_encoder
-from sklearn_sspn.networks._model import Mixture, Network, device_error
+from sklearn_sspn.networks._model import Mixture, Network, device_error, mixed_costs
 from sklearn_sspn.networks._training import Trainer
 
 # The steps of training for some amounts of labelled pixels. A small encoder takes more of them in
@@ -34,8 +34,8 @@ _AMOUNTS, _STEPS, _MORE_STEPS = (1e4, 2e5, 1.5e6, 3e7), (200, 800, 800, 3000), 2
 _FIRST_SHARE = 0.5
 # A class's weight in the loss is its size to this power.
 _SIZE_POWER = -0.25
-# The mixture is fitted on at most this many images.
-_N_IMAGES = 32
+# The network's shares that are tried, on at most this many images, and pixels of each.
+_SHARES, _N_IMAGES, _N_PIXELS = np.linspace(0, 1, 21), 32, 2**15
 
 
 class UNet(BaseEstimator):
@@ -175,26 +175,31 @@ def _fit_share(data: TrainingSet, networks: HeldOut, others: HeldOut, weights: A
     """Return the network's share in the mixture that has the least squared error when held out."""
     data = networks.subset(data)
     images = [data.labelled[i] for i in spread_over(len(data.labelled), _N_IMAGES)]
-    sums = data.map(_compare, (networks, others, weights), "Weighing the U-Net", images)
-    gain, spread = np.sum(list(sums), axis=0)
-    share = float(np.clip(gain / spread, 0, 1)) if spread > 0 else 0.5
+    errors = sum(data.map(_errors, (networks, others, weights), "Weighing the U-Net", images))
+    share = float(_SHARES[np.argmin(errors)])
     # The last network has learned twice as long as the one that was held out, so its odds double.
     return round(2 * share / (1 + share), 2)
 
 
-def _compare(shared: tuple[HeldOut, HeldOut, Array], example: Example) -> Array:
-    """Return the two sums of a regression of the others' errors on the network's differences."""
+def _errors(shared: tuple[HeldOut, HeldOut, Array], example: Example) -> Array:
+    """Return for each share the squared error of an image's held-out pixels, weighted by class."""
     *parts, weights = shared
-    truth, sums = example.truth(), np.zeros(2)
-    network, other = (part.costs(example) for part in parts)
+    truth = example.truth()
+    is_held_out = np.zeros(truth.shape, bool)
     for piece in example.pieces:
-        is_labelled = truth[piece.window] != IGNORED
-        classes = truth[piece.window][is_labelled]
-        errors = -np.exp(-other[piece.window][is_labelled])
-        differences = np.exp(-network[piece.window][is_labelled]) + errors
-        errors[np.arange(len(classes)), classes] += 1
-        sums += [(x * differences).sum(axis=1) @ weights[classes] for x in (errors, differences)]
-    return example.weight * sums
+        is_held_out[piece.window] = truth[piece.window] != IGNORED
+    places = np.flatnonzero(is_held_out)
+    chosen = np.random.default_rng(0).choice(places, min(len(places), _N_PIXELS), replace=False)
+    classes = truth.ravel()[chosen]
+    first, second = (part.costs(example).reshape(truth.size, -1)[chosen] for part in parts)
+    errors = []
+    for share in _SHARES.tolist():
+        costs = mixed_costs(first.copy(), second.copy(), share=share, is_possible=weights > 0)
+        differences = np.exp(-costs)
+        differences[np.arange(len(classes)), classes] -= 1
+        errors.append(np.square(differences).sum(axis=1) @ weights[classes])
+    scaled: Array = np.array(errors) * example.weight * len(places) / len(chosen)
+    return scaled
 
 
 def _without_marks(data: TrainingSet) -> TrainingSet:
