@@ -46,10 +46,9 @@ def plan_input(task: ClassifierTask, data: TrainingSet) -> tuple[NetworkInput, i
     scale = np.where(varies, scale, np.inf)
 
     shorter, longer = np.median(sides, axis=0)
-    # Strokes have no outlines, and so do not tell how thick anything is.
     thickness = 2 * areas.sum(axis=0) / np.maximum(outlines.sum(axis=0), 1)
     room = min(shorter / _LEAST_SIDE, thickness[thickness > 0].min() / _LEAST_THICKNESS)
-    shrink = 2 ** int(math.log2(max(room, 1))) if outlines.any() else 1
+    shrink = 2 ** int(math.log2(max(room, 1)))
     enlarge = 2 if 2 * longer <= _SIDE else 1
     side = np.clip(STRIDE * math.ceil(longer * enlarge / shrink / STRIDE), 2 * STRIDE, _SIDE)
     reach = int(axis is not None)
@@ -67,8 +66,9 @@ def _measure(shared: tuple[ClassifierTask, int | None], example: Example) -> tup
     axes, outlines = [axis for axis in range(truth.ndim) if axis != across], np.zeros(n)
     for axis in axes:
         first, second = (truth[side] for side in neighbours(axis))
-        differs = (first != second) & (first != IGNORED) & (second != IGNORED)
-        outlines += np.bincount(np.append(first[differs], second[differs]), minlength=n)
+        # The rims of strokes count too, since shrinking would lose thin ones.
+        rims = np.append(first[first != second], second[first != second])
+        outlines += np.bincount(rims[rims != IGNORED], minlength=n)
     areas = np.bincount(truth[truth != IGNORED], minlength=n)
     sides = sorted(truth.shape[axis] for axis in axes)
     return [values.mean(axis=0), values.var(axis=0)], sides, areas, outlines

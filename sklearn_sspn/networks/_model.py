@@ -13,7 +13,7 @@ from sklearn_sspn._utils import Array, Shape, Window, threaded, tiles
 from sklearn_sspn.features._internal import Frame, Maps, one_torch_thread, pool, shifted
 from sklearn_sspn.networks._layers import STRIDE, Outputs, Weights, forward, import_torch
 
-# In the network's own pixels: how far it looks to any effect, and the area of one tile.
+# How many of its own pixels away the network looks to any effect, and the area of a plain tile.
 _MARGIN, _TILE = 96, 768**2
 
 
@@ -156,7 +156,7 @@ class Network(PixelModel):
         return tuple(across if i == axis else within for i in range(2 if axis is None else 3))
 
     def _tiles(self, sliced: Array) -> list[Window]:
-        return list(tiles(sliced.shape[1:3], _TILE // self.input.enlarge**2))
+        return list(tiles(sliced.shape[1:3], _TILE * self.input.shrink // self.input.enlarge**2))
 
     def _run(self, read: Callable[[Outputs], Any], maps: Maps, z: int, tile: Window) -> Array:
         """Return what `read` makes of the outputs for one tile of a slice, with channels last."""

@@ -206,6 +206,11 @@ def _without_marks(data: TrainingSet) -> TrainingSet:
     """Hide spurious marks as no data, from a classifier whose features cannot be penalised."""
     if data.spurious is None:
         return data
+    for i in data.labelled:
+        if load_labels(data.spurious, i).all():
+            raise ValueError(
+                f"Spurious mask {i} covers all of its image. Give 0 where there is no mark."
+            )
     spec = replace(data.spec, channel_axis=-1, channels=None, nodata=None)
     return replace(data, images=_Unmarked(data.images, data.spurious, data.spec), spec=spec)
 

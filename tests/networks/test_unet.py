@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_sspn import SSPNInstanceSegmenter, SSPNSegmenter, inspection, metrics
+from sklearn_sspn._pixel_model import ClassModel
 from sklearn_sspn._utils import watching
 from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.networks import UNet, _crops, _model, _unet
@@ -64,7 +65,7 @@ def test_it_learns_what_single_pixels_cannot_show(model):
 def test_an_untrained_network_gets_little_weight():
     clear = noisy(Y, 0.05)
     fitted = segmenter().fit(clear[:6], Y[:6])
-    assert fitted.classifier_.share_ < 0.5
+    assert fitted.classifier_.share_ < 0.05
     assert metrics.pixel_accuracy(Y[6:], likeliest(fitted, clear[6:])) > 0.99
 
 
@@ -85,9 +86,9 @@ def test_the_labels_that_are_scored_never_reach_the_network_that_is_scored(monke
         return found[-1][1:]
 
     monkeypatch.setattr(UNet, "fit_pixel_model", spy)
-    # These two depend on all the labels, but tell nothing about any place.
+    # The classes' sizes, and whether position helps, are taken from all the labels.
     monkeypatch.setattr(_unet, "_SIZE_POWER", 0)
-    monkeypatch.setattr(_crops, "_N_CENTRES", 48**2)
+    monkeypatch.setattr(ClassModel, "for_shape", lambda self, shape: self)
     monkeypatch.setattr(_crops.Cropper, "centres", lambda _, n, rng: every_patch(n, n_images))
     validation = segmenter(7, augment=False).fit(images, masks).validation_
     held = [piece for piece in found[0][0] if piece.fold == 0]
@@ -187,8 +188,16 @@ def test_large_things_in_large_images_are_learned_at_a_smaller_scale(monkeypatch
     fitted = segmenter(60).fit(images[:3], y[:3])
     assert fitted._image_model.classifier.network.input.shrink == 2
     assert metrics.pixel_accuracy(y[3:], likeliest(fitted, images[3:])) > 0.85
-    y[:, ::20] = 2
-    assert segmenter().fit(images, y)._image_model.classifier.network.input.shrink == 1
+    is_line = (np.arange(y.shape[1]) % 20 == 0)[:, None]
+    for thin in np.where(is_line, 2, y), np.where(is_line, y, -1):
+        assert segmenter().fit(images, thin)._image_model.classifier.network.input.shrink == 1
+
+
+@pytest.mark.parametrize("mask", [[[3]], [[0, 1, 1]], [[-1, 0], [-1, -1]]])
+def test_hardly_any_data(mask):
+    images = noisy(masks := np.array([mask]), 0.01)
+    found = segmenter().fit(images, masks).predict_proba(images)
+    np.testing.assert_allclose(found.sum(axis=-1), 1, atol=1e-5)
 
 
 def test_strokes_many_channels_and_no_data():
@@ -319,6 +328,8 @@ def test_marks_are_silenced_in_the_network_and_hidden_from_the_other_classifier(
         stem = forward(tensors, pixels, torch.zeros(1, 2, 4, 4)).activations[1][0].sum(0)
         activity.append(stem[:24][marks[7]].mean())
         leaning.append(fitted._image_model.classifier.classifier.estimator.mean[0])
+    with pytest.raises(ValueError, match="mask 0 covers all"):
+        segmenter().fit(X[:2], Y[:2], spurious=np.ones_like(Y[:2]))
     assert activity[1] < 0.5 * activity[0]
     assert leaning[1] < leaning[0] - 0.1
 
