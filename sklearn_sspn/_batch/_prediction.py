@@ -316,7 +316,7 @@ class WindowedPrediction(FilePrediction):
             raise RuleError(
                 "This model's own objects are all that windows give. Drop --background."
             )
-        _ = self._plan
+        _ = self._plan, self._measurer(self.frames.places[0])
 
     @cached_property
     def labels(self) -> Any:

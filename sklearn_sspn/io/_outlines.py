@@ -41,7 +41,7 @@ _GDAL_CACHE_BYTES = 2**26
 _MOST_POLYGON_COORDINATE, _MOST_GROUPS = 2**15 - 1, 255
 _MOVE, _LINE, _CLOSE = 0, 1, 4  # the steps of a Java path
 
-_Polygon = list[Any]  # its outer ring and then its holes, each a list of x and y
+_Polygon = list[Array]  # its outer ring and then its holes, each with a row of x and y per corner
 
 
 def write_geojson(
@@ -212,8 +212,7 @@ class Outliner:
 
     def _feature(self, region: _Region, place: Callable[[Array], Any] | None) -> dict[str, Any]:
         polygons = [
-            [place(np.array(ring)) if place else np.array(ring, int).tolist() for ring in rings]
-            for rings in region.polygons
+            [place(ring) if place else ring.tolist() for ring in rings] for rings in region.polygons
         ]
         geometry: dict[str, Any] = {"type": "MultiPolygon", "coordinates": polygons}
         if len(polygons) == 1:
@@ -292,15 +291,15 @@ def _trace(
             codes.write(numbers.astype(np.int32), 1, window=spans)
             shown.write(is_shown.view(np.uint8), 1, window=spans)
         for geometry, number in features.shapes(rasterio.band(codes, 1), rasterio.band(shown, 1)):
-            found[int(number)].append(geometry["coordinates"])
+            found[int(number)].append([np.array(r, np.int32) for r in geometry["coordinates"]])
     return {listed[number]: found[number] for number in sorted(found)}
 
 
-def _selection(rings: list[Any]) -> Any:
+def _selection(rings: list[Array]) -> Any:
     """Return the selection that ImageJ's wand would make, or a composite one for several rings."""
     from roifile import ROI_TYPE, ImagejRoi
 
-    corners = [np.array(ring[:-1], int) for ring in rings]
+    corners = [ring[:-1] for ring in rings]
     points = np.concatenate(corners)
     (left, top), (right, bottom) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
     roi = ImagejRoi(version=228, left=left, top=top, right=right, bottom=bottom)
@@ -343,7 +342,7 @@ def _given(
             f"labels has shape {labels.shape}, but the objects have shape {values.shape}. Give the "
             "classes of the same image."
         )
-    classes = {}
+    classes: dict[Any, int] = {}
     for window in tiles(values.shape, _PIXELS_PER_READ) if labels is not None else ():
         classes |= count_labels(labels[window], IGNORED, "labels")
     names = {label: str((class_names or {}).get(label, label)) for label in sorted(classes)}

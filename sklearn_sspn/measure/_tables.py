@@ -214,9 +214,8 @@ class Measurer:
         parts = list(dict.fromkeys(names.values()))
         ids = np.arange(1, numbers.max() + 1)
         table = self.objects(numbers, ids, image, parse.labels, names, parts * (len(parts) > 1))
-        grammar = parse.grammar
-        heads = object_symbols(grammar).intersection(grammar.nonterminals)
-        if any(p.has_boundary for head in heads for p in grammar.productions_of(head)):
+        inner = object_symbols(parse.grammar)
+        if any(p.has_boundary and p.head in inner for p in parse.grammar.productions):
             pairs = zip(map(_kind, _instances(parse.root)), table["class"].tolist(), strict=True)
             table["class"] = np.array([kind or name for kind, name in pairs])
         return table

@@ -202,6 +202,18 @@ def test_tiffs_carry_colours_and_names(dialect, sspn):
     assert_array_equal(read_image("predictions/masks/a.tif"), IDS[0] > 0)
 
 
+def test_a_tiff_in_the_training_form_is_coloured_and_still_read_as_numbers(sspn):
+    Path("masks").mkdir()
+    tifffile.imwrite("masks/a.tif", 7 * (IDS[0] > 0).astype("u1"))
+    sspn("fit images masks -o new.sspn --class-names slide cell --features raw --no-fit-weights")
+    sspn("predict new.sspn images")
+    with tifffile.TiffFile("predictions/masks/a.tif") as file:
+        assert file.pages[0].colormap[:, 7].any()
+        assert '"CLASS_7">cell<' in file.pages[0].tags["GDAL_METADATA"].value
+    assert dice_score(["masks/a.tif"], ["predictions/masks/a.tif"]) > 0.95
+    assert load_folder("images", "predictions/masks").mask_format.form == "values"
+
+
 def test_score_gives_dice_and_distances_by_case(sspn):
     Path("masks").mkdir()
     true = [(ids > 0).astype("u1") for ids in (IDS[1], IDS[0])]
