@@ -258,8 +258,6 @@ def _check_options(model: FileModel, options: PredictOptions) -> None:
     model.object_finder(options.background)
     if options.outlines:
         require_libraries(*options.outlines)
-    if options.uncertainty and model.has_objects:
-        raise ValueError("--uncertainty is for models of classes. Use --probabilities instead.")
 
 
 def _check_apart(inputs: Iterable[str | Path], outputs: Iterable[Path]) -> None:
