@@ -14,6 +14,7 @@ from sklearn_sspn.features import PerImageTransformer
 from sklearn_sspn.inspection import suggest_regions, uncertainty
 from sklearn_sspn.io import load_model, read_image, save_model
 from tests.inspection.conftest import quick, squares
+from tests.objects.test_instance_segmenter import quick as quick_objects
 
 MARKUP = "<script>&$\\x$"
 
@@ -114,3 +115,66 @@ def test_other_models_and_partial_masks(tmp_path, monkeypatch, sspn, kind):
     assert "the pixels that the masks leave open" in text
     assert int(re.search(r"rows (\d+) to", text)[1]) < 14
     assert ("Why the most doubtful" in text) == (kind != "strings")
+
+
+def pictures(page):
+    return [attributes["alt"] for tag, attributes in page.elements if tag == "img"]
+
+
+def boxes(*spans, depth=()):
+    """Return ids for boxes of the same rows, between these columns."""
+    ids = np.zeros((*depth, 30, 110), np.uint16)
+    for number, (left, right) in enumerate(spans, 1):
+        ids[..., 9:21, left:right] = number
+    return ids
+
+
+@pytest.mark.parametrize("depth", [(), (6,)])
+def test_the_page_of_an_object_model_shows_each_kind_of_error(tmp_path, monkeypatch, sspn, depth):
+    monkeypatch.chdir(tmp_path)
+    ids = boxes((2, 14), (20, 32), (35, 47), (54, 66), (72, 84), depth=depth)
+    noise = np.random.default_rng(0).normal(0, 0.05, (3, *ids.shape))
+    for folder, arrays in ("images", (ids > 0) + noise), ("masks", [ids] * 3):
+        Path("set", folder).mkdir(parents=True)
+        for name, array in zip(("a", "b", "c&amp;$x$"), arrays, strict=True):
+            np.save(f"set/{folder}/{name}.npy", array)
+    options = "--features raw --no-augment --no-fit-weights --max-pixels 2000"
+    printed = sspn(f"fit set --instances -o model.sspn {options} --class-names slide {MARKUP}")
+    model = load_model("model.sspn")
+    assert f"{model.validation_.f1:.1%}" in printed.err
+
+    spoilt = boxes((2, 8), (8, 14), (20, 47), (54, 66), (92, 104), depth=depth)
+    np.save("set/masks/c&amp;$x$.npy", spoilt)
+    sspn("review model.sspn set --top 1")
+    page = Read()
+    assert str(model.validation_) in page.text
+    assert "wrong in 1 of 3" in page.text
+    assert "c&amp;$x$.npy: 1 missed, 1 false, 1 merged, 1 split" in page.text
+    assert pictures(page)[0] == "The wrong objects of images/c&amp;$x$.npy"
+    assert len(pictures(page)) == 3
+    assert "script" not in dict(page.elements)
+
+    sspn("predict model.sspn set/images/a.npy --uncertainty")
+    expected = uncertainty(model, ["set/images/a.npy"])[0]
+    np.testing.assert_allclose(tifffile.imread("predictions/uncertainty/a.tif"), expected, 1e-5)
+
+
+@pytest.mark.parametrize("has_objects", [False, True])
+def test_overruled_images_are_listed_and_drawn(tmp_path, monkeypatch, sspn, has_objects):
+    monkeypatch.chdir(tmp_path)
+    one, two = (boxes(*spans).repeat(4, axis=0) for spans in ([(5, 35)], [(5, 35), (60, 85)]))
+    X = (one > 0) + np.random.default_rng(0).normal(0, 0.05, (3, *one.shape))
+    Path("set").mkdir()
+    for i, image in enumerate(X):
+        np.save(f"set/{i}.npy", image)
+        np.save(f"set/{i}_mask.npy", one)
+    np.save("set/new&amp;.npy", X[0] + (two == 2))
+    model = (quick_objects if has_objects else quick)(
+        grammar="Scene -> slide cell+ [most=1]", class_names={0: "slide", 1: "cell"}
+    )
+    save_model(model.fit(X, [one] * 3), "model.sspn")
+    assert "overruled" not in sspn("review model.sspn set --top 1").err
+    page = Read()
+    assert "In 1 of 4 image(s)" in page.text
+    assert "new&amp;.npy: the classifier is sure that 1,200 pixels" in page.text
+    assert "The overruled regions of new&amp;.npy" in pictures(page)
