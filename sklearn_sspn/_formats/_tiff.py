@@ -581,6 +581,8 @@ def _titles(
     legend = "\n".join(f"class {label} = {name}" for label, name in classes.items())
     entries: dict[str, Any] = {}
     if dialect == "imagej":
+        # ImageJ itself drops the labels of a compressed stack, but shows this text.
+        legend += "\n".join(f"channel {k} = {name}" for k, name in enumerate(bands, 1))
         entries = {"Info": legend, "Labels": bands and bands * (n_planes // len(bands))}
     elif dialect == "ome":
         entries = {"Description": legend, "Channel": bands and {"Name": bands}}

@@ -85,10 +85,10 @@ def test_outlines_are_resumed_and_never_replace_an_edit(sspn, snapshot):
     assert "a.zip is in the way" in sspn(f"{line} -o other --overwrite", 1).err
 
 
-@pytest.mark.parametrize("kind", ["geojson", "imagej"])
-def test_outlines_can_be_trained_on(kind, sspn):
-    sspn(f"predict model.sspn images --outlines {kind}")
-    data = load_folder("images", "predictions/outlines")
+@pytest.mark.parametrize("suffix", [".geojson", ".zip"])
+def test_outlines_can_be_trained_on(suffix, sspn):
+    sspn("predict model.sspn images --outlines geojson imagej")
+    data = load_folder("images", "predictions/outlines", mask_suffix=suffix)
     assert_array_equal(data.masks[0], IDS[0] > 0)
     assert data.mask_format.class_names[1] == NAMES[1]
 
