@@ -27,9 +27,9 @@ def describe_overruled(
         is_priced = grammar.productions[0].exception is not None
         remedy = [
             "lower 'exception' or 'margin' in the grammar, or " * is_priced,
-            "remove that rule and fit again, as ",
-            Option("grammar='flat'", "--grammar flat"),
-            " does.",
+            "take that rule out of the grammar's text, and fit again with that text as ",
+            Option("grammar", "--grammar"),
+            ".",
         ]
     return OverruledWarning(
         Message(

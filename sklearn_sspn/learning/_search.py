@@ -39,7 +39,7 @@ from sklearn_sspn.learning._structure import (
 # Smaller differences in the score are ties. Chasing them would fit the held-out images too closely.
 _TOLERANCE = 1e-3
 # A rule that the masks prove may lose this much, if that is within noise.
-_LEEWAY = 0.005
+_LEEWAY = 0.01
 _FIRST_SMOOTHING, _LEAST_SMOOTHING = 2.0, 0.05
 # Strong smoothing erases what the classifier is less sure of. A few images do not show how unsure
 # it can be on new ones, so the limit grows with the masks. Scribbled masks count less.

@@ -323,7 +323,8 @@ def propose_enclosure(tree: Tree, masks: MaskStatistics) -> Proposal | None:
     axes = sorted((-3, -2, -1), key=shape.__getitem__) if len(shape) == 3 else []
     for view in (masks, *(replace(masks, slice_axis=axis) for axis in axes)):
         if (changed := _nest(tree, view)) != tree:
-            return Proposal("enclosure", changed, -1)
+            # The score does not count leaks, so only a clear loss speaks against an enclosure.
+            return Proposal("enclosure", changed, -2)
     return None
 
 
