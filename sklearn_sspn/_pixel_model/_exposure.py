@@ -178,12 +178,22 @@ class Exposure:
         """Return the image as the features are to see it."""
         if measured is None:
             return image
-        if self.slack is not None and (is_spoiled := self._has_outliers(measured)).any():
-            # Wide filters would spread extreme values over the objects around them.
-            low, _, high, _ = measured[1]
-            ends = low - _GAP * (high - low), high + _GAP * (high - low)
-            image = image.clip(*np.where(is_spoiled, ends, [[-np.inf], [np.inf]]))
+        image = self.clipped(image, measured)
         return rescale(image, *self.correction(measured)) if self.normalize else image
+
+    def clips(self, measured: Array | None) -> bool:
+        """Tell whether an image with these levels has outliers that are to be clipped."""
+        if measured is None or self.slack is None:
+            return False
+        return bool(self._has_outliers(measured).any())
+
+    def clipped(self, image: Array, measured: Array | None) -> Array:
+        """Clip any outliers, which would spread through wide filters and flatten the contrast."""
+        if measured is None or not self.clips(measured):
+            return image
+        low, _, high, _ = measured[1]
+        ends = low - _GAP * (high - low), high + _GAP * (high - low)
+        return image.clip(*np.where(self._has_outliers(measured), ends, [[-np.inf], [np.inf]]))
 
     def dimmed(self, image: Array, measured: Array | None, rng: np.random.Generator) -> Array:
         """Return a normalised image as it would be if a brighter one of fit had set the range."""

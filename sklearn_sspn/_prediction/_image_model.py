@@ -99,12 +99,22 @@ class ImageModel:
         """Return an image, or a part of one that has these levels, as the features see it."""
         return image if self.exposure is None else self.exposure.apply(image, levels)
 
+    def clips(self, levels: Array | None) -> bool:
+        """Tell whether an image with these levels has outliers that are to be clipped."""
+        return self.exposure is not None and self.exposure.clips(levels)
+
+    def channels(self, image: Array, valid: Array | None, levels: Array | None) -> Array:
+        """Return the boundary features of an image, or of a part of one that has these levels."""
+        clipped = image if self.exposure is None else self.exposure.clipped(image, levels)
+        return self.contrast.channels(clipped, valid)
+
     def warning(self, values: Array, levels: Array | None, name: str) -> str | None:
         """Describe an image that is unlike those of fit. Of its `values`, the extremes will do."""
         if self._is_given:
             return None
-        is_normalised = self.exposure is not None and self.exposure.normalize
-        warning = None if is_normalised else self.spec.range_warning(values, name)
+        # Scaling is no remedy for outliers, and a normalised image needs none.
+        is_scaled = self.exposure is not None and (self.exposure.normalize or self.clips(levels))
+        warning = None if is_scaled else self.spec.range_warning(values, name)
         return warning if warning or self.exposure is None else self.exposure.warning(levels, name)
 
     @property
