@@ -43,6 +43,8 @@ from sklearn_sspn.features._internal import Maps
 _APPEARANCE = ("narrow", "near", "far", "given", "deep")
 _ANY_WAY_UP = Recipe("any way up", _APPEARANCE, turned=True)
 _UPRIGHT = Recipe("upright", (*_APPEARANCE, "position"), turned=False)
+# A template turns with its object, so turned copies teach this one too.
+_PLACED = replace(_UPRIGHT, name="placed", turned=True)
 _LOCAL = Recipe("local", ("narrow",), turned=True)
 _DEEP = Recipe("deep", _APPEARANCE, turned=True)
 _CONTEXT = Recipe("context", (*_APPEARANCE, "position", "context"), turned=True, penalty=1.4e-3)
@@ -83,17 +85,16 @@ def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, H
     """Compare recipes on the folds, and train the best blend of them on everything."""
     trainer = Trainer.plan(data, task.seed)
     sampler, candidates, base_blend = _compare_recipes(task, data, trainer, _samplers(task, data))
-    has_objects = sampler.positions is not None and isinstance(sampler.positions[0], Template)
     if task.features.is_slow and task.features.filters is not None:
         pixels = sampler.draw(data, "Sampling deep features")
         candidates += trainer.cross_validate(data, pixels, [_DEEP])
         base_blend = Blend.fit(candidates)
     kinds = candidates[-1].pixels.kinds
-    if not base_blend.share(_UPRIGHT):
+    if not base_blend.share(_UPRIGHT, _PLACED):
         sampler, kinds = replace(sampler, positions=None), kinds[kinds != "position"]
     positions: Sequence[Position | Template | None] = sampler.positions or [None] * (N_FOLDS + 1)
-    # A crop does not show what lies above and below a pixel, and objects may lie anywhere.
-    is_upright = not (sampler.may_turn or data.crops or has_objects)
+    # A crop does not show what lies above and below a pixel.
+    is_upright = not (sampler.may_turn or data.crops)
 
     def context(networks: Mapping[Recipe, Perceptron]) -> Context:
         return Context.around(
@@ -105,21 +106,25 @@ def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, H
         contexts = [context(_without_fold(candidates, fold)) for fold in range(N_FOLDS)]
         context_blend = _try_context(data, trainer, replace(sampler, contexts=contexts), base_blend)
 
+    # Images that are framed in another way, and objects that a template misses, need a model
+    # without position.
+    positionless_blend = None
+    if positions[NO_FOLD] is not None:
+        positionless_blend = Blend.fit([c for c in candidates if "position" not in c.recipe.kinds])
+
     def assemble(networks: Mapping[Recipe, Perceptron], fold: int) -> ClassModel:
+        model = ClassModel(base_blend.network(networks, kinds, bias), positions[fold])
+        if positionless_blend is not None:
+            network = positionless_blend.network(networks, kinds[kinds != "position"], bias)
+            model = replace(model, otherwise=ClassModel(network))
         if context_blend is None:
-            return ClassModel(base_blend.network(networks, kinds, bias), positions[fold])
+            return model
         read = context_blend.candidates[-1].pixels.kinds
         network = context_blend.network(
             networks, np.concatenate([kinds, read[read == "context"]]), bias
         )
-        return ClassModel(network, positions[fold], context(networks))
+        return replace(model, classifier=network, context=context(networks))
 
-    # Images that are framed in another way need a model without position.
-    positionless_blend = None
-    if isinstance(positions[NO_FOLD], Position):
-        positionless_blend = Blend.fit(
-            [candidate for candidate in candidates if candidate.recipe != _UPRIGHT]
-        )
     used = {
         c.recipe: c
         for blend in (base_blend, context_blend, positionless_blend)
@@ -128,11 +133,10 @@ def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, H
     }
     networks = trainer.refit(data, list(used.values()))
     model = assemble(networks, NO_FOLD)
-    if positionless_blend is not None:
+    if isinstance(model.position, Position):
         sides = np.array([load_labels(data.masks, i).shape[-2:] for i in data.labelled])
         limits = np.array([sides.min(axis=0) / _OTHER_FRAMING, sides.max(axis=0) * _OTHER_FRAMING])
-        network = positionless_blend.network(networks, kinds[kinds != "position"], bias)
-        model = replace(model, sides=limits, otherwise=ClassModel(network))
+        model = replace(model, sides=limits)
     fold_models = [assemble(_without_fold(used.values(), fold), fold) for fold in range(N_FOLDS)]
     return model, HeldOut(sampler.task, fold_models, is_upright=not sampler.may_turn)
 
@@ -171,6 +175,7 @@ def _compare_recipes(
         best = 0
     sampler, pixels = samplers[best], by_exposure[best].pixels
     others = [_UPRIGHT] * (sampler.n_views > 1 or sampler.positions is not None)
+    others = [_PLACED] if sampler.has_template else others
     others += [_LOCAL] * (task.classifier is None and "narrow" in pixels.kinds)
     candidates = [by_exposure[best], *trainer.cross_validate(data, pixels, others)]
     blend = Blend.fit(candidates)

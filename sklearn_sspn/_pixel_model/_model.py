@@ -284,9 +284,10 @@ class ClassModel(PixelModel):
         Where each pixel lies: in its image, or relative to the objects.
     context : Context or None
         What a first classifier makes of each pixel's surroundings.
-    sides, otherwise : ndarray of shape (2, 2) and ClassModel, or None
-        The least and the greatest height and width for which position can mean what it did in
-        fit, and the model without position that other images get.
+    sides : ndarray of shape (2, 2), or None
+        The least and the greatest height and width for which a `Position` means what it did in fit.
+    otherwise : ClassModel or None
+        The model without position, for images of other sides and objects that a template misses.
     """
 
     classifier: Classifier
@@ -313,7 +314,11 @@ class ClassModel(PixelModel):
 
     def exact_costs(self, maps: Maps, window: Window | None) -> Array:
         """Return the costs of the pixels in `window`."""
-        return self.classifier.costs(self.inputs(maps, window), window)
+        costs = self.classifier.costs(self.inputs(maps, window), window)
+        if isinstance(self.position, Template) and self.otherwise is not None:
+            by_appearance = self.otherwise.exact_costs(maps, window)
+            _keep_plain_objects(costs, by_appearance, self.position.ground)
+        return costs
 
     def embed(self, maps: Maps, points: tuple[Array, ...]) -> Array:
         """Describe pixels. One model does so for images of all shapes, so that they compare."""
@@ -353,6 +358,21 @@ class ClassModel(PixelModel):
 
     def _with_position(self, maps: Maps) -> Maps:
         return maps if self.position is None else maps.joined(self.position.layer(maps))
+
+
+def _keep_plain_objects(costs: Array, by_appearance: Array, ground: int) -> None:
+    """Mix in as much of `by_appearance` as it takes to keep the objects that it is sure of.
+
+    A template may miss an object, and position would then erase it however plain it is to see.
+    """
+    found, plain = (1 - np.exp(-x[..., ground]) for x in (costs, by_appearance))
+    # The bound sets in gradually, and reaches a half where appearance is 88% sure.
+    least = plain * np.maximum(2 * plain - 1, 0) ** 2
+    where = np.nonzero(least > np.maximum(found, 0))
+    share = ((least[where] - found[where]) / (plain[where] - found[where]))[:, None]
+    mixed = (1 - share) * np.exp(-costs[where]) + share * np.exp(-by_appearance[where])
+    with np.errstate(divide="ignore"):
+        costs[where] = -np.log(mixed)
 
 
 def _weighted_costs(probabilities: Array, odds: Array) -> Array:

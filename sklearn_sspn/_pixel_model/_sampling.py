@@ -311,6 +311,11 @@ class Sampler:
         positions = [Position.plain()] * (N_FOLDS + 1) if has_position else None
         return cls(task, variation.jitter(exposure), per_view, n_views, positions)
 
+    @property
+    def has_template(self) -> bool:
+        """Whether position is measured from the objects."""
+        return self.positions is not None and isinstance(self.positions[0], Template)
+
     def with_features(self, features: Extractor, data: TrainingSet) -> "Sampler":
         """Plan the later draws, which are from all the features."""
         task = replace(self.task, features=features)

@@ -2,10 +2,12 @@
 
 An organ or a cell lies in much the same place in every training image, but need not in the next.
 So it is found by a correlation filter over the pooled filter responses (Bolme et al., 2010), and
-the classifier is told where each pixel lies relative to the matches. Every step is local: any
-number of objects may be found, and a window gives the same result as the whole image.
+the classifier is told where each pixel lies relative to the matches. These may be mirrored, or
+turned by quarters. Every step is local: any number of objects may be found, and a window gives the
+same result as the whole image.
 """
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -37,6 +39,10 @@ _RIDGE = 30.0
 # Each patch is also shown turned, by these degrees.
 _TURNS = (-25, 0, 25)
 _TRUNCATE = 3.0
+# The poses in which a template is matched: with either axis flipped, and the same transposed. Each
+# matrix takes a step in the image to one in the object.
+_FLIPS = list(itertools.product((1, -1), repeat=2))
+_POSES = np.array([np.diag(flips)[::order] for order in (1, -1) for flips in _FLIPS], np.float32)
 
 
 @dataclass(frozen=True)
@@ -51,14 +57,19 @@ class Template:
         The shape of a cell, in blocks of the near features and in pixels.
     radii : ndarray of shape (n_axes,)
         The radius of an object, in cells.
-    weights : ndarray of shape (n_rows, n_columns, n_features)
-        The correlation filter. An object in a new image typically scores 1.
+    weights : ndarray of shape (1 or 2, n_rows, n_columns, n_features)
+        The correlation filter, and where pixels are square the one of a transposed object.
+        An object in a new image typically scores 1.
+    ground : int
+        The class around the objects.
     threshold : tuple of float
         What a match must score: at least, as a share of the best score around it, and at most.
     sharpness : float
         How fast the odds of a match grow with its score.
     rivalry : float
         Matches compete over about this many radii, so that a good one hides poor ones near it.
+    turned : float
+        How much the score of a turned or mirrored match counts, beside that of an upright one.
     """
 
     columns: Array
@@ -68,9 +79,11 @@ class Template:
     strides: Shape
     radii: Array
     weights: Array
+    ground: int = 0
     threshold: tuple[float, float, float] = (0.25, 0.75, 0.55)
     sharpness: float = 20.0
     rivalry: float = 2.0
+    turned: float = 0.85
 
     @property
     def margin(self) -> Shape:
@@ -79,30 +92,38 @@ class Template:
         return tuple((cells * self.strides).tolist())
 
     def layer(self, maps: Maps) -> Coarse:
-        """Return how near each cell is to the centre of a match, and on which side of it."""
+        """Return how near each cell is to the centre of a match, and on which side of it.
+
+        Sides are the object's own, whichever way it lies.
+        """
         radius, across = self.radii[-1], self._in_plane
         scores = self.scores(maps)
+        poses = _POSES[: scores.shape[-1]]
         # Where nothing matches well, an unusual object is likelier than none.
         least, share, most = self.threshold
-        best = ndimage.maximum_filter(scores, 2 * self._reach + 1, mode="nearest")
+        best = ndimage.maximum_filter(scores.max(axis=-1), 2 * self._reach + 1, mode="nearest")
         threshold = np.clip(share * best, least, most)
         odds, nothing = (np.exp(self.sharpness * (x.clip(-1, 3) - 1)) for x in (scores, threshold))
-        rivals = self.rivalry**2 * blur(odds, self.rivalry * across, _TRUNCATE)
+        rivals = self.rivalry**2 * blur(odds.sum(axis=-1), self.rivalry * across, _TRUNCATE)
         # A match at the threshold counts about half as much as a clear one.
-        centres = odds / (nothing / 16 + rivals)
-        near, wide = (blur(centres, share * across, _TRUNCATE) * share**2 for share in (0.5, 1))
-        wide = np.sqrt(wide + np.float32(1e-4))
-        slopes = [ndimage.correlate1d(wide, [-radius, 0, radius], axis) for axis in (-2, -1)]
-        return Coarse(
-            np.stack([near, wide, *slopes], -1, dtype=np.float32), self.strides, "position"
-        )
+        centres = odds / (nothing / 16 + rivals)[..., None]
+        near = blur(centres.sum(axis=-1), across / 2, _TRUNCATE) / 4
+        by_pose = blur(centres, across, _TRUNCATE)
+        total = by_pose.sum(axis=-1) + np.float32(1e-4)
+        wide, pose = np.sqrt(total), np.tensordot(by_pose / total[..., None], poses, 1)
+        down, right = (ndimage.correlate1d(wide, [-radius, 0, radius], axis) for axis in (-2, -1))
+        slopes = [pose[..., i, 0] * down + pose[..., i, 1] * right for i in (0, 1)]
+        values = np.stack([near, wide, *slopes], -1, dtype=np.float32)
+        return Coarse(values, self.strides, "position")
 
     def scores(self, maps: Maps) -> Array:
-        """Return how well the template matches at each cell."""
+        """Return how well the template matches at each cell, in each pose along a last axis."""
         values, weights = _cells(maps, self.columns, self.steps)
         values = (values - self.mean) / self.scale * weights[..., None]
         # The slices of a volume show the same object, so their evidence is pooled.
-        return blur(self._correlate(values), self.radii - self._in_plane, _TRUNCATE)
+        scores = blur(self._correlate(values), self.radii - self._in_plane, _TRUNCATE)
+        scores[..., 1:] *= self.turned
+        return scores
 
     @property
     def _reach(self) -> Array:
@@ -114,14 +135,16 @@ class Template:
 
     def _correlate(self, values: Array) -> Array:
         """Correlate standardised cells with the weights, and divide by their local contrast."""
-        (rows, columns), reach = values.shape[-3:-1], len(self.weights) // 2
+        (rows, columns), reach = values.shape[-3:-1], self.weights.shape[1] // 2
         size = [fft.next_fast_len(max(n, reach + 1) + reach, real=True) for n in (rows, columns)]
-        spectrum = fft.rfft2(values, size, axes=(-3, -2))
-        spectrum *= fft.rfft2(self.weights[::-1, ::-1], size, axes=(0, 1))
-        sums = fft.irfft2(spectrum.sum(axis=-1), size)
+        spectrum = fft.rfft2(values.astype(np.float32), size, axes=(-3, -2))
+        kernels = [w[::down, ::right] for w in self.weights for down, right in _FLIPS]
+        filters = fft.rfft2(np.array(kernels)[:, ::-1, ::-1], size, axes=(1, 2))
+        products = np.einsum("...ijk,pijk->...ijp", spectrum, filters)
+        sums = fft.irfft2(products, size, axes=(-3, -2))
         energy = blur((values * values).mean(axis=-1), self._in_plane, _TRUNCATE)
-        scores: Array = sums[..., reach : reach + rows, reach : reach + columns]
-        return scores / np.sqrt(energy + np.float32(0.05))
+        scores: Array = sums[..., reach : reach + rows, reach : reach + columns, :]
+        return scores / np.sqrt(energy + np.float32(0.05))[..., None]
 
 
 def _near(maps: Maps) -> Coarse:
@@ -149,10 +172,13 @@ class Objects:
         By image, the mean position of those pixels along each axis.
     radius : float
         Their typical distance from it in the last two axes, in pixels.
+    ground : int
+        The class that they lie on.
     """
 
     centres: dict[int, Array]
     radius: float
+    ground: int
 
     @classmethod
     def find(cls, data: TrainingSet) -> "Objects | None":
@@ -174,7 +200,7 @@ class Objects:
         if np.median(spreads.max(axis=1)) * math.sqrt(12) > _COMPACT:
             return None
         radius = np.median(np.linalg.norm(spreads * shapes[has, -2:], axis=1))
-        return cls(dict(zip(images, means * shapes[has], strict=True)), float(radius))
+        return cls(dict(zip(images, means * shapes[has], strict=True)), float(radius), int(ground))
 
     def templates(self, task: ClassifierTask, data: TrainingSet) -> list[Template]:
         """Return a template without each fold, and last the one of all the images."""
@@ -194,11 +220,17 @@ class Objects:
         columns, folds, moments, patches = map(np.array, found)
         mean = moments[:, 0].mean(axis=0)
         scale = np.sqrt(moments[:, 1].mean(axis=0) + moments[:, 0].var(axis=0)) + 1e-3
+        # A transposed object has the same responses, with those along the two axes exchanged.
+        exchanged = np.searchsorted(columns[0], filters._bank().transposed[columns[0]])
+        if is_square := math.isclose(*task.axis_scales[-2:], rel_tol=0.1):
+            mean, scale = (mean + mean[exchanged]) / 2, (scale + scale[exchanged]) / 2
         patches = np.nan_to_num((patches - mean) / scale)
         fields = (columns[0], mean, scale, steps, tuple(strides.tolist()), radii)
-        templates = [
-            Template(*fields, _filter(patches[folds != fold])) for fold in range(N_FOLDS + 1)
-        ]
+        templates = []
+        for fold in range(N_FOLDS + 1):
+            weights = [_filter(patches[folds != fold])]
+            weights += [weights[0].swapaxes(0, 1)[..., exchanged]] * is_square
+            templates.append(Template(*fields, np.array(weights), self.ground))
         # Scores are scaled by those of objects that the template did not see.
         best = list(data.map(_held_out_score, (task, self, templates), None, self.centres))
         typical = max(float(np.median(best)), 1.0)

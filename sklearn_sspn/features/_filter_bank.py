@@ -130,6 +130,18 @@ class FilterBank:
                 self.n_kept += len(kept)
                 self.n_pooled += len(textures)
 
+    @property
+    def transposed(self) -> Array:
+        """The pooled feature that takes the place of each if the last two axes are exchanged."""
+        n = len(self._axis_scales)
+        # The last two slopes, the last two bends, and in a volume the twists with the first axis.
+        firsts = [_SLOPES + n - 2, _SLOPES + 2 * n - 2, *[_SLOPES + 2 * n] * (n == 3)]
+        order = np.arange(self.n_pooled)
+        for step in self._steps:
+            for i in step.pooled[np.isin(step.pooled[:, 0], firsts), 1]:
+                order[[i, i + 1]] = i + 1, i
+        return order
+
     def planes(self, image: Array, window: Window) -> Array:
         """Return the features at full resolution in a window of `image`, along a first axis."""
         return self.respond(image, window, True, None)[0]
