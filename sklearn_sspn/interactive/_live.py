@@ -18,7 +18,7 @@ from sklearn_sspn.grammar._internal import as_grammar, check_producible, termina
 from sklearn_sspn.inference._internal import Problem
 from sklearn_sspn.interactive._classifier import GREATEST_COST, StrokeClassifier
 from sklearn_sspn.interactive._images import Images, Selection, Tile, overlap, shape_of, size_of
-from sklearn_sspn.interactive._objects import split_objects
+from sklearn_sspn.interactive._objects import snap_outlines, split_objects
 from sklearn_sspn.interactive._rules import for_view
 from sklearn_sspn.interactive._strokes import UNPAINTED, Strokes
 from sklearn_sspn.learning._internal import Contrast
@@ -29,6 +29,8 @@ _BOUNDARY, _CONTRAST = 3.0, Contrast(blur=1.0, floor=0.1)
 _WHOLE, _WHOLE_TO_COUNT = 2**18, 2**20
 # The pixels that are parsed around a view, within its planes.
 _MARGIN = 16
+# A pixel stays in its object if the background costs this much more, at odds of 20 to 1.
+_SURE = 3.0
 # A suggestion searches this many tiles, for the most doubt in a square of this side.
 _N_SEARCHED, _DOUBT_SIDE = 24, 15
 
@@ -391,9 +393,11 @@ class LiveSegmenter:
             parse = problem.parse(rules, np.array(classes), self.class_names if grammar else None)
         labels = np.asarray(parse.labels).astype(np.int32)
 
-        if self._strokes.are_objects:
+        if self._strokes.are_objects and classes[-1]:
             new_id = 1 + max(int(x.labels.max()) for x in self._strokes.tiles.values())
-            labels = split_objects((labels > 0) & valid, costs, strokes, layout.spacing, new_id)
+            is_sure = every[..., 0] > _SURE
+            inside = snap_outlines((labels > 0) & valid, is_sure, strokes, pixels, layout.spacing)
+            labels = split_objects(inside & valid, strokes, layout.spacing, new_id)
         labels[~valid] = strokes[~valid]
         return _View(labels, costs, classifier.classes, is_painted | ~valid)
 

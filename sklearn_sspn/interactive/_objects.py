@@ -10,10 +10,45 @@ from sklearn_sspn._objects import BasinGraph, Merger, distance_transform, overla
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import blur
 
+# An object keeps what is this deep, as a share of the greatest depth within so many pixels.
+_CORE_DEPTH, _CORE_REACH = 0.8, 7
+# An outline may move outwards by this many pixels.
+_GROWTH = 2
 
-def split_objects(
-    inside: Array, scores: Array, strokes: Array, spacing: Sequence[float], new_id: int
+
+def snap_outlines(
+    inside: Array, is_sure: Array, strokes: Array, pixels: Array, spacing: Sequence[float]
 ) -> Array:
+    """Move the outlines of a mask to the strongest edge between its cores and the background.
+
+    Strokes lie in the middle of objects and far from them, so they say little about outlines, and
+    a classifier takes an object's halo for part of it. This is the watershed of the gradient.
+    """
+    scales = min(spacing) / np.asarray(spacing)
+
+    def widest(values: Array, reach: int) -> Array:
+        greatest: Array = ndimage.maximum_filter(
+            values, 2 * np.rint(reach * scales).astype(int) + 1
+        )
+        return greatest
+
+    depth = distance_transform(inside, spacing)
+    is_core = inside & (is_sure | (depth >= _CORE_DEPTH * widest(depth, _CORE_REACH)))
+    markers = np.where(is_core | (strokes > 0), 2, ~widest(inside, _GROWTH) | (strokes == 0))
+    gradient = np.zeros(inside.shape, np.float32)
+    smooth = blur(pixels, scales)
+    for axis in np.flatnonzero(np.array(inside.shape) > 1):
+        slopes = np.gradient(smooth, 1 / scales[axis], axis=axis)
+        gradient += np.einsum("...k,...k->...", slopes, slopes)
+    # Flooding only the open pixels and their rim is much quicker.
+    band = ndimage.maximum_filter(markers == 0, 3)
+    snapped: Array = (
+        np.where(band, segmentation.watershed(gradient, markers, mask=band), markers) == 2
+    )
+    return snapped
+
+
+def split_objects(inside: Array, strokes: Array, spacing: Sequence[float], new_id: int) -> Array:
     """Give an id to each object among the pixels that are `inside` some.
 
     Clumps are split at their waists. The strokes then overrule that: pieces with one id are joined,
