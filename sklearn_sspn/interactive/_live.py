@@ -20,8 +20,9 @@ from sklearn_sspn.interactive._classifier import GREATEST_COST, StrokeClassifier
 from sklearn_sspn.interactive._images import Images, Selection, Tile, overlap, shape_of, size_of
 from sklearn_sspn.interactive._objects import snap_outlines, split_objects
 from sklearn_sspn.interactive._rules import for_view
+from sklearn_sspn.interactive._spreading import spread
 from sklearn_sspn.interactive._strokes import UNPAINTED, Strokes
-from sklearn_sspn.learning._internal import Contrast
+from sklearn_sspn.learning._internal import PLAIN, Contrast
 
 _BOUNDARY, _CONTRAST = 3.0, Contrast(blur=1.0, floor=0.1)
 # An image of up to this many pixels is parsed whole, whatever the view. The second limit is for a
@@ -372,7 +373,7 @@ class LiveSegmenter:
         valid = valid.reshape(shape)
 
         report_progress("Outlining", 0, 1)
-        every = costs
+        every = costs.copy()
         if len(classes) > len(classifier.classes):
             # A class without strokes appears only where a rule calls for it.
             every = np.full((*shape, len(classes)), 2 * GREATEST_COST, np.float32)
@@ -385,6 +386,9 @@ class LiveSegmenter:
         has_data = None if valid.all() else valid
         edges = _CONTRAST.edges(pixels, layout.spacing, has_data)
         contrast = _CONTRAST.floored(edges, layout.spacing, has_data)
+        # Blurring widens an edge, which would stop a stroke short of it.
+        sharp = PLAIN.edges(pixels, layout.spacing, has_data)
+        spread(every, known, np.maximum(edges, sharp, out=sharp), layout.spacing)
         is_whole = shape == layout.shape[layout.n_frame_axes :]
         rules = for_view(grammar or Grammar([Production("Scene", classes)]), _BOUNDARY, is_whole)
         problem = Problem(every, contrast, has_data, 0, known=known)
@@ -395,7 +399,7 @@ class LiveSegmenter:
 
         if self._strokes.are_objects and classes[-1]:
             new_id = 1 + max(int(x.labels.max()) for x in self._strokes.tiles.values())
-            is_sure = every[..., 0] > _SURE
+            is_sure = every[..., 0] - every[..., -1] > _SURE
             inside = snap_outlines((labels > 0) & valid, is_sure, strokes, pixels, layout.spacing)
             labels = split_objects(inside & valid, strokes, layout.spacing, new_id)
         labels[~valid] = strokes[~valid]
