@@ -156,7 +156,9 @@ class LiveSegmenter:
         if given.dtype.kind not in "iub":
             raise ValueError(f"strokes is {given.dtype}. Give integers, with -1 for unpainted.")
         if np.ma.is_masked(strokes):
-            given = np.where(np.ma.getmaskarray(strokes), UNPAINTED, given.astype(np.int64))
+            given = np.where(
+                np.ma.getmaskarray(np.asanyarray(strokes)), UNPAINTED, given.astype(np.int64)
+            )
         is_first = window is None and not self._strokes.tiles
         layout = self._images.layout(i, given.shape if is_first else None)
         box, index = layout.select(window)
@@ -325,11 +327,11 @@ class LiveSegmenter:
             f"Labelling {shape_of(box)} pixels",
             "Give a smaller window, or use predict_into of the model from fit_segmenter.",
         )
-        result = np.empty(shape_of(box), dtype)
+        result: Array = np.empty(shape_of(box), dtype)
         for place in np.ndindex(result.shape[:n]):
             frame = (slice(s.start + k, s.start + k + 1) for s, k in zip(box, place, strict=False))
             result[place] = take(self._view(i, (*frame, *outer), grammar))[inner]
-        return result[index]
+        return np.asarray(result[index])
 
     def _classifier(self, in_view: Sequence[Tile]) -> StrokeClassifier | None:
         """Return the classifier for some tiles, unless there is nothing to learn from."""
@@ -390,7 +392,9 @@ class LiveSegmenter:
         sharp = PLAIN.edges(pixels, layout.spacing, has_data)
         spread(every, known, np.maximum(edges, sharp, out=sharp), layout.spacing)
         is_whole = shape == layout.shape[layout.n_frame_axes :]
-        rules = for_view(grammar or Grammar([Production("Scene", classes)]), _BOUNDARY, is_whole)
+        rules = for_view(
+            grammar or Grammar([Production("Scene", tuple(classes))]), _BOUNDARY, is_whole
+        )
         problem = Problem(every, contrast, has_data, 0, known=known)
         name, corner = describe(self._images.items, i), tuple(span.start for span in box)
         with naming(f"{name}, counting from the pixel {corner}" if any(corner) else name):

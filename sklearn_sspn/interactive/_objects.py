@@ -54,7 +54,7 @@ def split_objects(inside: Array, strokes: Array, spacing: Sequence[float], new_i
     Clumps are split at their waists. The strokes then overrule that: pieces with one id are joined,
     and a piece with several is divided among them. Other objects are numbered from `new_id`.
     """
-    clumps = measure.label(inside, connectivity=1).astype(np.int32)
+    clumps: Array = measure.label(inside, connectivity=1).astype(np.int32)
     if not inside.any():
         return clumps
     distance = distance_transform(clumps, spacing)

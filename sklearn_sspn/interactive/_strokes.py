@@ -97,7 +97,7 @@ class Strokes:
 
     def read(self, i: int, layout: Layout, box: Window, dtype: type = np.int32) -> Array:
         """Return the strokes in a box."""
-        strokes = np.full(shape_of(box), UNPAINTED, dtype)
+        strokes: Array = np.full(shape_of(box), UNPAINTED, dtype)
         for tile in layout.tiles(i, box):
             if tile in self.tiles:
                 inner, outer = overlap(layout.box(tile), box)
