@@ -305,8 +305,8 @@ class Sampler:
         is_network, n_views = task.classifier is None, _count_views(task, data)
         has_position = is_network and data.has_unseen_images and not data.crops
         most, per_piece = _PIXELS if is_network and task.features.filters else _FEWER_PIXELS
-        # Each channel gives about seven features.
-        affordable = _MOST_BYTES / (4 * 7 * data.spec.n_channels)
+        # Each channel gives about seven features, beside some 140 of texture.
+        affordable = _MOST_BYTES / (4 * (140 + 7 * data.spec.n_channels))
         per_view = min(task.max_pixels or most, per_piece * len(data.pieces), affordable) / n_views
         positions = [Position.plain()] * (N_FOLDS + 1) if has_position else None
         return cls(task, variation.jitter(exposure), per_view, n_views, positions)

@@ -101,12 +101,13 @@ class ImageModel:
 
     def clips(self, levels: Array | None) -> bool:
         """Tell whether an image with these levels has outliers that are to be clipped."""
-        return self.exposure is not None and self.exposure.clips(levels)
+        return self.exposure is not None and not self._is_given and self.exposure.clips(levels)
 
     def channels(self, image: Array, valid: Array | None, levels: Array | None) -> Array:
         """Return the boundary features of an image, or of a part of one that has these levels."""
-        clipped = image if self.exposure is None else self.exposure.clipped(image, levels)
-        return self.contrast.channels(clipped, valid)
+        if self.exposure is not None and self.clips(levels):
+            image = self.exposure.clipped(image, levels)
+        return self.contrast.channels(image, valid)
 
     def warning(self, values: Array, levels: Array | None, name: str) -> str | None:
         """Describe an image that is unlike those of fit. Of its `values`, the extremes will do."""

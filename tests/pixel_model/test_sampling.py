@@ -44,3 +44,12 @@ def test_augmented_copies_differ_in_exposure(monkeypatch):
     brightness = pixels.rows[pixels.targets == 0, 0]
     assert sampler.n_views > 1
     assert len(np.unique(brightness)) == len(X) * sampler.n_views
+
+
+def test_the_sample_is_capped_in_bytes(monkeypatch):
+    y = blobs(4, (40, 40))
+    X = noisy(np.repeat(y[..., None], 40, axis=-1), 0.3)
+    options = {"channel_axis": -1, "normalize": None, "augment": False}
+    limit = draws(monkeypatch, X, y, **options)[0][1].rows.nbytes // 5
+    monkeypatch.setattr(_sampling, "_MOST_BYTES", limit)
+    assert 0.5 * limit < draws(monkeypatch, X, y, **options)[0][1].rows.nbytes < 1.3 * limit
