@@ -349,5 +349,7 @@ def _crop_costs(
     with naming(f"Image {example.number}"):
         costs = held_out.costs(example)
     (image, valid), truth = example.read(), unseen_part(example.truth(), example, held_out)
+    if held_out.exposure is not None and not held_out.models[0].is_passthrough:
+        image = held_out.exposure.clipped(image, example.measure(image, valid))
     channels = contrast.channels(image, valid)
     return sample.crop(example.number, costs, channels, truth, example.weight, valid)

@@ -242,7 +242,7 @@ _MODELS = [
     _record(
         "template",
         Template,
-        "columns mean scale steps strides radii weights threshold sharpness rivalry",
+        "columns mean scale steps strides radii weights ground threshold sharpness rivalry turned",
     ),
     _record("class_model", ClassModel, "classifier position context sides otherwise"),
     _record("context", Context, "classifier strides sigmas whole offsets"),

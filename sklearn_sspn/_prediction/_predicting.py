@@ -97,7 +97,7 @@ class PreparedImage:
     @cached_property
     def channels(self) -> Array:
         """The boundary features."""
-        return self.model.contrast.channels(self.pixels, self.valid)
+        return self.model.channels(self.pixels, self.valid, self.levels)
 
     @cached_property
     def contrast(self) -> Array:

@@ -80,7 +80,7 @@ class ExposureSample:
 
 
 def survey(model: ImageModel, source: SlicedImage, tiling: Tiling, workers: Workers) -> ImageSurvey:
-    """Read an image once, and warn if it is unlike those of fit."""
+    """Read through an image, and warn if it is unlike those of fit."""
     margin = tuple(m + _BLUR_MARGIN for m in model.contrast.features.margin(len(tiling.shape)))
     sample, windows = ExposureSample(tiling.shape), tiling.windows
 
@@ -89,11 +89,12 @@ def survey(model: ImageModel, source: SlicedImage, tiling: Tiling, workers: Work
             frame = tiling.frame(window, margin)
             yield source.part(frame.outer), frame, sample.points(window)
 
+    def read(levels: Array | None) -> Iterator[tuple[tuple[Array, Array, int], Array, list[float]]]:
+        shared = model, source.name, levels
+        return workers.map(_survey_window, shared, jobs(), total=len(windows), title="Reading")
+
     counts, extremes, betas = [], [], []
-    shared = model, source.name
-    for local, ends, beta in workers.map(
-        _survey_window, shared, jobs(), total=len(windows), title="Reading"
-    ):
+    for local, ends, beta in read(None):
         sample.add(*local)
         counts.append(local[-1])
         if counts[-1]:
@@ -105,17 +106,20 @@ def survey(model: ImageModel, source: SlicedImage, tiling: Tiling, workers: Work
     warning = model.spec.header_warning(source.header, source.name)
     if warning := warning or model.warning(np.array(extremes), levels, source.name):
         warnings.warn(warning, stacklevel=2)
+    if model.clips(levels):
+        # Only now is it known which values are outliers, and must not set the scale of contrast.
+        betas = [beta for local, _, beta in read(levels) if local[-1]]
     mean = np.average(betas, axis=0, weights=[count for count in counts if count])
     return ImageSurvey(levels, mean.tolist(), counts)
 
 
 def _survey_window(
-    shared: tuple[ImageModel, str], part: ImagePart, frame: Frame, points: Array
+    shared: tuple[ImageModel, str, Array | None], part: ImagePart, frame: Frame, points: Array
 ) -> tuple[tuple[Array, Array, int], Array, list[float]]:
-    model, name = shared
+    model, name, levels = shared
     image, valid = part.read(model.spec, name)
     with naming(name):
-        beta = model.contrast.beta(model.contrast.channels(image, valid), valid, frame.inner)
+        beta = model.contrast.beta(model.channels(image, valid, levels), valid, frame.inner)
     extremes = np.array([image.min(), image.max()])
     return ExposureSample.take(image, valid, frame, points), extremes, list(beta)
 
@@ -175,15 +179,15 @@ class TiledImage:
     def problem(self, job: WindowJob, window: Window) -> tuple[Array, Array, Array | None]:
         """Return the costs, the boundary features and the valid pixels of part of a job's frame."""
         (image, valid), inner = self.read(job), within(window, job.frame.outer)
-        contrast = self.predictor.image_model.contrast
+        model, levels = self.predictor.image_model, self.survey.levels
         with naming(self.name):
             maps = self.maps(job, image, valid)
             costs = self.classifier.costs(maps, self.predictor.n_columns, inner)
             del maps
-            margin = contrast.features.margin(len(inner))
+            margin = model.contrast.features.margin(len(inner))
             near = Frame.around(inner, image.shape[:-1], margin, self.tiling.multiple)
             near_valid = None if valid is None else valid[near.outer]
-            channels = contrast.channels(image[near.outer], near_valid)[near.inner].copy()
+            channels = model.channels(image[near.outer], near_valid, levels)[near.inner].copy()
         has_gaps = valid is not None and not valid[inner].all()
         return costs, channels, valid[inner].copy() if valid is not None and has_gaps else None
 

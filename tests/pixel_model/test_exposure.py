@@ -9,6 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from sklearn_sspn import SSPNSegmenter
 from sklearn_sspn._pixel_model._exposure import Exposure, measure_levels
+from sklearn_sspn._prediction._predicting import PreparedImage
 from tests.pixel_model.test_classifiers import accuracy, alone, blobs, noisy
 
 Y = blobs(12)
@@ -141,8 +142,22 @@ def test_normalising_does_not_jump_when_another_class_covers_most_of_an_image():
 def test_outliers_are_clipped_without_normalising_too(plain):
     image = X[8].copy()
     image[0] = -9999
-    with pytest.warns(UserWarning, match="-9999"):
+    with pytest.warns(UserWarning, match="values far from all the others: it runs from -9999"):
         assert (plain.predict([image])[0] == Y[8])[4:].mean() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:.*values far from")
+def test_outliers_do_not_flatten_the_contrast(plain):
+    clean = np.hstack(X[4:10])
+    spoiled, model = clean.copy(), plain._image_model
+    spoiled[0] = -9999
+    before, after = (PreparedImage(model, x[..., None], None, 2) for x in (clean, spoiled))
+    rows = before.contrast.shape.index(len(clean))
+    changes = np.abs(after.contrast - before.contrast).take(np.arange(4, len(clean)), rows)
+    assert changes.mean() < 0.05
+    out = np.zeros(clean.shape, int)
+    plain.predict_into(spoiled, out, window=64)
+    assert (out != plain.predict([spoiled])[0]).sum() <= 5
 
 
 def test_dim_objects_are_found_beside_bright_ones():
