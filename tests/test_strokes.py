@@ -128,6 +128,19 @@ def test_objects_are_kept_apart_from_classes(folder):
     assert np.unique(ids.masks[0]).tolist() == [-1, 0, 1, 39_999]
 
 
+def test_fit_takes_strokes_of_objects(tmp_path):
+    rows, columns = np.indices((40, 60))
+    discs = np.hypot(rows % 20 - 10, columns % 20 - 10) < 6
+    image = (150 * discs + halves(40, 120)[0][:, :60]).astype(np.uint8)
+    Image.fromarray(image).save(tmp_path / "a.png")
+    strokes = ((rows % 20 < 2) | (columns % 20 < 3)).astype(np.uint16)
+    for number, (y, x) in enumerate([(10, 10), (10, 50), (30, 30), (30, 50)], 2):
+        strokes[y - 1 : y + 2, x - 4 : x + 5] = number
+    paint(tmp_path, strokes, instances=True)
+    assert main(["fit", str(tmp_path), "--instances", "-o", str(tmp_path / "m.sspn"), *QUICK]) == 0
+    assert load_model(tmp_path / "m.sspn").predict([image])[0].max() == 6
+
+
 def test_three_classes_are_not_taken_for_objects(folder):
     paint(folder, halves(16, 20)[1], classes=["a", "b", "c"])
     with pytest.raises(ValueError, match="Only classes are painted"):

@@ -64,6 +64,7 @@ class Session:
         self._model: tuple[Path | None, list[int]] = None, []
         self._learner: Process | None = None
         self._has_settings = False
+        self._page: Page | None = None  # the latest that was asked about
 
     def open(self, i: int) -> None:
         """Read an image and its strokes."""
@@ -75,7 +76,7 @@ class Session:
 
     def ask(self, page: Page, window: Window | None, with_doubt: bool) -> None:
         """Keep the strokes, and ask for a window's result in place of any that is not yet done."""
-        self.n_requests += 1
+        self.n_requests, self._page = self.n_requests + 1, page
         self._later(self._ask, page, self.n_requests, window, with_doubt)
 
     def suggest(self, i: int | None) -> None:
@@ -107,6 +108,8 @@ class Session:
         """Wait until all is saved, and end the work."""
         self._thread.shutdown()
         self._saver.shutdown()
+        if self._page is not None:  # a window may close before it reports the last stroke
+            self._take_changes(self._page)
         if self._unsaved:
             self._save()
         self._stop()
@@ -138,20 +141,25 @@ class Session:
             self._receive("opened", page)
 
     def _keep(self, page: Page) -> bool:
-        # napari does not say what an undo has changed.
+        if (box := self._take_changes(page)) is not None:
+            self._saver.submit(self._save)
+            self._send("strokes", page.index, box, page.kept[box].copy())
+        return box is not None
+
+    def _take_changes(self, page: Page) -> Window | None:
+        """Bring `kept` up to date, and return where it changed. napari does not say after Undo."""
         if (box := _changed_box(page.strokes, page.kept)) is None:
-            return False
+            return None
         values = page.strokes[box].copy()
         if page.instances:
             values = np.where(values == MARK, page.kept[box], values)
             if np.array_equal(values, page.kept[box]):
-                return False
+                return None
         page.kept[box] = values
         with self._lock:
+            # A new object each time tells `_save` that what it has just written is out of date.
             self._unsaved[page.index, page.instances] = replace(page)
-        self._saver.submit(self._save)
-        self._send("strokes", page.index, box, values)
-        return True
+        return box
 
     def _ask(self, page: Page, number: int, window: Window | None, with_doubt: bool) -> None:
         self._keep(page)

@@ -254,7 +254,10 @@ def open_model(channel: Channel, path: Path) -> None:
     model = load_model(path)
     parts, scores = FileModel.of(model), getattr(model, "validation_", None)
     lines = ["This model has no held-out scores."]
-    if scores is not None:
+    if scores is not None and parts.has_objects:
+        counts = ", ".join(f"{n.sum():,} {kind}" for kind, n in scores.counts.items())
+        lines = [f"Score (F1) on held-out objects: {scores.f1:.0%}", counts, *scores.caveats]
+    elif scores is not None:
         lines = [f"Overlap (IoU) on held-out labels: {scores.grammar.mean_iou:.0%} on average"]
         each = zip(parts.names.values(), scores.grammar.iou, strict=False)
         lines += [f"  {name}: {iou:.0%}" for name, iou in each if not np.isnan(iou)]

@@ -14,7 +14,6 @@ from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel
 
-from sklearn_sspn._cli import main
 from sklearn_sspn.io import load_folder, load_model, read_image
 
 ROWS, COLUMNS = np.indices((80, 100))
@@ -197,10 +196,11 @@ def test_count_split_join_and_delete_objects(user, folder):
 
     user.click(user.paint.accept)
     user.result()
-    user.widget.shut_down()
-    model = folder.parent / "objects.sspn"
-    assert main(["fit", str(folder), "--instances", "--no-augment", "-o", str(model)]) == 0
-    assert load_model(model).predict([folder / "b.png"])[0].max() == 4
+    user.widget.tabs.setCurrentIndex(2)
+    user.click(user.model.fit)
+    user.finish_task()
+    assert "held-out" in user.model.scores.text()
+    assert load_model(user.model.path).predict([folder / "b.png"])[0].max() == 4
 
 
 def test_correct_and_accept_a_volume(user, tmp_path):
