@@ -189,11 +189,11 @@ def test_one_image_of_a_painted_folder_has_its_strokes(folder):
 
 
 def test_strokes_that_do_not_fit_are_refused(folder):
-    store = paint(folder, halves(16, 20)[1], classes=["one"])
+    store = paint(folder, halves(16, 20)[1])
     with pytest.raises(ValueError, match="Move that file away"):
         store.read(0, (16, 21), False)
     with pytest.raises(ValueError, match="not labels from -1 to 0"):
-        store.read(0, (16, 20), False)
+        store.read(0, (16, 20), False, n_classes=1)
 
 
 def test_one_window_at_a_time_paints_a_folder(folder):

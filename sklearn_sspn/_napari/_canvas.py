@@ -5,7 +5,8 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from napari.utils import Colormap, CyclicLabelColormap, DirectLabelColormap
+from matplotlib.colors import hsv_to_rgb, to_hex
+from napari.utils import Colormap, CyclicLabelColormap
 
 from sklearn_sspn._napari._session import MARK, Page
 from sklearn_sspn._utils import Array, Window
@@ -27,6 +28,14 @@ def color_of(label: int) -> str:
     return COLORS[label % len(COLORS)]
 
 
+def _object_colors() -> list[str]:
+    """Return the background's blue, and then hues that avoid it and differ from one to the next."""
+    hues = (0.7 + 0.8 * ((0.5 + 0.618 * np.arange(255)) % 1)) % 1
+    colors = [COLORS[0], *(to_hex(hsv_to_rgb((hue, 0.9, 1))) for hue in hues)]
+    colors[(MARK - 1) % len(colors)] = "#ffffff"
+    return colors
+
+
 class Canvas:
     """A page in a viewer. If a layer of the user's shows the image already, that is `shown_by`."""
 
@@ -37,14 +46,13 @@ class Canvas:
         n = page.strokes.ndim
         self._affine = _affine_of(shown_by) if shown_by else np.diag([*_scale(page), 1.0])
         self._layers = [] if shown_by else self._add_image(name)
-        classes = CyclicLabelColormap(colors=["transparent", *COLORS])
-        marks = {0: "transparent", 1: COLORS[0], MARK: "white", None: COLORS[1]}
+        colors = ["transparent", *(_object_colors() if page.instances else COLORS)]
         self.result = viewer.add_labels(
             np.zeros((1,) * n, page.strokes.dtype),
             name="result",
             affine=self._affine,
-            opacity=0.5 if page.instances else 0.35,
-            colormap=None if page.instances else classes,
+            opacity=0.35,
+            colormap=CyclicLabelColormap(colors=colors),
         )
         self.result.editable = False
         self.doubt = viewer.add_image(
@@ -60,8 +68,8 @@ class Canvas:
             page.strokes,
             name="strokes",
             affine=self._affine,
-            opacity=0.9,
-            colormap=DirectLabelColormap(color_dict=marks) if page.instances else classes,
+            opacity=0.6,  # so that the image shows through a full mask
+            colormap=CyclicLabelColormap(colors=colors),
         )
         self._layers += [self.result, self.doubt, self.strokes]
         if not shown_by:
@@ -168,7 +176,7 @@ class Canvas:
     def show(self, window: Window, labels: Array, doubt: Array | None) -> None:
         """Show a result, in which -1 is for no label. Of objects, 0 is not shown either."""
         self.labels, self.window = labels, window
-        values = np.maximum(labels, 0) if self.page.instances else labels + 1
+        values = np.where(labels > 0, labels + 1, 0) if self.page.instances else labels + 1
         shift = np.eye(len(window) + 1)
         shift[:-1, -1] = [part.start for part in window]
         for layer, data in (self.result, values), (self.doubt, doubt):

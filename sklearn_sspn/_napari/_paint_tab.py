@@ -42,6 +42,7 @@ class PaintTab(QWidget):
         self.anywhere = QPushButton("In any image")
         self.accept = QPushButton("Accept", toolTip="Turn the result that is shown into paint")
         self.accept_all = QPushButton("Accept all", toolTip="Also what is out of view")
+        self.accept_all.hide()
         column(
             self,
             row(Text("Find"), self.kind, stretch=1),

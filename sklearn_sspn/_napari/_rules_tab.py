@@ -62,6 +62,7 @@ class RulesTab(QWidget):
         self.rules = QListWidget(maximumHeight=80, wordWrap=True)
         self.remove = button("Remove the rule", self._remove)
         self.text = text_box(120, placeholderText="No rules")
+        self.text.setLineWrapMode(self.text.LineWrapMode.NoWrap)
         self._pause = QTimer(self, singleShot=True, interval=_TYPING_PAUSE_MS)
         self._pause.timeout.connect(self._read_text)
         self.text.textChanged.connect(self._pause.start)

@@ -131,7 +131,8 @@ class Session:
             if (page := self._unsaved.get((i, instances))) is None:
                 path = self.store.paths[i]
                 raster = read_raster(path)
-                strokes = self.store.read(i, LiveSegmenter([path]).shape(0), instances)
+                shape, n_classes = LiveSegmenter([path]).shape(0), len(self.store.settings.classes)
+                strokes = self.store.read(i, shape, instances, n_classes)
                 image = np.asarray(raster.image())
                 page = Page(i, instances, raster.header, image, strokes, strokes, 0)
             page = replace(page, strokes=page.kept.copy(), last_id=int(page.kept.max()))

@@ -137,7 +137,7 @@ class Store:
         """Return the mask of an image, which exists if the image has strokes."""
         return strokes_file(self.folder, self.paths[i], instances)
 
-    def read(self, i: int, shape: Shape, instances: bool) -> Array:
+    def read(self, i: int, shape: Shape, instances: bool, n_classes: int = MOST_CLASSES) -> Array:
         """Return an image's strokes. A file that makes no sense is an error, and so is kept."""
         dtype, path = np.uint16 if instances else np.uint8, self.file(i, instances)
         if not path.exists():
@@ -148,7 +148,7 @@ class Store:
                 f"The strokes in {path} have shape {labels.shape}, but their image has {shape}. "
                 "Move that file away to paint anew."
             )
-        most = MOST_OBJECTS if instances else len(self.settings.classes) - 1
+        most = MOST_OBJECTS if instances else n_classes - 1
         if labels.dtype.kind not in "iu" or labels.min() < -1 or labels.max() > most:
             raise ValueError(
                 f"The strokes in {path} are not labels from -1 to {most}. Add the missing classes, "
