@@ -1,13 +1,15 @@
 """Run the code blocks of the README and the manual, a page at a time, in an empty directory.
 
-- Python runs in one namespace per page: as plain code in Markdown, and as doctests in the manual.
-  Blocks that mention ``DeepFeatures`` run only with ``-m deep``.
+- Python runs in one namespace per page: as doctests if it has prompts, or else as plain code.
+  Blocks that mention ``DeepFeatures`` or ``UNet`` run only with ``-m deep``.
 - ``sspn`` commands run in their place among the Python. The only other commands allowed are those
   that install, test, build or benchmark.
 - A ``text`` block with an arrow is read as a grammar, unless it is marked as output: with
   ``:class: output`` in the manual, or ``text output`` after a Markdown fence.
+- What a walk-through tells its reader to expect is checked by its function in ``OUTCOMES``.
 """
 
+import csv
 import doctest
 import re
 import shlex
@@ -17,11 +19,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 from sklearn_sspn import Grammar, GrammarError
 from sklearn_sspn._cli import main
 from sklearn_sspn._cli._arguments import make_parser
+from sklearn_sspn.io import read_image
+from sklearn_sspn.metrics import dice_score, mean_iou, region_count_error
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.rst"))]
@@ -68,7 +73,7 @@ def rst_blocks(source):
             if ":class: output" in options:
                 kind += " output"
             if kind in ("python", "pycon"):
-                kind = "doctest" if body.startswith(">>>") else "python without prompts"
+                kind = "doctest" if body.startswith(">>>") else "python"
             yield Block(start + 1, kind, body)
 
 
@@ -118,6 +123,7 @@ def run(blocks, name):
                 Grammar.from_text(block.text)
         else:
             assert block.kind == "text output", f"{where}: nothing runs a {block.kind!r} block"
+    return namespace
 
 
 def _run_doctest(block, name, namespace):
@@ -168,9 +174,65 @@ def _cases():
             yield pytest.param(blocks, page.name, id=f"{page.name}-deep", marks=pytest.mark.deep)
 
 
+def _table(name):
+    with open(f"results/{name}.csv", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def _coins_are_counted(_):
+    assert len(_table("objects")) == 24
+
+
+def _nuclei_are_measured(_):
+    rows = _table("objects")
+    assert [row["image"] for row in rows] == 3 * ["control.tif"] + 3 * ["treated.tif"]
+    gfp = [float(row["intensity_mean-GFP"]) for row in rows]
+    assert gfp == pytest.approx(3 * [50] + 3 * [100], rel=0.06)
+    assert {row["area_unit"] for row in rows} == {"µm²"}
+
+
+def _the_heart_is_measured(_):
+    truth, found = (read_image(f"{folder}/masks/case3.nii.gz") for folder in ("test", "results"))
+    assert all(dice_score([truth == label], [found == label]) > 0.9 for label in (1, 2))
+    (cavity,) = (row for row in _table("areas") if row["class"] == "cavity")
+    assert float(cavity["volume"]) == pytest.approx(11_500, rel=0.05)
+    assert cavity["volume_unit"] == "mm³"
+
+
+def _the_land_is_mapped(page):
+    # The classes are numbered from 1 by their names: field, forest, water.
+    assert np.mean(read_image("results/masks/june.tif") == 3 - page["cover"]) > 0.95
+    areas = {row["class"]: float(row["area"]) for row in _table("areas")}
+    assert sum(areas.values()) == pytest.approx(921_600)
+    assert areas["water"] == pytest.approx(921_600 / 4, rel=0.1)
+    assert Path("results/outlines/june.geojson").exists()
+
+
+def _the_network_is_mended(page):
+    truth, before, after = page["masks"][8:], page["before"], page["after"]
+    assert mean_iou(truth, after) > mean_iou(truth, before)
+    assert region_count_error(truth, after) < region_count_error(truth, before)
+    assert len(list(Path("results/masks").iterdir())) == 4
+
+
+OUTCOMES = {
+    "README.md": _coins_are_counted,
+    "cells.rst": _nuclei_are_measured,
+    "organ.rst": _the_heart_is_measured,
+    "land_cover.rst": _the_land_is_mapped,
+    "own_network.rst": _the_network_is_mended,
+}
+
+
+def test_each_outcome_has_its_page():
+    assert OUTCOMES.keys() <= {page.name for page in PAGES}
+
+
 @pytest.mark.parametrize(("blocks", "name"), list(_cases()))
 def test_page(blocks, name):
-    run(blocks, name)
+    namespace = run(blocks, name)
+    if name in OUTCOMES:
+        OUTCOMES[name](namespace)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +242,7 @@ def test_page(blocks, name):
         (rst_blocks, ".. note::\n\n   >>> 1 + 1\n   3\n", "Expected"),
         (rst_blocks, ">>> 1  # doctest: +SKIP\n", "skipped"),
         (rst_blocks, "Like so::\n\n   x = 1\n", "'literal' block"),
-        (rst_blocks, ".. code-block:: python\n\n   x = 1\n", "without prompts"),
+        (rst_blocks, ".. code-block:: python\n\n   assert 0, 7\n", "7"),
         (rst_blocks, ".. literalinclude:: x.py\n", "'literalinclude' block"),
         (rst_blocks, ".. code-block:: text\n\n   A -> b A\n", "recursive"),
         (rst_blocks, ".. code-block:: console\n\n   $ ls\n", "nothing runs 'ls'"),
