@@ -79,7 +79,7 @@ class Template:
     strides: Shape
     radii: Array
     weights: Array
-    ground: int = 0
+    ground: int
     threshold: tuple[float, float, float] = (0.25, 0.75, 0.55)
     sharpness: float = 20.0
     rivalry: float = 2.0
