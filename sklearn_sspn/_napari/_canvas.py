@@ -1,11 +1,12 @@
 """The layers of one open image: the image, the result, the doubt, and the strokes on top."""
 
 import math
+from colorsys import hsv_to_rgb
 from itertools import product
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import hsv_to_rgb, to_hex
+from matplotlib.colors import to_hex
 from napari.utils import Colormap, CyclicLabelColormap
 
 from sklearn_sspn._napari._session import MARK, Page
@@ -19,7 +20,7 @@ COLORS = [
 # A plane of so many pixels is predicted whole. Of a larger one, what is in view, up to a limit.
 _WHOLE_PIXELS, _MOST_PIXELS = 2**18, 2**21
 _LONGEST_SIDE = 4096  # of an image that is shown without a pyramid
-_MOST_CHANNELS = 6
+_TINTS = ["green", "magenta", "cyan", "red", "blue", "yellow"]  # further channels are not shown
 _RING = 60  # pixels of the screen across
 
 
@@ -31,76 +32,94 @@ def color_of(label: int) -> str:
 def _object_colors() -> list[str]:
     """Return the background's blue, and then hues that avoid it and differ from one to the next."""
     hues = (0.7 + 0.8 * ((0.5 + 0.618 * np.arange(255)) % 1)) % 1
-    colors = [COLORS[0], *(to_hex(hsv_to_rgb((hue, 0.9, 1))) for hue in hues)]
+    colors = [COLORS[0], *(to_hex(hsv_to_rgb(hue, 0.9, 1)) for hue in hues)]
     colors[(MARK - 1) % len(colors)] = "#ffffff"
     return colors
 
 
 class Canvas:
-    """A page in a viewer. If a layer of the user's shows the image already, that is `shown_by`."""
+    """A page in a viewer. If a layer of the user's shows the image already, that is `shown_by`.
 
-    def __init__(self, viewer: Any, page: Page, name: str, shown_by: Any = None) -> None:
-        self.viewer, self.page = viewer, page
+    napari takes seconds to add and remove these layers, so they serve for all pages that are alike.
+    """
+
+    def __init__(self, viewer: Any, page: Page, shown_by: Any = None) -> None:
+        self.viewer, self.page, self._shown_by = viewer, page, shown_by
         self.window: Window | None = None  # that of the result
         self._ring: Any = None
-        n = page.strokes.ndim
-        self._affine = _affine_of(shown_by) if shown_by else np.diag([*_scale(page), 1.0])
-        self._layers = [] if shown_by else self._add_image(name)
+        is_rgb, planes = _planes(page)
+        self._images = [
+            viewer.add_image(
+                plane,
+                rgb=is_rgb,
+                colormap=_TINTS[i] if planes[1:] else "gray",
+                blending="additive" if i else "translucent",
+                contrast_limits=(0, 255),
+            )
+            for i, plane in enumerate([] if shown_by else planes)
+        ]
+        blank = np.zeros((1,) * page.strokes.ndim, page.strokes.dtype)
         colors = ["transparent", *(_object_colors() if page.instances else COLORS)]
         self.result = viewer.add_labels(
-            np.zeros((1,) * n, page.strokes.dtype),
-            name="result",
-            affine=self._affine,
-            opacity=0.35,
-            colormap=CyclicLabelColormap(colors=colors),
+            blank.copy(), name="result", opacity=0.35, colormap=CyclicLabelColormap(colors=colors)
         )
-        self.result.editable = False
         self.doubt = viewer.add_image(
-            np.zeros((1,) * n, np.float32),
+            blank.astype(np.float32),
             name="unsure",
-            affine=self._affine,
             colormap=Colormap([[1, 0, 1, 0], [1, 0, 1, 1]], name="unsure"),
             contrast_limits=(0, 1),
             opacity=0.6,
             visible=False,
         )
+        # The image must show through a full mask.
         self.strokes = viewer.add_labels(
-            page.strokes,
-            name="strokes",
-            affine=self._affine,
-            opacity=0.6,  # so that the image shows through a full mask
-            colormap=CyclicLabelColormap(colors=colors),
+            blank, name="strokes", opacity=0.6, colormap=CyclicLabelColormap(colors=colors)
         )
-        self._layers += [self.result, self.doubt, self.strokes]
-        if not shown_by:
-            self.look_at([side // 2 for side in page.strokes.shape])
-            viewer.reset_view()
+        self._layers = [*self._images, self.result, self.doubt, self.strokes]
 
-    def _add_image(self, name: str) -> list[Any]:
-        image, header, shape = self.page.image, self.page.header, self.page.strokes.shape
-        n_channels = image.shape[-1] if image.ndim > len(shape) else 0
-        is_rgb = n_channels in (3, 4) and image.dtype == np.uint8 and not header.channel_names
-        planes = [image] if is_rgb or not n_channels else list(np.moveaxis(image, -1, 0))
-        names = header.channel_names or [f"channel {i + 1}" for i in range(len(planes))]
-        tints = (
-            ["gray"] if len(planes) == 1 else ["green", "magenta", "cyan", "red", "blue", "yellow"]
-        )
-        outer, layers = (slice(None),) * (len(shape) - 2), []
-        for i, plane in enumerate(planes[:_MOST_CHANNELS]):
-            n_levels = 1 + max(0, math.ceil(math.log2(max(shape[-2:]) / _LONGEST_SIDE)))
-            steps = [2**level for level in range(n_levels + 2 * (n_levels > 1))]
-            levels = [plane[(*outer, *[slice(None, None, step)] * 2)] for step in steps]
-            layer = self.viewer.add_image(
-                levels if levels[1:] else plane,
-                name=name if len(planes) == 1 else names[i],
-                rgb=is_rgb,
-                affine=self._affine,
-                contrast_limits=(0, 255) if is_rgb else _contrast_limits(plane),
-                colormap=tints[i],
-                blending="additive" if i else "translucent",
-            )
-            layers.append(layer)
-        return layers
+    def suits(self, page: Page) -> bool:
+        """Tell whether these layers can show a page."""
+
+        def kind(page: Page) -> tuple[Any, ...]:
+            is_rgb, planes = _planes(page)
+            size = page.strokes.shape if isinstance(planes[0], list) else page.strokes.ndim
+            return page.instances, page.image.dtype, is_rgb, len(planes), size
+
+        is_whole = all(layer in self.viewer.layers for layer in self._layers)
+        return is_whole and kind(page) == kind(self.page)
+
+    def load(self, page: Page, name: str) -> None:
+        """Show a page, as yet without a result."""
+        self.page, (is_rgb, planes) = page, _planes(page)
+        self._affine = np.diag([*_scale(page), 1.0])
+        if self._shown_by:
+            self._affine = _affine_of(self._shown_by)
+        names = page.header.channel_names or [f"channel {i + 1}" for i in range(len(planes))]
+        for layer, plane, channel in zip(self._images, planes, names, strict=False):
+            layer.data, layer.affine = plane, self._affine
+            layer.name = channel if planes[1:] else name
+            if not is_rgb:
+                limits = _contrast_limits(plane[0] if isinstance(plane, list) else plane)
+                layer.contrast_limits_range, layer.contrast_limits = limits[::3], limits[1:3]
+        self.strokes.data, self.strokes.affine = page.strokes, self._affine
+        self.strokes.visible = self.strokes.editable = True
+        self._clear_result()
+        if not self._shown_by:
+            self.look_at([side // 2 for side in page.strokes.shape])
+            self.viewer.reset_view()
+
+    def unload(self) -> None:
+        """Take the strokes and the result away. The image stays until the next is there."""
+        self.hide_ring()
+        self.strokes.editable = False  # napari then forgets what Undo would do to the next image
+        self.strokes.visible = False  # so that it takes no paint
+        self.strokes.data = np.zeros((1,) * self.strokes.ndim, self.page.strokes.dtype)
+        self._clear_result()
+
+    def _clear_result(self) -> None:
+        corner = (slice(0, 1),) * self.strokes.ndim
+        self.show(corner, np.full((1,) * len(corner), -1), np.zeros((1,) * len(corner)))
+        self.window = None
 
     def close(self) -> None:
         """Remove the layers."""
@@ -149,29 +168,26 @@ class Canvas:
 
     def point_at(self, point: Any) -> None:
         """Go to a pixel, and draw a ring around it."""
-        self.hide_ring()
-        self._ring = self.viewer.add_points(
-            [point],
-            name="paint here",
-            affine=self._affine,
-            size=_RING / self.viewer.scene.camera.zoom / np.linalg.norm(self._affine[:, -2]),
-            face_color="transparent",
-            border_color="red",
+        if self._ring is None or self._ring not in self.viewer.layers:
+            style = {"face_color": "transparent", "border_color": "red"}
+            self._ring = self.viewer.add_points([point], name="paint here", **style)
+            self._layers.append(self._ring)
+        self._ring.data, self._ring.affine, self._ring.visible = [point], self._affine, True
+        self._ring.size = (
+            _RING / self.viewer.scene.camera.zoom / np.linalg.norm(self._affine[:, -2])
         )
-        self._layers.append(self._ring)
         self.viewer.layers.selection.active = self.strokes
         self.look_at(point)
 
     @property
     def has_ring(self) -> bool:
         """Whether a ring is shown."""
-        return self._ring is not None and self._ring in self.viewer.layers
+        return self._ring is not None and bool(self._ring.visible)
 
     def hide_ring(self) -> None:
-        """Remove any ring."""
+        """Hide any ring."""
         if self.has_ring:
-            self.viewer.layers.remove(self._ring)
-            self.viewer.layers.selection.active = self.strokes
+            self._ring.visible = False
 
     def show(self, window: Window, labels: Array, doubt: Array | None) -> None:
         """Show a result, in which -1 is for no label. Of objects, 0 is not shown either."""
@@ -198,6 +214,19 @@ class Canvas:
         self.strokes.data_setitem(places, values[changed].astype(self.page.strokes.dtype))
 
 
+def _planes(page: Page) -> tuple[bool, list[Any]]:
+    """Return whether an image is in colour, and each layer's data. A large one is a pyramid."""
+    image, shape = page.image, page.strokes.shape
+    n_channels = image.shape[-1] if image.ndim > len(shape) else 0
+    is_rgb = n_channels in (3, 4) and image.dtype == np.uint8 and not page.header.channel_names
+    planes = [image] if is_rgb or not n_channels else list(np.moveaxis(image, -1, 0)[: len(_TINTS)])
+    if max(shape[-2:]) <= _LONGEST_SIDE:
+        return is_rgb, planes
+    steps = [slice(None, None, 2**k) for k in range(int(math.log2(max(shape[-2:]))) - 8)]
+    outer = (slice(None),) * (len(shape) - 2)
+    return is_rgb, [[plane[(*outer, step, step)] for step in steps] for plane in planes]
+
+
 def _scale(page: Page) -> list[float]:
     """Return the sides of a voxel, in widths of a pixel."""
     metadata, n = page.header.metadata, page.strokes.ndim
@@ -213,8 +242,10 @@ def _affine_of(layer: Any) -> Array:
     return affine
 
 
-def _contrast_limits(image: Array) -> tuple[float, float]:
+def _contrast_limits(image: Array) -> list[float]:
+    """Return the least value, those to show as black and as white, and the greatest."""
     sample = image[tuple(slice(None, None, n // 64 + 1) for n in image.shape)].astype(float)
     sample = sample[np.isfinite(sample)]
-    low, high = np.percentile(sample, (0.1, 99.9)) if sample.size else (0, 1)
-    return float(low), float(high if high > low else low + 1)
+    least, low, high, most = np.percentile(sample if sample.size else 0, (0, 0.1, 99.9, 100))
+    low, high = (low, high) if high > low else (least, most if most > least else least + 1)
+    return [float(value) for value in (least, low, high, max(high, most))]

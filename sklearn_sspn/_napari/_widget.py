@@ -56,6 +56,7 @@ class PaintWidget(QWidget):
         self.viewer = viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.session: Session | None = None
         self.canvas: Canvas | None = None
+        self._spare: Canvas | None = None  # between two images
         self.is_current = False  # whether the result is that of the strokes and the view
         self._relay = Relay(self)
         self._shown_by: Any = None
@@ -152,6 +153,7 @@ class PaintWidget(QWidget):
         self.model.stop()
         if self.session is not None:
             self._leave()
+            self._drop_layers()
             self._relay.is_open = False
             self._close()
             self.session = self.model.session = None
@@ -173,7 +175,8 @@ class PaintWidget(QWidget):
 
     def _chosen_layers(self) -> list[Any]:
         layers = [layer for layer in self.viewer.layers if isinstance(layer, Image)]
-        layers = [layer for layer in layers if not (self.canvas and self.canvas.owns(layer))]
+        if canvas := self.canvas or self._spare:
+            layers = [layer for layer in layers if not canvas.owns(layer)]
         chosen = [layer for layer in layers if layer in self.viewer.layers.selection] or layers[-1:]
         return [layer for layer in chosen if layer.data.shape == chosen[0].data.shape]
 
@@ -216,7 +219,13 @@ class PaintWidget(QWidget):
         if canvas is not None and self.session is not None:
             self._brush_size = canvas.strokes.brush_size
             self.session.keep(canvas.page)
-            canvas.close()
+            canvas.unload()
+            self._spare = canvas
+
+    def _drop_layers(self) -> None:
+        if (spare := self._spare) is not None:
+            self._spare = None
+            spare.close()
 
     def on_opened(self, page: Page) -> None:
         """Show an image that has been read, unless another has been chosen since."""
@@ -224,13 +233,17 @@ class PaintWidget(QWidget):
         wanted = self.images.currentIndex(), self.session.store.settings.instances
         if (page.index, page.instances) != wanted or self.canvas is not None:
             return
-        self.canvas = Canvas(self.viewer, page, self.images.currentText(), self._shown_by)
-        strokes = self.canvas.strokes
-        strokes.brush_size = self._brush_size
-        strokes.events.paint.connect(self._painted)
-        strokes.events.set_data.connect(self._refreshed)
-        strokes.events.selected_label.connect(self._label_chosen)
-        strokes.mouse_drag_callbacks.insert(0, self._pressed)
+        if (canvas := self._spare) is None or not canvas.suits(page):
+            self._drop_layers()
+            canvas = Canvas(self.viewer, page, self._shown_by)
+            strokes = canvas.strokes
+            strokes.brush_size = self._brush_size
+            strokes.events.paint.connect(self._painted)
+            strokes.events.set_data.connect(self._refreshed)
+            strokes.events.selected_label.connect(self._label_chosen)
+            strokes.mouse_drag_callbacks.insert(0, self._pressed)
+        canvas.load(page, self.images.currentText())
+        self.canvas, self._spare = canvas, None
         self._last_id = max(page.last_id, 1)
         self._take_tool()
         if self._target is not None:
@@ -240,6 +253,7 @@ class PaintWidget(QWidget):
 
     def on_unopened(self, problem: str) -> None:
         """Say why an image or a folder cannot be opened."""
+        self._drop_layers()
         self.hint.say("")
         self.error.say(problem)
 
@@ -250,6 +264,7 @@ class PaintWidget(QWidget):
 
     def _lost_strokes(self) -> None:
         self._leave()
+        self._drop_layers()
         self.hint.say("The strokes are saved. Choose the image above to see them again.")
 
     def _add_masks(self, zero_is_unpainted: bool) -> None:

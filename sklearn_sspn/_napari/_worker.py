@@ -167,7 +167,7 @@ class _Learner:
     def __init__(self, store: Store) -> None:
         self._paths, instances = store.paths, store.settings.instances
         self._live = LiveSegmenter(store.paths, instances=instances, random_state=0)
-        self._model: Any = None
+        self._model: tuple[Any, Array] | None = None
         self.settings(store.settings)
         for i in store.painted(instances):
             try:
@@ -218,7 +218,7 @@ def _saved_result(model: Any, labels: Array, path: Path, window: Window, strokes
     result = np.full(painted.shape, -1)
     classes = parts.predictor.classes
     for place in np.ndindex(painted.shape[:n_outer]):
-        known = np.ma.masked_all(painted[place].shape, classes.dtype)
+        known: Array = np.ma.masked_array(np.zeros(painted[place].shape, classes.dtype), True)
         for label, value in zip(classes, labels + 1, strict=True):
             known[painted[place] == value] = label
         found = model.predict(Loaded([pixels[place]], image.header), known=[known])[0]

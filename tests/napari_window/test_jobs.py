@@ -107,8 +107,11 @@ def test_step_through_a_folder_and_come_back(user, folder):
     painted = user.strokes.copy()
     user.click(user.widget.next)
     user.see_image()
+    user.click(user.paint.undo)  # which must not reach back to the other image
+    user.widget.canvas.strokes.redo()
     assert not user.strokes.any()
     assert is_right(user.result())
+    np.testing.assert_array_equal(user.viewer.layers["b.png"].data, read_image(folder / "b.png"))
 
     user.open(folder)
     assert [line.text() for line in user.paint.names] == ["background", "cell"]
@@ -295,6 +298,19 @@ def test_a_large_image_is_predicted_where_it_is_seen(user, tmp_path):
     assert result.size < 200**2
     assert all(part.start < at < part.stop for part, at in zip(window, (440, 550), strict=True))
     assert (result == np.tile(TRUTH, (10, 10))[window]).mean() > 0.9
+
+
+def test_images_of_other_sizes_and_channels(user, tmp_path):
+    shapes = {"a": (30, 40), "b": (50, 20), "c": (30, 40, 3), "d": (30, 40, 2), "e": (8, 4200)}
+    for name, shape in shapes.items():
+        np.save(tmp_path / f"{name}.npy", noisy(np.zeros(shape)))
+    user.open(tmp_path)
+    for i, shape in enumerate(shapes.values()):
+        user.widget.go_to(i)
+        user.see_image()
+        images = user.viewer.layers[:-3]
+        assert len(images) == (2 if shape[2:] == (2,) else 1)
+        assert user.strokes.shape == images[0].data.shape[:2] == shape[:2]
 
 
 def test_strokes_outlast_a_failing_disk_and_a_killed_learner(user, folder):
