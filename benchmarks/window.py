@@ -4,7 +4,7 @@
 
 The view is 512x512 pixels of an image of that size, of a 100-megapixel image, and of a volume.
 These are times by the clock, so the machine should be idle. Without a graphics card, most of a
-stall is napari drawing, so the same strokes are also timed on its layers without the plugin.
+stall is napari drawing, so the same strokes are also timed without the plugin.
 """
 
 import argparse
@@ -117,9 +117,11 @@ def measure(shape, folder, n_strokes):
     figures |= {"median": np.median(delays[2:]), "slowest": max(delays[2:])}
     figures |= {"painting": stalls.take(), "pixels": widget.canvas.labels.size}
 
-    layers = list(viewer.layers)
+    picture = viewer.layers[0]
     widget.shut_down()
-    viewer.layers.extend(layers)
+    viewer.layers.append(picture)
+    strokes = viewer.add_labels(np.zeros(shape, np.uint8))
+    strokes.mode, strokes.brush_size = "paint", 5
     viewer.scene.camera.zoom = np.sqrt(width * height) / 512
     viewer.scene.camera.center = (corner + 255.5,) * 2
     pause(1)
