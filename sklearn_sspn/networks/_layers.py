@@ -43,10 +43,13 @@ def import_torch() -> Any:
     return torch
 
 
-def forward(tensors: dict[str, Any], pixels: Any, position: Any, momentum: float = 0) -> Outputs:
+def forward(
+    tensors: dict[str, Any], pixels: Any, position: Any, momentum: float = 0, frozen: Any = ()
+) -> Outputs:
     """Run a batch whose sides are multiples of STRIDE. `position` has two channels for each cell.
 
     With a `momentum`, layers are normalised by the batch, and their running statistics follow.
+    That leaves out the parts that are named in `frozen`.
     """
     from torch.nn import functional
 
@@ -56,8 +59,11 @@ def forward(tensors: dict[str, Any], pixels: Any, position: Any, momentum: float
         return functional.conv2d(x, kernel, bias, stride, kernel.shape[-1] // 2)
 
     def layer(x: Any, name: str, norm: str, stride: int = 1) -> Any:
-        parts = (tensors[f"{norm}.{p}"] for p in ("running_mean", "running_var", "weight", "bias"))
-        return functional.batch_norm(convolve(x, name, stride), *parts, momentum > 0, momentum)
+        parts = ("running_mean", "running_var", "weight", "bias")
+        mean, variance, gain, bias = (tensors[f"{norm}.{part}"] for part in parts)
+        adapts = momentum > 0 and norm.split(".")[0] not in frozen
+        x = convolve(x, name, stride)
+        return functional.batch_norm(x, mean, variance, gain, bias, adapts, momentum)
 
     maps = [layer(pixels, "fine", "fine_norm").relu_(), layer(pixels, "conv1", "bn1", 2).relu_()]
     x = functional.max_pool2d(maps[-1], 3, 2, 1)

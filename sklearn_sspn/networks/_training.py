@@ -12,7 +12,7 @@ from sklearn_sspn.networks._crops import Cropper
 from sklearn_sspn.networks._layers import ENCODER, Weights, forward, import_torch
 
 # The peak learning rates, and the share of the steps that it takes to reach them.
-_RATE, _PRETRAINED_RATE, _WARM_UP = 8e-3, 1.5e-3, 0.08
+_RATE, _PRETRAINED_RATE, _WARM_UP = 8e-3, 3e-4, 0.08
 _LONGEST_GRADIENT = 3.0
 # The weight of the activation penalty, for each pixel of a batch.
 _PENALTY = 3.0
@@ -32,10 +32,13 @@ class Trainer:
         """Return new weights, after steps of AdamW at a rate that rises and then falls to zero."""
         torch = import_torch()
         tensors = {name: torch.tensor(x, device=self.device) for name, x in weights.items()}
+        # A pretrained encoder learns slowly and keeps its statistics, since a few crops would make
+        # it forget what it knows.
+        known = ENCODER if self.is_pretrained else ()
         groups: dict[float, list[Any]] = {}
         for name, tensor in tensors.items():
             if "running" not in name:
-                is_known = self.is_pretrained and name.split(".")[0] in ENCODER
+                is_known = name.split(".")[0] in known
                 groups.setdefault(_PRETRAINED_RATE if is_known else _RATE, []).append(tensor)
         parameters = [tensor.requires_grad_() for group in groups.values() for tensor in group]
         is_cpu = torch.device(self.device).type == "cpu"
@@ -53,7 +56,7 @@ class Trainer:
                 batch = (x.to(self.device) for x in cropper.batch(centres, rng))
                 pixels, position, classes, spurious = batch
                 with torch.autocast("cpu", torch.bfloat16, enabled=is_brief):
-                    outputs = forward(tensors, pixels, position, min(10 / n_steps, 0.5))
+                    outputs = forward(tensors, pixels, position, min(10 / n_steps, 0.5), known)
                 loss = _loss(outputs.scores.float(), classes, loss_weights)
                 if spurious.any():
                     penalty = activation_penalty(outputs.activations, spurious)
