@@ -58,6 +58,29 @@ class SSPNInstanceSegmenter(Segmenter):
     --------
     sklearn_sspn.measure.object_table : Measure the objects.
 
+    Notes
+    -----
+    Objects are split in four steps:
+
+    1. A classifier learns zones: the background, the gaps where two objects meet, and four levels
+       of depth within an object. With ``labels``, it shares its features with the classifier of
+       those.
+    2. The image is parsed, which gives clumps. A watershed cuts each into basins, one for each
+       peak of the predicted depth weighted by the distance to the outline.
+    3. Basins are merged, the surest first. A logistic regression judges each border by its waist,
+       its dip in depth, its chance of being a gap, and the sizes and roundness of the two sides.
+       It is trained on held-out images, and stays near a general rule unless they clearly call for
+       another, as masks of lobed objects do.
+    4. Each object becomes an instance of the parse. It takes its own kind, pays ``each``, and pays
+       for its outline with its neighbours, so the energy is that of the :doc:`model </model>`.
+
+    ``fit`` chooses ``each``, which erases small and faint objects, and how readily objects split,
+    for the mean of F1 and panoptic quality on held-out images. To split objects by evidence of
+    your own, pass ``objects`` to :func:`~sklearn_sspn.infer_sspn`.
+
+    :func:`~sklearn_sspn.inspection.review_masks` and :func:`~sklearn_sspn.inspection.explain` are
+    for classes only, and do not take this estimator.
+
     Examples
     --------
     >>> import numpy as np
@@ -160,6 +183,18 @@ class SSPNInstanceSegmenter(Segmenter):
         ------
         ValueError
             If the model was fitted with `labels`, or has another rule that windows cannot keep.
+
+        Notes
+        -----
+        Windows overlap by about one and a half times the width of a typical object, but by 64 to
+        256 pixels, or 16 to 64 in a volume. A larger object is judged by the part that is in view.
+        The objects are numbered in another order than in the whole image, and the command writes
+        32-bit ids.
+
+        Windows are refused for a model that was fitted with ``labels``, class weights or
+        ``"passthrough"``, or whose grammar has layouts, a choice of scenes, or objects of several
+        classes. The command then takes the image whole if there is memory for that. To be
+        measured, the box around an object must fit in memory.
         """
         check_is_fitted(self)
         objects_into(self._predictor(), image, out, self._workers(), window=window, relax=relax)

@@ -109,6 +109,42 @@ class Validation:
     unseen : list of labels
         The classes that lie in one fold only, which no classifier could both learn and be
         tested on.
+
+    Notes
+    -----
+    No network is scored on pixels that it was trained on, but the scores are not those of a test
+    set:
+
+    - **They are raised** by what is chosen on the scored pixels: whether images are normalised,
+      how the networks are blended, whether context is used, the contrast, and the grammar's
+      structure and weights. The features' scales come from all images, as does any fitted
+      transformer given as ``features``. Context networks learn from the outputs of first networks
+      that were trained on the other folds.
+    - **They are lowered** because each classifier saw only two thirds of the images.
+    - **They vary** with the few images that they are measured on, by several points of mean IoU,
+      and by more than ten if some classes show in only one image. A class that no mask has is not
+      counted.
+
+    ``caveats`` lists what was too scarce:
+
+    One or two images
+        Windows of them are held out. Expect lower scores on new images.
+
+    Three or four images
+        The scores are a rough guide.
+
+    A class lies in one fold only
+        It cannot be both learned and tested, so its IoU is about 0. ``unseen`` lists it.
+
+    Many or very large images
+        A sample is scored, and ``images`` says which. The crops of a huge image count as one
+        image.
+
+    ``classifier="passthrough"``
+        Nothing is held out. The scores are too high if the probabilities' model saw these images.
+
+    One tiny image; or your own classifier, with ``fit_weights=False`` and a given grammar
+        There are no folds, and ``validation_`` is None. So it is in models saved without scores.
     """
 
     classifier: Scores
@@ -243,6 +279,12 @@ class ObjectValidation:
         ``"merged"`` and ``"split"``.
     images, held_out
         As in :class:`Validation`.
+
+    Notes
+    -----
+    A merged object is a predicted one that holds most of each of several true ones, and a split
+    object is a true one that holds most of each of several predicted ones. Any other true object
+    without a match at an IoU of 0.5 is missed, and any other predicted one is false.
     """
 
     f1: float

@@ -128,6 +128,31 @@ class SSPNSegmenter(Segmenter):
     --------
     infer_sspn : Parse class costs that come from elsewhere.
 
+    Notes
+    -----
+    With *e* the :func:`~sklearn_sspn.metrics.region_count_error` and *n* the true number of
+    regions per image, the penalty of ``objective="regions"`` is ``0.01 * log2(1 + 4 * e / n)``.
+    Under every objective, a mean IoU below the classifier's own is penalised. At
+    ``boundary_factor=0`` nothing is smoothed, but biases, ``each`` and hard rules still act. If a
+    dict would raise a boundary over one above it, that is capped, with a warning.
+
+    Objects should be about as many pixels across as in training, since augmentation covers a zoom
+    of only about a third, and filters and weights are in pixels. With ``"passthrough"`` or
+    ``features="raw"``, you can instead multiply `boundary_factor` by the zoom.
+
+    Each of the `n_jobs` workers holds one image's features and one copy of the model, or during
+    ``fit`` of the sampled pixels. With fewer images than workers, the spare cores work within the
+    images, as threads. That gains less, since graph cuts do not run side by side on threads. The
+    model reaches the workers through a temporary folder named ``sspn-*``, which only a forced kill
+    leaves behind.
+
+    Under joblib's Dask backend, jobs go to the cluster unless ``n_jobs=1``. joblib waits 10
+    seconds for the first worker, or its ``wait_for_workers_timeout``, and ``sspn`` waits an hour.
+    During ``fit`` the scheduler holds the sampled pixels, about 100 MB by default, and the grammar
+    is fitted in your own process. An image that kills several workers in turn raises Dask's
+    ``KilledWorker``. On Linux, the check of available memory takes in the limits of a container, a
+    SLURM job or a systemd unit.
+
     Examples
     --------
     >>> from sklearn_sspn import SSPNSegmenter
@@ -167,6 +192,20 @@ class SSPNSegmenter(Segmenter):
         -------
         self
             The fitted segmenter.
+
+        Notes
+        -----
+        Of an image with more than 67 million pixels, ``fit`` reads only crops around the labels,
+        with margins of up to 256 pixels, or 64 in a volume. If those add up to more than 67
+        million pixels, it takes a sample that has every class.
+
+        - A mask that is an array or a path is searched window by window, and refused above 100
+          gigapixels.
+        - The crops of one image are held out together, unless there is no other image.
+        - Position, the context of whole rows, and rules about whole images (alternatives, ``+``
+          and ``most``) are not learned. You can still write such rules.
+        - ``normalize="auto"`` does not normalise. ``normalize="image"`` reads the whole image
+          once, for its exposure.
         """
         fitted = self._fit(fit_segmenter, X, y, sample_weight, groups, spurious=spurious)
         self.validation_ = fitted.validation
@@ -265,6 +304,68 @@ class SSPNSegmenter(Segmenter):
         ------
         ValueError
             If a rule cannot be kept across windows, unless `relax` is true.
+
+        Notes
+        -----
+        Each window is read with a margin as wide as the features look, and parsed with an overlap
+        of 64 pixels, or 16 in a volume. What reaches further comes from earlier passes, each of
+        which is made only if the model needs it.
+
+        Reading
+            The exposure, the scale of the contrast, and the windows that have no data, which are
+            not parsed.
+
+        Filtering
+            The widest filters, where their margins would be larger than the windows, as in
+            volumes.
+
+        Context
+            What the first classifier makes of the surroundings, and of whole rows.
+
+        Choosing productions
+            One production for each symbol outside the instances, such as ``Animal -> cow |
+            sheep``. Every pixel counts, so one small animal is enough.
+
+        Parsing
+            The labels.
+
+        Mending seams
+            A new parse of each place where two windows break a rule together, or end a region in a
+            straight line. If a region is too large for that, a warning says where.
+
+        The passes keep one or two bytes a pixel, and a quarter of a byte more for each class with
+        context, in a folder named ``sspn-*`` in the temporary folder. Objects add up to eight
+        bytes. Set ``TMPDIR`` if that folder is small or lies in memory.
+
+        Your own ``features`` must look no further than 64 pixels, and use no statistics of the
+        image that they are given. Superpixels are found in each window anew, so they differ from
+        those of the whole.
+
+        Boundaries, costs, alternatives, ``+`` and ``each`` are kept across windows. An object that
+        reaches beyond the overlap is judged by the part that is in view. The other rules fare as
+        follows.
+
+        ``layout=nested``
+            Kept. A breach at a seam that cannot be mended is an error, or with `relax` a warning.
+        ``layout=stacked``
+            Kept, by windows that span the stack's axis. It is refused if those would be very
+            large: with a few classes, from about 100,000 pixels along that axis, or 6,000 in a
+            volume. `relax` then lifts the order.
+        ``most``
+            Refused, since no window can count the objects of the others. `relax` lifts the limit.
+        Alternatives deeper within an instance
+            Refused, since they would have to agree throughout an object of any size. With `relax`,
+            they agree as far as a window sees.
+        Alternatives that have the same classes, and a layout
+            Refused, since only the whole image tells them apart. `relax` lifts those layouts.
+
+        A refusal comes before any pixel is read, and names the rule. A grammar with a price for
+        :ref:`exceptions <exceptions>`, as every learned one with rules has, is never refused. It
+        is treated as with ``relax=True``, and each window chooses its own alternatives.
+
+        Workers read a path themselves, and must see it at the same place. They need no access to
+        `out` or to the temporary folder. A compressed TIFF should be tiled, since each window
+        decodes all the strips that it touches.
         """
         check_is_fitted(self)
         options = {"instances": instances, "window": window, "relax": relax}

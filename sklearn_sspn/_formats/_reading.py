@@ -77,6 +77,25 @@ def read_image(path: StrPath) -> Array:
     ValueError
         If the file is truncated, unreadable or not an image. The message names it.
 
+    Notes
+    -----
+    - Declared axes are read in the order time, depth, rows, columns, channels, however the file
+      stores them. Of a pyramid, the finest level is read. An OME-TIFF in several files is one
+      image, and so is a CZI mosaic.
+    - Declared slices make a volume. Each moment of a declared time series is an image of its own,
+      and is never taken for a slice. Given such a file, a model of fewer axes predicts each frame
+      by itself, and returns them stacked.
+    - tifffile saves three or four slices as colour unless it is given
+      ``photometric="minisblack"``. Such a file is read as colour, with a warning.
+
+    The channels of a LIF file are named for their dyes, or else for their display colours.
+
+    A medical volume has its slices from foot to head, its rows from front to back, and its columns
+    from the patient's right to left. So a model for flat images sees axial slices, however they
+    were acquired.
+
+    A fourth channel that is not mostly opaque is a measurement, and not transparency.
+
     Examples
     --------
     >>> import pathlib, tempfile

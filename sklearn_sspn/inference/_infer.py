@@ -109,6 +109,91 @@ def infer_sspn(
     MemoryError
         If the work would not fit in the available memory.
 
+    Notes
+    -----
+    The best parse is NP-hard to find. InferSSPN makes large moves and keeps those that lower the
+    energy, so the energy never rises and every parse on the way is valid. All moves work on a
+    weighted graph, whose nodes may be pixels, superpixels or cells.
+
+    Fusion, bottom-up
+        From the terminals upwards, the region is parsed as every production. One graph cut divides
+        it optimally between two constituents' parses; more constituents take one cut each.
+    Expansion
+        With the productions fixed, alpha-expansion over the tree's leaves moves the outlines.
+        Leaves that the tree could have but lacks are offered too.
+    Path move
+        Expansion cannot put a nucleus into the background, since its cytoplasm must come with it.
+        This move lets each node go any part of the way to a leaf, through the layers between, in
+        one cut (after Isack et al., arXiv 1703.10530).
+    Regrouping
+        The parse is merged into at most eight regions, and the best tree over those is found
+        exactly, by dynamic programming over their subsets. This takes time linear in the size of
+        the grammar.
+    Re-parsing
+        Each node's own region is parsed bottom-up afresh.
+    Merging instances
+        A cut cannot count objects, so it ignores ``each`` and ``most``. Afterwards instances are
+        greedily merged, retyped or dropped. Where there are too many, those with the most to lose
+        stay, and a wall that goes takes what it encloses with it. The result is kept if its exact
+        energy is lower.
+    Elimination
+        On a narrow graph of at most 200 nodes, the best labelling with the tree's leaves is found
+        exactly, by variable elimination.
+
+    Before each cut, nodes whose choice their neighbours cannot change are fixed. The rest go to
+    PyMaxflow.
+
+    ``method`` chooses the graph:
+
+    ``"multiscale"``
+        Groups pixels into cells that follow the contrast and the costs, and those into larger
+        cells. It searches on about a thousand cells at most (one per 300 pixels in a large image),
+        expands once on each finer level, and ends with cuts in a band of pixels around the
+        outlines. It skips moves that rarely gain: for example, a leaf is offered only near where
+        it is almost the cheapest, and on finer levels only near its region or where it is far
+        cheaper. Under a layout, the cells are divided by a flat parse, into single pixels wherever
+        that parse lacks a wall, so a wall can be one pixel thick; under a stack they start as
+        square blocks. An image of up to 500 pixels is parsed as by ``"pixel"``.
+    ``"pixel"``
+        Makes every move on all pixels, until none gains. It is the reference, and far slower.
+    ``"superpixel"``
+        The same on superpixels, which keep their outlines.
+
+    ``"pixel"`` finds the best parse of a single production without ``+`` that has two classes or
+    is a nest of classes, since one cut solves those. A stack of three or more classes is solved
+    exactly only where elimination applies: a jump over a missing layer pays one boundary and not
+    two, which no single cut can express.
+
+    On images of up to eight pixels, without instances, parses are exact.
+
+    If the search cannot mend a broken rule, it starts again from parses of a single class. So
+    finite costs always give a parse, unless a ``most`` applies and missing data or ``objects``
+    divide the image. Infinite costs can contradict a rule. When no parse of finite energy is
+    found, ``infer_sspn`` raises a ``ValueError``.
+
+    With a price for exceptions, the search first keeps every rule. One pass over the costs then
+    tells whether any region could pay the price. Only then is the image parsed again, without
+    rules. Each connected patch in which the two parses differ becomes an exception if that lowers
+    the energy.
+
+    The search departs from the paper's Algorithm 1 in these ways:
+
+    - The paper unites the parses of all regions that share a symbol, and charges infinity where
+      they disagree on a production. Such terms are not submodular, and they miss disagreements
+      between regions that do not touch. Here each tree node is re-parsed on its own, so every
+      candidate is a valid parse. A pass then takes up to height times as many cuts, on smaller
+      regions.
+    - The paper picks the constituents' productions by a random labelling. Here the pair is picked
+      whose node-wise minimum is least, which starts far closer to a good parse and needs no seed.
+    - All moves but fusion and re-parsing are additions. Regrouping finds the trees that one-node
+      changes cannot reach.
+    - The paper repeats its bottom-up pass until nothing changes. Here expansion moves the
+      outlines, and re-parsing serves only to change productions. ``"multiscale"`` skips it for a
+      tree of at most eight leaves and no instances, and may start a large grammar from a regrouped
+      flat parse.
+    - Productions need not be binary, and only non-empty nodes are kept, since a full tree has
+      exponentially many leaves.
+
     References
     ----------
     A. L. Friesen and P. Domingos, "Submodular Sum-Product Networks for Scene Understanding",

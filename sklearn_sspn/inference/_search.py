@@ -13,8 +13,8 @@ line by line:
   leaves. With a flat grammar or a small tree, the default method does not re-parse anything.
 - Sweeps, regrouping, elimination and all work on instances are additions. Sweeps make most cuts.
 
-Theorem 1 still holds: a parse is accepted only if its exact energy is lower. ``docs/model.rst``
-gives the reasons for these departures.
+Theorem 1 still holds: a parse is accepted only if its exact energy is lower. The notes of
+`infer_sspn` give the reasons for these departures.
 """
 
 from collections.abc import Callable, Iterator

@@ -162,6 +162,13 @@ def explain(
     Explanation
         The patches and the map.
 
+    Notes
+    -----
+    An ``agreement`` below about 0.8 means that the training set lacks the pixel's kind. A decision
+    that rests on something's absence leaves a faint ``saliency``. Both the patches and the map
+    explain the classifier. Where ``probabilities`` favours the runner-up, the grammar has
+    overruled it.
+
     References
     ----------
     .. [1] T. Folke et al., "Explainable AI for Natural Adversarial Images", 2021.

@@ -108,6 +108,17 @@ def review_masks(
     MaskReview
         The weights and the maps.
 
+    Notes
+    -----
+    ``weights`` has a number from 0 to 1 for each image. A low one says that the *other* images are
+    predicted better without this mask. ``losses`` has each mask's own held-out loss, which is high
+    for hard images as well as for wrong masks.
+
+    It works best with about twenty masks or more. Swapped classes and another image's mask stand
+    out. A single object that was left out often does not move its image's weight, and a class that
+    only one mask has always shows as disagreement. The weights follow the gradient of the held-out
+    IoU, by implicit differentiation.
+
     References
     ----------
     .. [1] A. Raghu et al., "Teaching with Commentaries", ICLR 2021, Algorithm 2.

@@ -60,6 +60,11 @@ def uncertainty(
         One float32 map from 0 to 1 per image, collected as by ``predict``. It ranks pixels, and is
         not a calibrated probability. Pixels without data are masked, and hold NaN.
 
+    Notes
+    -----
+    With the built-in features, the probabilities also take in those of a slightly smaller copy of
+    the image. Each image is held whole, so give parts of a very large one.
+
     Examples
     --------
     >>> from sklearn_sspn import SSPNSegmenter

@@ -218,6 +218,58 @@ def load_folder(
         unpaired_images, unpaired_masks : tuple of pathlib.Path
             The files that were left out, which a warning also lists.
 
+    Notes
+    -----
+    The words for masks are *mask*, *color_mask*, *cp_masks*, *label*, *annotation*, *anno*, *gt*,
+    *gtFine*, *ground_truth*, *seg*, *segmentation*, *SegmentationClass*, *trimap* and *regions*.
+    Where only the extension differs, the mask is the later in this order: a microscope's own
+    format or DICOM, JPEG, WebP, BMP, TIFF, zarr, PNG, GIF, HDF5, NIfTI, NRRD, ``.npy``, text. A
+    TIFF beside a microscope's file of the same name is taken for its export, if it has a mask
+    itself.
+
+    Hidden files are skipped. A mask that fits two images is an error.
+
+    A pickled sequence carries each file's absolute path, size and modification time, so
+    ``joblib.Memory`` notices a changed file.
+
+    A mask must have its image's size. If it fits only the image before its EXIF rotation, it is
+    turned too, with a warning. A half turn, a mirror or a square image leaves no trace in the
+    size: such masks follow the set's other rotated images, or else are taken to match the image as
+    shown, with a warning.
+
+    - A DICOM series is one image, which has the name of its folder: ``images/case1/`` pairs with
+      ``masks/case1.nii.gz``. Several series in one folder are ``case1::series3`` and so on. The
+      files need no extension. Slices are sorted by position and rescaled, and a gap between them
+      is an error. If the slices have masks of their own names, each is a flat image.
+    - A mask is laid over its image by their coordinates, in a GeoTIFF too. It may cover a smaller
+      or a larger box, and a medical mask may have another orientation. One whose voxels do not
+      coincide with the image's is refused. A mask without coordinates must lie as the image's file
+      stores its voxels.
+
+    Drawn outlines are read as follows.
+
+    - A pixel belongs to a polygon that holds its centre. COCO and LabelMe files are drawn as their
+      own tools draw them. Where shapes overlap, the smallest wins, unless CVAT's layers say
+      otherwise.
+    - What no shape covers is background. If you have outlined only some examples, also draw shapes
+      of the class ``background``: the rest of that image is then unlabelled. A QuPath annotation
+      that has no class and holds detections counts as such a shape.
+    - An image, slice or frame without any shape is unlabelled, and a warning counts those. Points
+      and lines are left out, with a warning.
+    - A COCO crowd is void, and so is a gap in a panoptic mask. CVAT marks its brush masks as
+      crowds, but they are read as objects.
+    - Predictions are written as ordinary masks. If an image has a mask as well as outlines, the
+      mask is used; to use the outlines, give the end of their names as ``mask_suffix``.
+
+    On a map, shapes are reprojected to each image's coordinates, and **what no shape covers is
+    unlabelled**. Points and lines label the pixels that they lie on. Classes that are whole
+    numbers keep those numbers, and predictions are GeoTIFFs. If the folder holds several files of
+    shapes, give the one to use as ``masks``, or as the second argument of ``sspn fit``.
+
+    With `instances`, the background is 0: black or transparent, or else the commonest colour.
+    Nothing is snapped. Folders such as ``SegmentationObject`` or ``instances`` may lie beside the
+    masks of classes.
+
     Examples
     --------
     >>> import tempfile

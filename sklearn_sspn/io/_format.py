@@ -67,6 +67,60 @@ class MaskFormat:
     Get one from :func:`load_folder`, :meth:`from_files` or :meth:`from_dict`. ``MaskFormat()``
     is the plain format, a grey PNG of the labels. Formats are immutable and compare by value.
 
+    Notes
+    -----
+    One form is chosen for the whole set, so that a class has the same label in every file.
+
+    ``"values"``
+        The files are grey pictures (also saved as RGB or RGBA), 16-bit PNG, TIFF stacks, NIfTI,
+        NRRD, HDF5, ``.npy``, and matrices in ``.txt``, ``.csv`` or ``.tsv``. The labels are their
+        numbers. A 1-bit picture gives 0 and 255. Every negative number is void.
+
+    ``"palette"``
+        The files are palette pictures that agree on their colours. The labels are the indices. 255
+        stays 255 unless ``ignore=255``.
+
+    ``"colors"``
+        The files are RGB or RGBA pictures, palettes in different orders, or a mix. The labels are
+        0, 1, ... in the order of the colours' hex codes. Transparent counts as a colour, the
+        first.
+
+    ``"labelme"``
+        The files are LabelMe's JSON. The label is 0 where nothing is drawn, and the names follow
+        in sorted order. ``__ignore__`` is void.
+
+    Masks in pieces are merged into the form ``"values"``, with 0 where no piece lies. Where pieces
+    overlap, the smallest wins, and a warning counts the pixels.
+
+    A file per class: ``masks/a_leaf.png``, ``masks/leaf/a.png`` or ``masks/a/leaf.png``
+        The names are numbered in sorted order. If one is ``background``, unpainted pixels are
+        void.
+
+    A file per object: ``masks/a_leaf_2.png``, ``masks/a_2.png`` or ``a/masks/2.png``
+        These are numbered in the same way. Files that are only numbered have the class ``object``.
+
+    A channel per class, in a TIFF or ``.npy``
+        The label is 1 for the first channel, and so on.
+
+    Class names come from a list beside the masks, or beside their ``masks`` folder: LabelMe's
+    ``class_names.txt`` or ``label_names.txt``, CVAT's ``labelmap.txt`` or ``label_colors.txt``, or
+    Roboflow's ``_classes.csv``. A name has one label, even where lists number it differently. A
+    name or an ``ignore`` that matches no label draws a warning.
+
+    LabelMe files are written with one ``mask`` shape for each class, which is exact where a
+    polygon would not be. JPEG masks are written as PNG.
+
+    JPEG, anti-aliasing and stray pixels add values that are not classes. These are moved to the
+    likest class nearby, and a warning names them and the files. The judgement is made over the
+    whole set:
+
+    - A value that forms areas is a class. In a clean mask, so is one that forms lines or 2x2 dots.
+    - A value that is scattered in single pixels, or is one of many blends along edges, is snapped.
+    - Palette indices, arrays, 16-bit files, and greys that are plain numbers (classes less than 16
+      apart) are never snapped.
+    - A photograph, a JPEG of plain numbers, and a smoothed mask of plain numbers are refused by
+      name.
+
     Examples
     --------
     >>> import pathlib, tempfile

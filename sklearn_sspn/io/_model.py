@@ -32,6 +32,37 @@ def save_model(model: Any, path: StrPath, *, mask_format: MaskFormat | None = No
     ValueError
         If the model holds something that cannot be stored, such as a lambda. Nothing is written.
 
+    Notes
+    -----
+    A killed process can leave a hidden ``.part`` file, which is safe to delete. After fitting a
+    loaded model to other masks, pass their format when you save it. The parts are stored as
+    follows.
+
+    Default features and classifier
+        Plain arrays, and every setting that gives them their meaning.
+
+    Grammar
+        Its text.
+
+    A scikit-learn classifier or pipeline
+        Its attributes, through `skops <https://skops.readthedocs.io>`_. Another version of
+        scikit-learn warns or, if it cannot load them, is told which version to install.
+
+    :class:`~sklearn_sspn.features.DeepFeatures`
+        The backbone's name, revision and device. The backbone is loaded at the first prediction.
+
+    ``memory``
+        The folder's path, not its contents. A ``joblib.Memory`` is loaded as its path.
+
+    The segmenter's ``set_fit_request`` and the like
+        Not stored.
+
+    The file is a zip archive. Its ``sspn.json`` has the format's version, which is 3, and a tree
+    of components, each with a kind, a version and settings. Their arrays are ``.npy`` members.
+
+    Without a mask format, ``sspn predict`` gives grey masks of the labels, or of their positions
+    in ``classes_`` if they are text or negative.
+
     Examples
     --------
     >>> import pathlib, tempfile
@@ -84,6 +115,12 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
     ValueError
         If the file is damaged, is no model, comes from a newer release, or names code that is not
         trusted.
+
+    Notes
+    -----
+    scikit-learn's estimators and NumPy's ufuncs load as they are. A few of their parts, such as
+    the search tree of ``KNeighborsClassifier``, must be listed in `trusted`. Decision trees are
+    checked to point only at their own nodes. See :doc:`/saving` about files from strangers.
     """
     contents = read_archive(path, trusted)
     model, state = contents["model"], contents["mask_format"]

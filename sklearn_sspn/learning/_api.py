@@ -85,6 +85,39 @@ def learn_grammar(
     See Also
     --------
     fit_weights : Fit the weights of a given grammar.
+
+    Notes
+    -----
+    Like ``grammar="auto"``, this reads rules from all the masks, whole, and tries them in this
+    order, each on top of those already adopted. Up to 3% of the masks, of an outline or of an area
+    may break a rule, as slips of the pen.
+
+    Alternatives
+        These are classes that never share a mask, in enough masks for that to be no accident. The
+        rule is adopted if it gains or, from 50 masks on, loses no more than noise and half a
+        point.
+    Objects (``+``)
+        These are many objects on a background, and the parts that belong together. The rule must
+        gain more than noise.
+    Order (``stacked``)
+        At least four masks must show the layers, along any axis, and the first layer may come
+        again last. The rule must gain.
+    Enclosure (``nested``)
+        At least four objects must touch the outside only through one class. In a volume, that may
+        hold only within the slices along one axis. The rule may lose no more than noise and half a
+        point.
+    Counts (``most``)
+        The same one to four objects must show in at least four masks, and in three out of four.
+        The rule must gain.
+    A hierarchy
+        Classes that interleave finely get a lower boundary, if that gains more than noise.
+
+    Alternatives, objects and counts are statements about whole images. They are not tried on
+    windows, nor if over half of the pixels are unlabelled. Scribbles always give the flat grammar.
+
+    The price of an exception is twice what any wrong region gained on the held-out images, and at
+    least 20. It is lowered if a rule would otherwise take a quarter of a class from a training
+    mask. A grammar that you write gets a price only if its one rule is a fitted ``each``.
     """
     options = (classes, class_names, ignore_label, objective, spacing, sample_weight)
     return _fit(None, costs, masks, images, *options, n_jobs)
@@ -119,6 +152,42 @@ def fit_weights(
     -------
     Grammar
         The same productions, with every weight written.
+
+    Notes
+    -----
+    Every candidate is tried by parsing training images, on class costs from classifiers that did
+    not see them, and is scored by the :ref:`objective <objective>`. The search starts from mild
+    smoothing, and from the class biases that would be best if the probabilities were exact. It
+    adjusts one weight at a time, and keeps a change that gains a tenth of a point. The shared
+    weights come first: the boundary, the strength of the biases, ``each`` and the contrast. Then
+    come the rules of :func:`learn_grammar`, and the boundaries of single productions. Those
+    boundaries, and any ``each`` above 0, must also gain more than the noise between images.
+
+    Doing worse than the classifier alone is penalised: any loss of mean IoU counts three times
+    more, and it is dear to erase a class from an image in which the classifier finds even a little
+    of it. If the result is still behind the classifier, the boundaries and biases are set to 0.
+
+    The contrast, in an estimator
+        The image may be blurred by one pixel first, so that noise is no edge. The contrast may
+        also have a floor of 0.05 or 0.2, so that a speck with a sharp rim is not free, or of 1,
+        which ignores the image. This choice is saved with the model, and is not part of the
+        grammar's text. It is made again for a grammar that you pass back, unless
+        ``fit_weights=False``, which gives the plain contrast of :func:`~sklearn_sspn.infer_sspn`.
+    Few masks
+        These cannot show how unsure the classifier will be on new images, so they limit the
+        boundary: at a floor of 0.2, to 1.6 times their number, but to no less than 5 and no more
+        than 50.
+    Large data
+        The search parses at most 4.5 megapixels, choosing images so that every class is shown,
+        some 20 to 80 times. If an image has over 2 megapixels, or four images would not fit, it
+        parses windows.
+    Scribbles
+        These show no outlines. They get a blur of 1, a floor of 0.2, and count as an eighth of a
+        mask towards that limit. Each class's strokes are weighted by the area that the classifier
+        gives it.
+
+    Every class gets a bias: it is the ``cost`` of a production that has one class, and the
+    ``bias`` of one that has several.
 
     Examples
     --------

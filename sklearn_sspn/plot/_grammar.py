@@ -79,6 +79,13 @@ class GrammarDisplay:
     figure_ : matplotlib.figure.Figure
         The figure.
 
+    Notes
+    -----
+    A box lists up to ``max_alternatives`` productions, each with up to 24 constituents. If the
+    grammar does not fit its axes, or has more than 80 symbols or 600 lines, the terminals lose
+    their boxes, and then the heads farthest from the start. A note counts them. ``weights=False``
+    saves room, and ``print(grammar)`` gives everything, unrounded.
+
     Examples
     --------
     >>> from sklearn_sspn.plot import GrammarDisplay

@@ -46,6 +46,24 @@ def overlay(
     ndarray of shape (height, width, 3) and type uint8
         The picture.
 
+    Notes
+    -----
+    A class's colour follows from its position in ``classes``, so the same ``classes`` give the
+    same colours in every picture. The first 256 differ. A display's ``from_estimator`` uses
+    ``classes_``, and the masks' own colours if the estimator was loaded with a mask format.
+
+    ``colors`` overrides any of them: ``{0: "skyblue", 3: (200, 30, 30)}``. Numbers run from 0 to
+    255 if one of them exceeds 1, and otherwise from 0 to 1. ``"none"`` leaves a class unpainted.
+
+    Names are drawn as they are, never as mathematics. Those of more than 28 characters lose their
+    middle.
+
+    An image of one channel is grey, and the first three of three or four are red, green and blue.
+    Any other number is shown in grey, as the mean of the channels, each stretched. With 1, 3 or 4
+    channels, ``uint8`` values are shown as they are, and so are values from 0 to 1 that reach
+    0.25. Any other range is stretched, so that the darkest and the brightest 0.5% saturate. NaN is
+    black.
+
     Examples
     --------
     >>> from sklearn_sspn.plot import overlay

@@ -75,6 +75,30 @@ class ParseDisplay:
     figure_ : matplotlib.figure.Figure
         The figure.
 
+    Notes
+    -----
+    Larger regions are divided first, for as long as the tree stays legible in its axes. To see
+    more, give it larger axes.
+
+    ``Herd → cow``
+        A node and its only non-empty child, which have the same region.
+
+    ``Heart (nested)``, ``Scene (most=1)``
+        The hard rules that the node's children obey.
+
+    ``296 more Cell``, in a dashed frame
+        The siblings that are left over, together. Up to ``max_instances`` instances get their own
+        thumbnails, starting with the largest of each production.
+
+    ``2 parts not shown``
+        The node's children did not fit, or lie below ``max_depth``.
+
+    A factor, such as 12
+        The region is small, so the thumbnail is magnified.
+
+    ``slice 7``
+        The slice of a volume. A region that misses ``slice_index`` is shown where it is largest.
+
     Examples
     --------
     >>> from sklearn_sspn import infer_sspn

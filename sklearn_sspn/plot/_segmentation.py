@@ -68,6 +68,12 @@ class SegmentationDisplay:
     figure_ : matplotlib.figure.Figure
         The figure.
 
+    Notes
+    -----
+    Pixels whose label is ``ignore_label``, or is not in ``classes``, stay unpainted. A volume is
+    shown by one slice along its first axis: the middle one, or ``slice_index``. An image of more
+    than 2,048 pixels a side is thinned, and outlines of more than 50,000 strokes are left out.
+
     Examples
     --------
     >>> from sklearn_sspn.plot import SegmentationDisplay
