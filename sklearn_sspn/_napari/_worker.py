@@ -106,7 +106,10 @@ class Channel:
 
     def send(self, *message: Any) -> None:
         """Send a message."""
-        _dump(message, self._pipe)
+        try:
+            _dump(message, self._pipe)
+        except OSError:  # the parent has gone
+            os._exit(1)
 
     def _read(self) -> None:
         try:
