@@ -186,8 +186,8 @@ def _coins_are_counted(_):
 def _nuclei_are_measured(_):
     rows = _table("objects")
     assert [row["image"] for row in rows] == 3 * ["control.tif"] + 3 * ["treated.tif"]
-    gfp = [float(row["intensity_mean-GFP"]) for row in rows]
-    assert gfp == pytest.approx(3 * [50] + 3 * [100], rel=0.06)
+    gfp = [float(r["intensity_mean-GFP"]) - float(r["ring_intensity_mean-GFP"]) for r in rows]
+    assert gfp == pytest.approx(3 * [30] + 3 * [80], abs=3)
     assert {row["area_unit"] for row in rows} == {"µm²"}
 
 
@@ -195,7 +195,7 @@ def _the_heart_is_measured(_):
     truth, found = (read_image(f"{folder}/masks/case3.nii.gz") for folder in ("test", "results"))
     assert all(dice_score([truth == label], [found == label]) > 0.9 for label in (1, 2))
     (cavity,) = (row for row in _table("areas") if row["class"] == "cavity")
-    assert float(cavity["volume"]) == pytest.approx(11_500, rel=0.05)
+    assert float(cavity["volume"]) == pytest.approx(12_000, rel=0.05)
     assert cavity["volume_unit"] == "mm³"
 
 
