@@ -10,7 +10,7 @@ import numpy as np
 
 from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions, WindowedPrediction
 from sklearn_sspn._formats import TIFF, ClassEntry, format_named, write_map
-from sklearn_sspn._utils import Array
+from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.io import MaskFormat
 from sklearn_sspn.io._internal import Outliner, write_labels, write_result
 
@@ -116,8 +116,15 @@ def _write_overlay(prediction: FilePrediction, target: Path) -> None:
     from sklearn_sspn.plot._internal import Overview
 
     model, left_out = prediction.model, prediction.finder.background
+
+    def read(place: tuple[int, ...], window: Window) -> Array:
+        pixels = prediction.read(place, window)
+        # Probabilities in colour would pass for results, so the greatest is shown in grey.
+        is_given = model.predictor.image_model.classifier.is_passthrough and not model.steps
+        return pixels.max(axis=-1) if is_given and pixels.ndim > len(window) else pixels
+
     overview = Overview(
-        prediction.read,
+        read,
         prediction.header,
         prediction.labels,
         prediction.ids if prediction.options.objects else None,

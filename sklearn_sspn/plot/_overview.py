@@ -92,10 +92,14 @@ class Overview:
         pairs = zip(panels, plain_pictures, strict=True)
         pictures = [self._paint(*pair, is_composite=bool(mixture)) for pair in pairs]
         titles = [panel.title for panel in panels]
-        if mixture and len(panels) == 1 and self.ids is None:
+        tells_classes = self.ids is None or len(self.names) - len(self.background) > 1
+        if mixture and len(panels) == 1 and tells_classes:
             # There is room to show the classes on grey as well, where they are easier to tell.
             grey = np.array(Image.fromarray(plain_pictures[0]).convert("L"))
-            pictures, titles = [*pictures, self._paint(panels[0], grey)], ["", ""]
+            pictures, titles = (
+                [*pictures, self._paint(panels[0]._replace(ids=None), grey)],
+                ["", ""],
+            )
         entries = self._legend(panels) + _describe(mixture, self.header.channel_names)
         return _compose(pictures, titles, entries, self._scale, _UNITS.get(self.unit, self.unit))
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from sklearn_sspn import Grammar
 from sklearn_sspn._cli import main
@@ -153,3 +154,16 @@ def test_a_redirected_grammar_is_utf8_under_any_code_page(flat_model):
     with open("grammar.txt", "w", encoding="cp1252") as file, redirect_stdout(file):
         assert main(f"fit train {QUICK} --overwrite --class-names Zellkörper 核".split()) == 0
     assert {"Zellkörper", "核"} <= set(Grammar.from_file("grammar.txt").terminals)
+
+
+def test_probabilities_are_drawn_in_grey_beneath_the_result(sspn):
+    mask = np.zeros((256, 256), np.uint8)
+    mask[:50, :50] = 1
+    doubt = np.where(mask, 0.9, np.linspace(0.1, 0.4, 256))
+    np.save("new/a.npy", np.dstack([1 - doubt, doubt]))
+    np.save("train/a.npy", mask)
+    sspn(f"fit new train {QUICK} --probabilities")
+    sspn("predict model.sspn new")
+    untinted = np.array(Image.open("predictions/overlays/a.png"))[60:256, :256]
+    assert untinted.std() > 10
+    assert not np.ptp(untinted, axis=-1).any()

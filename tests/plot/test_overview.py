@@ -117,3 +117,11 @@ def test_classes_on_a_composite_are_outlined_in_their_colours(draw):
     assert boxes(picture[:20], (255, 0, 0)) == [(10, 20)]
     assert boxes(picture[:20], (51, 0, 0)) == [(8, 18)]
     assert boxes(picture[:20, 256:], RED) == [(10, 20)]
+
+
+def test_objects_of_several_classes_on_a_composite_are_also_shown_on_grey(draw):
+    labels = np.zeros((20, 256), int)
+    labels[5:15, 10:30], labels[5:15, 40:50] = 1, 5
+    picture, _ = draw(np.zeros((20, 256, 2)), labels, ids=labels)
+    assert boxes(picture[:20, 256:], RED) == [(10, 20)]
+    assert boxes(picture[:20, 256:], BLUE) == [(10, 10)]
