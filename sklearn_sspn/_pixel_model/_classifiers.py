@@ -15,7 +15,6 @@ from sklearn.base import clone
 
 from sklearn_sspn._data import load_labels
 from sklearn_sspn._pixel_model._data import N_FOLDS, ClassifierTask, TrainingSet
-from sklearn_sspn._pixel_model._exposure import Exposure
 from sklearn_sspn._pixel_model._model import (
     ClassModel,
     Context,
@@ -71,9 +70,7 @@ def fit_classifier(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel,
 
 def _fit_passthrough(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, HeldOut]:
     """Take the features as the probabilities."""
-    exposure = task.exposure or Exposure.fit(
-        Variation.survey(data).levels, task.normalize == "image"
-    )
+    exposure = task.exposure or Variation.survey(data).exposure(task.normalize == "image")
     model = ClassModel(Passthrough(task.class_weights))
     held_out = HeldOut(replace(task, exposure=exposure), [model] * N_FOLDS)
     # This fails at once if the features are not probabilities.
@@ -150,7 +147,7 @@ def _samplers(task: ClassifierTask, data: TrainingSet) -> list[Sampler]:
     variation, choices = Variation.survey(data), [task.normalize == "image"]
     if task.normalize == "auto" and task.features.filters is not None and data.has_unseen_images:
         choices.append(True)
-    exposures = [Exposure.fit(variation.levels, choice) for choice in choices]
+    exposures = [variation.exposure(choice) for choice in choices]
     exposures = exposures if task.exposure is None else [task.exposure]
     samplers = [Sampler.plan(task, data, variation, exposure) for exposure in exposures]
     if samplers[0].positions and task.features.filters and (objects := Objects.find(data)):
@@ -309,7 +306,7 @@ class Probes(HeldOut):
 def fit_probes(task: ClassifierTask, data: TrainingSet, is_upright: bool) -> Probes:
     """Train without choosing anything on the folds. The networks assume the sampled shares."""
     variation = Variation.survey(data)
-    exposure = Exposure.fit(variation.levels, task.normalize == "image")
+    exposure = variation.exposure(task.normalize == "image")
     sampler = Sampler.plan(task, data, variation, exposure).with_features(task.features, data)
     position = Position.plain() if is_upright and sampler.positions else None
     sampler = replace(

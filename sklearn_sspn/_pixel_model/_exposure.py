@@ -131,7 +131,7 @@ class Exposure:
         One of the two sets of levels that `measure_levels` gives, with `tails`.
     slack : float or None
         How much further up or down its range than in fit an image's middle may lie, as a share of
-        the range. Earlier releases have None: they set no such bound, and left no outliers out.
+        the range. None sets no such bound, and leaves no outliers out, as in earlier releases.
     """
 
     levels: Array

@@ -178,6 +178,14 @@ class Variation:
         owners = np.repeat(np.arange(len(chosen)), list(map(len, medians)))
         return cls(np.array(levels), np.array(moments), np.concatenate(medians), owners)
 
+    def exposure(self, normalize: bool) -> Exposure:
+        """Fit the exposure. It leaves outliers alone if clipping them would erase a class."""
+        exposure = Exposure.fit(self.levels, normalize)
+        for medians, owner in zip(self.medians, self.owners, strict=True):
+            if (np.abs(exposure.clipped(medians, self.levels[owner]) - medians) > 0).any():
+                return Exposure(self.levels[:, 0], normalize)
+        return exposure
+
     def jitter(self, exposure: Exposure) -> Jitter:
         """Find how far to vary the exposure.
 
