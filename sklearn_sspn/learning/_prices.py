@@ -22,7 +22,9 @@ from sklearn_sspn.learning._held_out import Evaluator
 # In nats: what a pixel gains if the classifier is 99% sure of it, and the margins that are tried.
 _SURE, _MARGINS = math.log(99), (0.5, 1.0, 1.5, 2.0)
 # New images hold worse mistakes than a few held-out ones do, even if those hold none.
-_SAFETY, _LEAST = 2.0, 20.0
+_SAFETY = 2.0
+# The least evidence for a warning and for an exception: about five and ten sure pixels.
+_LEAST_WARNED, _LEAST_EXCEPTED = 20.0, 40.0
 # No rule may cost a training image this share of a class, if the classifier is sure of it.
 _MUCH_OF_A_CLASS = 0.25
 _COMMENT = (
@@ -45,9 +47,9 @@ def with_price(
     results = evaluator.map(measure, range(len(evaluator.images)))
     (sizes, gains), (true_sizes, true_gains) = map(np.hstack, zip(*results, strict=True))
     strongest = [(gains - margin * sizes).max(initial=0) for margin in _MARGINS]
-    once, margin = _above(strongest, evaluator)
+    once, margin = _above(strongest, _LEAST_EXCEPTED, evaluator)
     spare = true_gains - margin * true_sizes
-    once = min(once, _rounded(spare[spare > _SAFETY * _LEAST].min(initial=np.inf) / _SAFETY))
+    once = min(once, _rounded(spare[spare > _LEAST_EXCEPTED].min(initial=np.inf) / _SAFETY))
     comment = f"{first.comment or ''} {_COMMENT}"
     return Grammar([replace(first, exception=once, margin=margin, comment=comment), *others])
 
@@ -96,13 +98,14 @@ def fit_warning(evaluator: Evaluator, grammar: Grammar, contrast: Contrast) -> P
             strongest.append(evidence[np.bincount(regions, votes) >= 0].max(initial=0))
         return strongest
 
-    return _above(np.max(evaluator.map(measure, range(len(evaluator.images))), axis=0), evaluator)
+    strongest = np.max(evaluator.map(measure, range(len(evaluator.images))), axis=0)
+    return _above(strongest, _LEAST_WARNED, evaluator)
 
 
-def _above(evidence: Iterable[float], evaluator: Evaluator) -> Price:
+def _above(evidence: Iterable[float], least: float, evaluator: Evaluator) -> Price:
     """Choose a price, from the most that a wrong region gains beyond each of the margins."""
     pairs = zip(evidence, _MARGINS, strict=True)
-    prices = (Price(_rounded(max(_SAFETY * most, _LEAST)), margin) for most, margin in pairs)
+    prices = (Price(_rounded(max(_SAFETY * most, least)), margin) for most, margin in pairs)
     task = evaluator.task
     usual = evaluator.margin([k for k in range(len(task.classes)) if k != task.masks.outside])
     return max(prices, key=lambda price: (min(usual, _SURE) - price.margin) / price.once)

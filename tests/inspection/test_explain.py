@@ -62,10 +62,13 @@ def test_saliency_leaves_out_what_only_tells_both_classes_from_a_third():
 def test_saliency_sees_what_acts_through_normalising():
     # Only the spot tells the two images' squares apart, since it sets the range of the values.
     X, y = np.zeros((4, 24, 32)), np.zeros((4, 24, 32), int)
-    X[:, 8:16, 2:10], X[::2, 10:14, 20:24] = 1, 4
+    # Its values rise evenly, or they would be left out of that range as outliers.
+    X[:, 8:16, 2:10], X[::2, 10:14, 20:24] = 1, np.linspace(1.2, 4, 16).reshape(4, 4)
     y[:, 8:16, 2:10] = np.array([1, 2, 1, 2])[:, None, None]
     X += np.random.default_rng(0).normal(0, 0.05, X.shape)
-    model = quick(normalize="image", classifier=LogisticRegression()).fit(X, np.where(X > 2, -1, y))
+    model = quick(normalize="image", classifier=LogisticRegression()).fit(
+        X, np.where((X > 1) & (y == 0), -1, y)
+    )
     found = explain(model, X[0], (12, 6), X, y, against=2, radius=20, n_masks=200)
     assert found.saliency[10:14, 20:24].mean() > 0.5
 
