@@ -10,13 +10,17 @@ permissions:
 
 jobs:
   tox:
-    name: ${{ matrix.env }}
-    runs-on: ubuntu-latest
-    timeout-minutes: 20
+    name: ${{ matrix.env }} on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
         env: [lint, types, py311, py313, lowest, docs, deep, napari]
+        os: [ubuntu-latest]
+        include:
+          - {env: py311, os: windows-latest}
+          - {env: py311, os: macos-latest}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
