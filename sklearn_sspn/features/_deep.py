@@ -276,6 +276,14 @@ class DeepFeatures(MapsTransformer):
     Three channels are taken as RGB and one as grey, not counting a constant one such as an opaque
     alpha. Any other number is reduced to its three principal components for the backbone; the
     filters see them all. A volume goes through the backbone one slice of its first axis at a time.
+
+    Images are normalised as the backbone's ``preprocessor_config.json`` says. Without that file,
+    ImageNet's statistics are used, with a warning unless the backbone is a DINOv2.
+
+    A saved model does not hold the backbone. It holds the commit on the hub that ``fit`` used, and
+    loads that one for good. It also notices if a folder's weights have been replaced, and refuses
+    to predict. A folder is remembered by its full path, so the model predicts from any working
+    directory.
     """
 
     def __init__(

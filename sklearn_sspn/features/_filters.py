@@ -60,6 +60,19 @@ class FilterFeatures(MapsTransformer):
     components_ : ndarray of shape (n_channels, n_channels)
         Maps centred channels to decorrelated ones, the strongest first.
 
+    Notes
+    -----
+    The built-in transformers are evaluated tile by tile, so they never hold a full stack of
+    features. A segmenter holds the whole output of your own function or transformer, for one image
+    at a time. If one channel of its ``boundary_features`` varies more than ten times as much as
+    another, all are scaled to equal spread.
+
+    Whatever a pixel without data holds, the features of the others are the same, and no statistic
+    counts it. Narrow filters see the image mirrored into the gap, so that its outline is no edge.
+    Wide filters average the pixels with data, and a backbone sees its own mean colour. Your own
+    function or transformer sees the image mirrored for 16 pixels, and its mean beyond. As steps of
+    a pipeline, the built-in transformers mask their output where their input is masked.
+
     Examples
     --------
     >>> from sklearn_sspn.datasets import make_scenes

@@ -64,6 +64,36 @@ class UNet(BaseEstimator):
     share_ : float
         The network's weight in the average, from 0 to 1.
 
+    Notes
+    -----
+    A volume is read slice by slice along its coarsest axis, each with the slice before and after
+    it, and is then parsed in 3-D. Objects that have classes as well take two networks, and twice
+    the time.
+
+    The default classifier is trained as well, and the two sets of probabilities are averaged,
+    geometrically. ``model.classifier_.share_`` is the network's weight in that average, which is
+    fitted on held-out images. With ``features=DeepFeatures()``, the default classifier also reads
+    :doc:`deep features </features>`. The network itself always reads the image.
+
+    The network takes over two of the default classifier's findings: whether to normalise each
+    image, and whether images have a right way up. It enlarges very small images, and shrinks large
+    ones if even their thinnest class is thick.
+
+    Training a network for each of three folds would take too long. So the network spends the first
+    half of its steps without a third of the images. The average, the grammar and ``validation_``
+    are fitted and scored on those, and the network then goes on to learn from all the images.
+
+    If that third lacks a class, further thirds are held out in turn, and each makes the fit half
+    as long again. With one or two images, windows of them are held out.
+
+    The default classifier gets ``spurious`` marks as pixels without data.
+
+    Training uses as many cores as torch does, whatever ``n_jobs`` is. ``torch.set_num_threads``
+    limits them. A fit with a ``random_state`` repeats exactly on one computer with one number of
+    threads. On another, rounding differs, and so does the network. Processors that have
+    instructions for the bfloat16 format train with it, which is faster. Prediction always uses 32
+    bits.
+
     Examples
     --------
     >>> from sklearn_sspn import SSPNSegmenter
