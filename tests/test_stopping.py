@@ -1,5 +1,6 @@
 """Full disks and signals give an error or a clean end: no dead interpreter, and nothing left."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -29,6 +30,7 @@ def start(code, folder, **variables):
 
 def test_scratch_space_is_taken_when_it_is_asked_for(tmp_path):
     code = f"""
+import multiprocessing
 import os
 from sklearn_sspn._formats import NpyFile
 NpyFile.create("whole.npy", (300, 1000), "u4")
@@ -97,3 +99,17 @@ def test_a_programs_signal_handler_is_left_as_it_was(handler):
         assert not folder.exists()
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_that_is_stopped_at_once_ends_and_leaves_the_folder():
+    with scratch_folder() as folder:
+        handler = signal.getsignal(signal.SIGTERM)
+        for _ in range(20):
+            worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[20])
+            worker.start()
+            worker.terminate()
+            worker.join()
+            assert worker.exitcode == -signal.SIGTERM
+        assert folder.exists()
+        assert signal.getsignal(signal.SIGTERM) is handler

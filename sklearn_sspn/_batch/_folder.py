@@ -110,7 +110,7 @@ def predict_folder(
 def describe_background(finder: ObjectFinder) -> str:
     """Say which classes make no objects."""
     if not (names := finder.background_names):
-        return "No class is taken for the background, so every class gets objects."
+        return "No class is taken for the background. If you want one, pass --background."
     return (
         f"The background, which gets no objects or outlines, is class {' and '.join(names)}. To "
         "change that, pass --background with other classes, or with none."

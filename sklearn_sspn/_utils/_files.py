@@ -17,37 +17,52 @@ from sklearn_sspn._utils._arrays import StrPath
 
 # What a scheduler, `docker stop` or a closed terminal sends. By default these skip all cleaning up.
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-# The scratch folders in use, each with its process, since a forked one inherits this.
-_scratch_folders: dict[str, int] = {}
+_scratch_folders: set[str] = set()
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Yield a temporary folder that is removed even if the process is told to stop."""
     with tempfile.TemporaryDirectory(prefix="sspn-", ignore_cleanup_errors=True) as folder:
-        _scratch_folders[folder] = os.getpid()
-        _swap_handlers(signal.SIG_DFL, _clean_up_and_stop)
+        _scratch_folders.add(folder)
+        _update_handlers()
         try:
             yield Path(os.path.abspath(folder))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-            del _scratch_folders[folder]
-            if not _scratch_folders:
-                _swap_handlers(_clean_up_and_stop, signal.SIG_DFL)
+            _scratch_folders.discard(folder)
+            _update_handlers()
 
 
-def _swap_handlers(old: Any, new: Any) -> None:
-    """Replace one handler of the stop signals. A program's own handlers stay as they are."""
+def _update_handlers(is_forking: bool = False) -> None:
+    """Handle the stop signals while there are scratch folders, unless the program does so."""
+    old: Any = signal.SIG_DFL
+    new: Any = _clean_up_and_stop
+    if is_forking or not _scratch_folders:
+        old, new = new, old
     if threading.current_thread() is threading.main_thread():
         for number in _STOP_SIGNALS:
             if signal.getsignal(number) is old:
                 signal.signal(number, new)
 
 
+def _forget_scratch_folders() -> None:
+    _scratch_folders.clear()
+    _update_handlers()
+
+
+# A forked worker must not inherit the handler: it could miss an early signal, and never end.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _update_handlers(is_forking=True),
+        after_in_parent=_update_handlers,
+        after_in_child=_forget_scratch_folders,
+    )
+
+
 def _clean_up_and_stop(number: int, frame: Any) -> None:
-    for folder, process in list(_scratch_folders.items()):
-        if process == os.getpid():
-            shutil.rmtree(folder, ignore_errors=True)
+    for folder in list(_scratch_folders):
+        shutil.rmtree(folder, ignore_errors=True)
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     # The first process of a container is not ended by a signal's default action.
