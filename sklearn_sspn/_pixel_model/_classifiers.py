@@ -104,9 +104,10 @@ def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, H
         context_blend = _try_context(data, trainer, replace(sampler, contexts=contexts), base_blend)
 
     # Images that are framed in another way, and objects that a template misses, need a model
-    # without position.
+    # without position. Strokes overstate how common objects are, so one that learned from strokes
+    # is sure of too many to correct a template.
     positionless_blend = None
-    if positions[NO_FOLD] is not None:
+    if positions[NO_FOLD] is not None and not (sampler.has_template and _are_strokes(data)):
         positionless_blend = Blend.fit([c for c in candidates if "position" not in c.recipe.kinds])
 
     def assemble(networks: Mapping[Recipe, Perceptron], fold: int) -> ClassModel:
@@ -136,6 +137,12 @@ def _fit_network(task: ClassifierTask, data: TrainingSet) -> tuple[PixelModel, H
         model = replace(model, sides=limits)
     fold_models = [assemble(_without_fold(used.values(), fold), fold) for fold in range(N_FOLDS)]
     return model, HeldOut(sampler.task, fold_models, is_upright=not sampler.may_turn)
+
+
+def _are_strokes(data: TrainingSet) -> bool:
+    """Tell whether most pixels of the labelled images have no label."""
+    n_pixels = sum(load_labels(data.masks, i).size for i in data.labelled)
+    return bool(2 * data.counts.sum() < n_pixels)
 
 
 def _without_fold(candidates: Iterable[Candidate], fold: int) -> dict[Recipe, Perceptron]:

@@ -106,3 +106,11 @@ def test_a_saved_template_gives_the_same_probabilities(model, tmp_path):
 def test_scattered_objects_get_no_template():
     y = blobs(4)
     assert not isinstance(alone().fit(noisy(y, 1), y)._image_model.classifier.position, Template)
+
+
+def test_a_network_that_saw_only_strokes_does_not_correct_the_template():
+    X, y = zip(*(scene([(30 + i % 3, 34 - i)], seed=i) for i in range(6)), strict=True)
+    strokes = [np.where(np.arange(64)[:, None] % 5 == 0, mask, -1) for mask in y]
+    fitted = alone(normalize=None).fit(X, strokes)._image_model.classifier
+    assert isinstance(fitted.position, Template)
+    assert fitted.otherwise is None
