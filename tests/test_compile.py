@@ -79,7 +79,8 @@ def test_a_read_only_installation(toy, tmp_path):
 
 
 def test_the_features_kernels_stay_within_their_arrays():
-    files = [f"tests/features/test_{name}.py" for name in ("filters", "maps", "perceptron")]
+    names = "features/test_filters", "features/test_maps", "pixel_model/test_perceptron"
+    files = [f"tests/{name}.py" for name in names]
     python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *files, cwd=ROOT, NUMBA_BOUNDSCHECK="1")
 
 

@@ -284,7 +284,8 @@ def test_probabilities_with_exact_zeros():
     certain = np.eye(3)[Y]
     assert_same(given("auto", fit_weights="auto").fit(certain, Y).predict(certain), Y)
     # A zero is only very unlikely, so even a grammar that contradicts it has a parse.
-    [parse] = given("S -> 0 1 | 0 2").fit(certain, Y).parse(certain[:1])
+    with pytest.warns(UserWarning, match="overruled by the rule"):
+        [parse] = given("S -> 0 1 | 0 2").fit(certain, Y).parse(certain[:1])
     assert np.isfinite(parse.energy)
     assert len(np.unique(parse.labels)) == 2
 

@@ -86,7 +86,8 @@ def test_a_dict_of_boundary_factors():
 def test_boundary_factor_needs_no_refit():
     model = given().fit(P, Y)
     assert_same(model.set_params(boundary_factor=0).predict(P), P.argmax(axis=-1))
-    assert len(np.unique(model.set_params(boundary_factor=1e9).predict(P[:1]))) == 1
+    with pytest.warns(UserWarning, match="overruled by the smoothing"):
+        assert len(np.unique(model.set_params(boundary_factor=1e9).predict(P[:1]))) == 1
 
 
 def test_superpixels():
@@ -95,7 +96,8 @@ def test_superpixels():
         return np.kron([[0, 1], [2, 3]], np.ones((12, 16), int))
 
     options = {"method": "superpixel", "boundary_features": slice(2), "boundary_factor": 0}
-    labels = given(superpixels=quarters, **options).fit(P, Y).predict(P[:1])[0]
+    with pytest.warns(UserWarning, match="overruled"):
+        labels = given(superpixels=quarters, **options).fit(P, Y).predict(P[:1])[0]
     best = np.log(P[0]).reshape(2, 12, 2, 16, 3).sum(axis=(1, 3)).argmax(axis=-1)
     np.testing.assert_array_equal(labels, np.kron(best, np.ones((12, 16), int)))
     clean = scenes(4, noise=2)[0]

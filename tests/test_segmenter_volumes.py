@@ -1,5 +1,7 @@
 """Volumes, unequal spacing, and the position of the channels."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -22,7 +24,9 @@ def test_volumes_with_the_default_classifier(images):
 @pytest.mark.parametrize("method", ["multiscale", "pixel", "superpixel"])
 def test_spacing_reaches_the_boundaries(method):
     P = guesses(Y).astype(np.float32)
-    [parse] = given(FARM, spacing=(5, 1, 2), method=method).fit(P, Y).parse(P[:1])
+    # The superpixels swallow a small region.
+    with pytest.warns(match="overruled") if method == "superpixel" else nullcontext():
+        [parse] = given(FARM, spacing=(5, 1, 2), method=method).fit(P, Y).parse(P[:1])
     spaced, even = (
         infer_sspn(-np.log(P[0]), FARM, image=P[0], spacing=spacing, method=method).energy
         for spacing in ((5, 1, 2), None)

@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -233,8 +234,12 @@ class Segmenter(ImageEstimator):
         resamples = _check_resample(self.resample)
         return Predictor(self._image_model, grammar, *options, resamples)
 
-    def _predict(self, X: Any) -> Iterator[Array]:
-        predictor = self._predictor()
+    def _predict(self, X: Any, *, is_scored: bool = False) -> Iterator[Array]:
+        predictor, model = self._predictor(), self._image_model
+        if is_scored:
+            # A score counts what is overruled, so a search need not warn of every candidate.
+            quiet = replace(model, warns_above=model.warns_above._replace(once=np.inf))
+            predictor = replace(predictor, image_model=quiet)
         return predictor.map(predictor.labels, X, self._workers())
 
 

@@ -220,7 +220,7 @@ class SSPNInstanceSegmenter(Segmenter):
         X, y = self._check_images(X), as_collection(y, "y")
         check_pairs(X, y, ("X", "y"))
         truths = ObjectMasks.survey(y, self.ignore_label)
-        return ObjectScores.of(truths, self._predict(X), sample_weight).f1()
+        return ObjectScores.of(truths, self._predict(X, is_scored=True), sample_weight).f1()
 
     def _predictor(self) -> ObjectPredictor:
         return ObjectPredictor(**vars(super()._predictor()), parting=self._parting)

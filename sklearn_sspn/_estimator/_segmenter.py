@@ -392,7 +392,8 @@ class SSPNSegmenter(Segmenter):
         """
         X, y = self._check_images(X), as_collection(y, "y")
         check_pairs(X, y, ("X", "y"))
-        confusion, _ = pooled_confusion(y, self._predict(X), self.ignore_label, sample_weight)
+        predictions = self._predict(X, is_scored=True)
+        confusion, _ = pooled_confusion(y, predictions, self.ignore_label, sample_weight)
         return float(accuracy(confusion))
 
 

@@ -97,7 +97,9 @@ class ImageModel:
 
     def exposed(self, image: Array, levels: Array | None) -> Array:
         """Return an image, or a part of one that has these levels, as the features see it."""
-        return image if self.exposure is None else self.exposure.apply(image, levels)
+        if self.exposure is None or self._is_given:
+            return image
+        return self.exposure.apply(image, levels)
 
     def clips(self, levels: Array | None) -> bool:
         """Tell whether an image with these levels has outliers that are to be clipped."""

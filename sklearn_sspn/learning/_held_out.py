@@ -384,7 +384,8 @@ class Evaluator:
         inside = np.isin(np.arange(len(self.task.classes)), classes)
         by_image = [image.costs[np.isin(image.truth, classes)] for image in self.images]
         costs = np.concatenate([rows[:: 1 + len(rows) // 1000] for rows in by_image])
-        margins = costs[:, ~inside].min(axis=1, initial=np.inf) - costs[:, inside].min(axis=1)
+        others, these = (costs[:, part].min(axis=1, initial=np.inf) for part in (~inside, inside))
+        margins = others - these
         margins = margins[np.isfinite(margins) & (margins > 0)]
         return float(np.median(margins)) if len(margins) else 1.0
 
