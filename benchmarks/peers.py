@@ -123,11 +123,11 @@ def unet(split: Split, seconds: float = UNET_SECONDS, normalize: bool | None = N
         labels[..., 0] = np.where(mask >= 0, np.searchsorted(classes, mask), -1)
         counts += np.bincount(labels[mask >= 0, 0], minlength=len(classes))
         place = np.ones(len(centres)), np.zeros(2), np.array(mask.shape)
-        patches.append(_crops.Patch(standardised(image), labels, centres, *place))
+        patches.append(_crops.TrainingPatch(standardised(image), labels, centres, *place))
     cropper = _crops.Cropper(patches, 128, 1, np.ones(2), True, split.is_upright, split.is_upright)
     encoder = _layers.load_encoder(UNet().encoder)
     weights = _layers.initial_weights(encoder, 1, n_channels, len(classes), 0)
-    trainer = _training.Trainer((counts / counts.max()) ** -0.25, True, "cpu", 0, 0)
+    trainer = _training.UNetTrainer((counts / counts.max()) ** -0.25, True, "cpu", 0, 0)
     # The schedule needs the number of steps, so time a few. Those are not counted against it.
     seconds -= time.process_time() - start
     trainer.train(weights, cropper, 2, "")

@@ -11,7 +11,7 @@ from PIL import Image
 from skimage import data
 
 from benchmarks.window import click, drag, pause, wait
-from sklearn_sspn._napari._store import Settings, Store
+from sklearn_sspn._napari._store import PaintSettings, Store
 from sklearn_sspn._napari._widget import dock
 
 # Model-labelled, as (row, column).
@@ -38,7 +38,7 @@ with tempfile.TemporaryDirectory() as folder:
     viewer = napari.Viewer()
     viewer.window.resize(1150, 660)
     store = Store.open(Path(folder))
-    store.settings = Settings(instances=True)
+    store.settings = PaintSettings(instances=True)
     widget = dock(viewer, store)
     wait(lambda: widget.canvas)
     pause(0.5)

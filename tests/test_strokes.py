@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from sklearn_sspn._cli import main
-from sklearn_sspn._napari._store import Settings, Store
+from sklearn_sspn._napari._store import PaintSettings, Store
 from sklearn_sspn.io import load_folder, load_images, load_model, read_image
 
 QUICK = ["--features", "raw", "--no-augment", "--max-pixels", "500", "--no-fit-weights"]
@@ -31,7 +31,7 @@ def halves(*shape):
 
 def paint(folder, strokes, i=0, **settings):
     store = Store.open(folder)
-    store.settings = Settings(**settings)
+    store.settings = PaintSettings(**settings)
     store.write_settings()
     store.write(i, strokes, store.settings.instances)
     store.close()

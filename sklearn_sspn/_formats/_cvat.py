@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, parse
 
 import numpy as np
 
-from sklearn_sspn._formats._drawing import Canvas, Drawing, pixel_counts
+from sklearn_sspn._formats._drawing import Drawing, LabelCanvas, pixel_counts
 from sklearn_sspn._formats._outlines import Outline, Part, burn, ellipse, polygon, traced
 from sklearn_sspn._utils import Array, listing
 
@@ -16,7 +16,7 @@ def cvat_images(path: Path) -> list[PureWindowsPath]:
     return [PureWindowsPath(image.attrib["name"]) for image in _load(path).findall("image")]
 
 
-def draw_cvat(path: Path, canvas: Canvas) -> Drawing:
+def draw_cvat(path: Path, canvas: LabelCanvas) -> Drawing:
     """Draw one image's shapes. Each is an object, unless it shares its label and group."""
     root = _load(path)
     images = root.findall("image")

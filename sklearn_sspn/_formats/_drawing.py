@@ -30,7 +30,7 @@ MAX_PIXELS = 2**28
 
 
 @dataclass(frozen=True)
-class Canvas:
+class LabelCanvas:
     """The image that shapes were drawn on, and how to find their classes.
 
     Attributes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._formats._drawing import OBJECT, OBJECT_ID, Canvas, Drawing
+from sklearn_sspn._formats._drawing import OBJECT, OBJECT_ID, Drawing, LabelCanvas
 from sklearn_sspn._formats._outlines import ATTRIBUTE_OPTION, Outline, Part, burn, ellipse, polygon
 from sklearn_sspn._utils import Array, Message, listing
 
@@ -17,7 +17,7 @@ _N_POINTS = (1, 1, 2, 3, 0)  # of each step in a Java path: move, line, two curv
 _ALONG_CURVE = np.linspace(0, 1, 33)[1:, None]
 
 
-def draw_rois(path: Path, canvas: Canvas) -> Drawing:
+def draw_rois(path: Path, canvas: LabelCanvas) -> Drawing:
     """Draw the selections. Each is an object, whose class is its property "class" or its group."""
     from roifile import ImagejRoi
 
@@ -71,7 +71,7 @@ def _unescaped(value: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _count_channels(canvas: Canvas) -> int:
+def _count_channels(canvas: LabelCanvas) -> int:
     """Count the channels that ImageJ shows as planes of their own."""
     from sklearn_sspn._formats._reading import read_raster  # which imports this module
 
@@ -81,7 +81,7 @@ def _count_channels(canvas: Canvas) -> int:
     return int(read_raster(image, window=(slice(1),) * len(header.shape)).array.shape[-1])
 
 
-def _plane(roi: Any, canvas: Canvas, n_channels: int) -> dict[str, int]:
+def _plane(roi: Any, canvas: LabelCanvas, n_channels: int) -> dict[str, int]:
     """Return a selection's slice and frame. ImageJ counts from 1, and 0 means all."""
     if roi.z_position or roi.t_position:
         return {axis: k - 1 for axis, k in (("Z", roi.z_position), ("T", roi.t_position)) if k}

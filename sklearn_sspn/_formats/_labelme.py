@@ -15,8 +15,8 @@ from PIL import Image, ImageDraw
 from sklearn_sspn._formats._drawing import (
     MAX_COORDINATE,
     UNDRAWN,
-    Canvas,
     Drawing,
+    LabelCanvas,
     class_name,
     pixel_counts,
     read_json,
@@ -39,7 +39,7 @@ _POINTS = {
 }
 
 
-def draw_labelme(path: Path, target: Canvas) -> Drawing:
+def draw_labelme(path: Path, target: LabelCanvas) -> Drawing:
     """Draw the shapes. Each is an object, unless it shares its label and group with others."""
     if is_geojson(path):  # which is often named .json too
         return draw_geojson(path, target)

@@ -16,8 +16,8 @@ from sklearn_sspn._formats._drawing import (
     NOT_LABELLED,
     OBJECT,
     VOID,
-    Canvas,
     Drawing,
+    LabelCanvas,
     class_name,
 )
 from sklearn_sspn._utils import Array, Option, Shape
@@ -122,7 +122,7 @@ def traced(inside: Array, left: float, top: float) -> list[Part]:
 
 def burn(
     outlines: Sequence[Outline],
-    canvas: Canvas,
+    canvas: LabelCanvas,
     *,
     size: Shape | None = None,
     transform: Any = None,
@@ -183,7 +183,7 @@ def burn(
     return Drawing(codes[ids], names, objects[ids], overlap, counts, suffix=suffix)
 
 
-def _grid(canvas: Canvas) -> tuple[Shape, str]:
+def _grid(canvas: LabelCanvas) -> tuple[Shape, str]:
     """Return the image's shape and axes, without what must be its colours."""
     header = canvas.known()[1]
     if header.metadata.grid:  # it has been turned on reading, and the shapes have not

@@ -15,7 +15,7 @@ from PIL import Image, UnidentifiedImageError
 
 from sklearn_sspn._formats._axes import in_order, with_channels
 from sklearn_sspn._formats._dicom import dicom_series
-from sklearn_sspn._formats._drawing import Canvas, Drawing
+from sklearn_sspn._formats._drawing import Drawing, LabelCanvas
 from sklearn_sspn._formats._header import (
     Header,
     Metadata,
@@ -175,7 +175,7 @@ def image_files(path: StrPath) -> list[Path]:
     return [file]
 
 
-def read_drawing(path: Path, canvas: Canvas) -> Drawing | None:
+def read_drawing(path: Path, canvas: LabelCanvas) -> Drawing | None:
     """Draw a file of shapes on the grid of its image. Return None for any other kind of file."""
     row = format_named(path)
     if row is None or row.draw is None:

@@ -24,7 +24,7 @@ from sklearn_sspn._formats._arrays import (
     write_npy,
 )
 from sklearn_sspn._formats._dicom import DICOM_SUFFIXES, is_dicom, open_dicom
-from sklearn_sspn._formats._drawing import Canvas, Drawing
+from sklearn_sspn._formats._drawing import Drawing, LabelCanvas
 from sklearn_sspn._formats._drawn import DRAWN
 from sklearn_sspn._formats._header import Raster, Stored
 from sklearn_sspn._formats._labelme import draw_labelme
@@ -75,7 +75,7 @@ class Format:
     write: Callable[[Path, Raster], None] | None = None
     dtypes: tuple[str, ...] = ()
     holds: tuple[str, ...] = ()
-    draw: Callable[[Path, Canvas], Drawing] | None = None
+    draw: Callable[[Path, LabelCanvas], Drawing] | None = None
     magic: tuple[bytes, ...] = ()
     is_folder: Callable[[StrPath], bool] | None = None
     is_image: bool = True

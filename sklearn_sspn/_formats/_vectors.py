@@ -14,8 +14,8 @@ from sklearn_sspn._formats._drawing import (
     BACKGROUND,
     OBJECT,
     OBJECT_ID,
-    Canvas,
     Drawing,
+    LabelCanvas,
     read_json,
     read_text,
 )
@@ -43,7 +43,7 @@ def is_geojson(path: Path) -> bool:
     return '"shapes"' not in text and _GEOJSON.search(text) is not None
 
 
-def draw_geojson(path: Path, canvas: Canvas) -> Drawing:
+def draw_geojson(path: Path, canvas: LabelCanvas) -> Drawing:
     """Draw on the map if the image lies on one, unless the file is QuPath's, which has pixels."""
     status = path.stat()
     features, keys, crs = _parse(path, status.st_size, status.st_mtime_ns)
@@ -92,7 +92,7 @@ def _parse(path: Path, *stamp: int) -> tuple[list[_Feature], list[str], str | No
     return features, list(dict.fromkeys(key for _, values in features for key in values)), crs
 
 
-def draw_layers(path: Path, canvas: Canvas) -> Drawing:
+def draw_layers(path: Path, canvas: LabelCanvas) -> Drawing:
     """Draw a GeoPackage or a shapefile, of which only the part around the image is read."""
     import pyogrio
     import shapely
@@ -142,7 +142,7 @@ def _stated(crs: str | None) -> str | None:
     return None if not crs or "undefined" in crs[:40].lower() else crs
 
 
-def _map_grid(canvas: Canvas, required: bool) -> Any:
+def _map_grid(canvas: LabelCanvas, required: bool) -> Any:
     """Return the image as rasterio describes it, or None if it lies on no map."""
     import rasterio
 
@@ -187,7 +187,7 @@ def _reprojected(features: list[_Feature], crs: str | None, grid: Any) -> list[_
 
 
 def _draw(
-    features: list[_Feature], keys: Sequence[str], canvas: Canvas, grid: Any, is_qupath: bool
+    features: list[_Feature], keys: Sequence[str], canvas: LabelCanvas, grid: Any, is_qupath: bool
 ) -> Drawing:
     by_lower = {key.lower(): key for key in keys}
     given = canvas.attribute

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sklearn_sspn._formats._drawing import Canvas, Drawing, class_name, read_text
+from sklearn_sspn._formats._drawing import Drawing, LabelCanvas, class_name, read_text
 from sklearn_sspn._formats._outlines import Outline, burn, polygon
 
 _BOXES = "object(s) are only boxes, and are filled as rectangles. For outlines, export polygons."
@@ -19,7 +19,7 @@ def is_yolo(path: Path) -> bool:
     return _SHARE.search(start) is not None
 
 
-def draw_yolo(path: Path, canvas: Canvas) -> Drawing:
+def draw_yolo(path: Path, canvas: LabelCanvas) -> Drawing:
     """Draw the polygons, with the names in the data set's YAML file if there is one."""
     names, (height, width) = _class_names(path), canvas.known()[1].shape[-2:]
     outlines, n_boxes = [], 0

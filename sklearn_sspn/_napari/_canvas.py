@@ -37,7 +37,7 @@ def _object_colors() -> list[str]:
     return colors
 
 
-class Canvas:
+class ViewerLayers:
     """A page in a viewer. If a layer of the user's shows the image already, that is `shown_by`.
 
     napari takes seconds to add and remove these layers, so they serve for all pages that are alike.

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QButtonGroup, QCheckBox, QLineEdit, QPushButton, QRad
 
 from sklearn_sspn._napari._canvas import color_of
 from sklearn_sspn._napari._controls import Text, button, column, menu, row
-from sklearn_sspn._napari._store import Settings
+from sklearn_sspn._napari._store import PaintSettings
 
 _OBJECT_TOOLS = {
     "background": "Background: paint where there is nothing",
@@ -63,7 +63,7 @@ class PaintTab(QWidget):
         """The tool that is chosen."""
         return next(tool for tool, choice in self.tools.items() if choice.isChecked())
 
-    def display(self, settings: Settings) -> None:
+    def display(self, settings: PaintSettings) -> None:
         """Show the classes, or the tools for objects."""
         for label in range(len(self.names), len(settings.classes)):
             swatch, name = Text(" "), QLineEdit()

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QListWidget, QWidget
 
 from sklearn_sspn._batch import error_text
 from sklearn_sspn._napari._controls import Text, button, column, menu, text_box
-from sklearn_sspn._napari._store import Settings
+from sklearn_sspn._napari._store import PaintSettings
 from sklearn_sspn.grammar import Grammar, GrammarError
 from sklearn_sspn.grammar._internal import resolve_terminals
 from sklearn_sspn.interactive._internal import grammar_from_rules
@@ -23,7 +23,7 @@ _RELATIONS = {
 _TYPING_PAUSE_MS = 700
 
 
-def with_grammar(settings: Settings) -> Settings:
+def with_grammar(settings: PaintSettings) -> PaintSettings:
     """Write the grammar of the menus' rules anew, for the present classes and their names."""
     names, rules = settings.classes, []
     for kind, labels, axis in settings.rules:
@@ -53,7 +53,7 @@ class RulesTab(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._settings = Settings()
+        self._settings = PaintSettings()
         self.first, self.relation, self.second = menu(), menu(*_RELATIONS), menu()
         self.relation.currentTextChanged.connect(
             lambda text: self.second.setVisible(_RELATIONS[text][0] != "one")
@@ -81,7 +81,7 @@ class RulesTab(QWidget):
             margin=6,
         )
 
-    def display(self, settings: Settings) -> None:
+    def display(self, settings: PaintSettings) -> None:
         """Show the rules."""
         names, is_new = settings.classes, settings.grammar != self._settings.grammar
         self._settings = settings

@@ -14,7 +14,7 @@ import numpy as np
 
 from sklearn_sspn._batch import error_text
 from sklearn_sspn._formats import Header, read_raster
-from sklearn_sspn._napari._store import Settings, Store
+from sklearn_sspn._napari._store import PaintSettings, Store
 from sklearn_sspn._napari._worker import Process, follow_strokes
 from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.interactive import LiveSegmenter
@@ -83,7 +83,7 @@ class Session:
         """Ask where to paint, in one image or in any."""
         self._later(self._send, "suggestion", None, i)
 
-    def change(self, settings: Settings) -> None:
+    def change(self, settings: PaintSettings) -> None:
         """Take new settings."""
         if settings.instances != self.store.settings.instances:
             self._later(self._stop)

@@ -36,7 +36,7 @@ _MOST_UNTILED_PIXELS = 2**24  # plain ImageJ opens no tiles, but those need litt
 
 
 @dataclass(frozen=True)
-class Settings:
+class PaintSettings:
     """What the user has said about a folder, apart from the strokes.
 
     Attributes
@@ -76,7 +76,7 @@ class Store:
     folder: Path
     paths: list[Path]
     names: list[str]
-    settings: Settings = field(default_factory=Settings)
+    settings: PaintSettings = field(default_factory=PaintSettings)
     has_masks: bool = False  # other than strokes
     _lock: BaseFileLock | None = None
 
@@ -95,7 +95,7 @@ class Store:
         store.has_masks = any("look like masks" in str(warning.message) for warning in caught)
         if (file := folder / STROKES / SETTINGS).exists():
             with naming_errors(file):
-                store.settings = Settings(**read_settings(file))
+                store.settings = PaintSettings(**read_settings(file))
         try:
             store._lock = FileLock(folder / STROKES / ".lock", timeout=0, thread_local=False)
             store._lock.acquire()
@@ -175,14 +175,16 @@ class Store:
             text = json.dumps(asdict(self.settings), indent=1, ensure_ascii=False)
             path.write_text(text, encoding="utf-8")
 
-    def with_classes(self, names: list[str], is_blank: bool = True) -> tuple[Settings, list[int]]:
+    def with_classes(
+        self, names: list[str], is_blank: bool = True
+    ) -> tuple[PaintSettings, list[int]]:
         """Return settings that have these classes too, and their labels.
 
         They replace the default classes if the open image `is_blank`, and no other has strokes.
         """
         settings, names = self.settings, [class_name(name) for name in names]
-        if is_blank and settings == Settings() and not self.painted(False):
-            settings = Settings(classes=[])
+        if is_blank and settings == PaintSettings() and not self.painted(False):
+            settings = PaintSettings(classes=[])
         for name in names:
             if name not in settings.classes:
                 settings = settings.named(len(settings.classes), name)

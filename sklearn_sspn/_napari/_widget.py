@@ -16,13 +16,13 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QScrollArea, QTabWid
 
 from sklearn_sspn._batch import error_text
 from sklearn_sspn._formats import read_raster
-from sklearn_sspn._napari._canvas import Canvas
+from sklearn_sspn._napari._canvas import ViewerLayers
 from sklearn_sspn._napari._controls import Relay, Text, button, column, menu, row
 from sklearn_sspn._napari._model_tab import ModelTab
 from sklearn_sspn._napari._paint_tab import PaintTab
 from sklearn_sspn._napari._rules_tab import RulesTab, with_grammar
 from sklearn_sspn._napari._session import MARK, Page, Request, Session
-from sklearn_sspn._napari._store import MOST_OBJECTS, Settings, Store, check_objects
+from sklearn_sspn._napari._store import MOST_OBJECTS, PaintSettings, Store, check_objects
 from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.interactive import LiveSegmenter
 from sklearn_sspn.interactive._internal import edit_objects
@@ -55,8 +55,8 @@ class PaintWidget(QWidget):
         # napari hands plugins a proxy, through which a layer would not be itself.
         self.viewer = viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.session: Session | None = None
-        self.canvas: Canvas | None = None
-        self._spare: Canvas | None = None  # between two images
+        self.canvas: ViewerLayers | None = None
+        self._spare: ViewerLayers | None = None  # between two images
         self.is_current = False  # whether the result is that of the strokes and the view
         self._relay = Relay(self)
         self._shown_by: Any = None
@@ -122,7 +122,7 @@ class PaintWidget(QWidget):
         self._display()
 
     def _display(self) -> None:
-        settings = Settings() if self.session is None else self.session.store.settings
+        settings = PaintSettings() if self.session is None else self.session.store.settings
         self.paint.display(settings)
         self.rules.display(settings)
         self.model.display()
@@ -235,7 +235,7 @@ class PaintWidget(QWidget):
             return
         if (canvas := self._spare) is None or not canvas.suits(page):
             self._drop_layers()
-            canvas = Canvas(self.viewer, page, self._shown_by)
+            canvas = ViewerLayers(self.viewer, page, self._shown_by)
             strokes = canvas.strokes
             strokes.brush_size = self._brush_size
             strokes.events.paint.connect(self._painted)

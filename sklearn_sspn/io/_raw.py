@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ImageColor
 
-from sklearn_sspn._formats import Canvas, Drawing, MaskPiece, paint, read_header
+from sklearn_sspn._formats import Drawing, LabelCanvas, MaskPiece, paint, read_header
 from sklearn_sspn._utils import Array, Message, Option, Shape, listing
 
 IGNORE_OPTION = Option("`ignore`", "--ignore")
@@ -124,7 +124,7 @@ class MaskSource:
     image : Path or None
         The image, on whose grid shapes are drawn.
     attribute, needs_class : str or None, and bool
-        As for a `Canvas`.
+        As for a `LabelCanvas`.
     """
 
     path: Path
@@ -138,10 +138,12 @@ class MaskSource:
     needs_class: bool = True
 
     @property
-    def canvas(self) -> Canvas:
+    def canvas(self) -> LabelCanvas:
         """What shapes are drawn on."""
         header = None if self.image is None else read_header(self.image)
-        return Canvas(self.image, header, self.frame, self.attribute, self.needs_class, self.entry)
+        return LabelCanvas(
+            self.image, header, self.frame, self.attribute, self.needs_class, self.entry
+        )
 
     @property
     def label(self) -> str:

@@ -29,7 +29,7 @@ from sklearn_sspn.learning._contrast import PLAIN, Contrast
 from sklearn_sspn.learning._held_out import Agreement, Evaluator, GrammarTask, work
 from sklearn_sspn.learning._structure import (
     PROPOSERS,
-    Node,
+    Branch,
     Proposal,
     Tree,
     without_zero_cost_wrappers,
@@ -304,7 +304,7 @@ class _GrammarSearch:
         """Let each proposer change the best tree so far, and keep the changes that parse well."""
         masks, task = self._masks, self._task
         are_whole = not (self._evaluator.sample.n_windows or masks.are_partial or masks.are_crops)
-        tree: Tree = Node("all", tuple(range(len(task.classes))))
+        tree: Tree = Branch("all", tuple(range(len(task.classes))))
         for propose in PROPOSERS:
             proposal = propose(tree, masks)
             if proposal is None or (proposal.needs_whole_images and not are_whole):

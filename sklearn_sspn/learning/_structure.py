@@ -22,14 +22,14 @@ from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import Namer
 from sklearn_sspn.learning._masks import MaskStatistics
 
-Tree: TypeAlias = Union["Node", int]
+Tree: TypeAlias = Union["Branch", int]
 
 _DIRECTIONS = {-1: "From left to right", -2: "From top to bottom", -3: "From slice to slice"}
 _LONGEST_HEAD = 28
 
 
 @dataclass(frozen=True)
-class Node:
+class Branch:
     """All of the `children` side by side, one of them, or many instances of the only one.
 
     `layout` and `axis` arrange the first kind, and `most` limits the last. Without a `name`, a
@@ -50,9 +50,9 @@ def join(kind: Literal["all", "one"], children: list[Tree]) -> Tree:
         return children[0]
     items: list[Tree] = []
     for child in children:
-        is_alike = isinstance(child, Node) and child.kind == kind and child.layout is None
-        items += child.children if is_alike and isinstance(child, Node) else [child]
-    return Node(kind, tuple(items))
+        is_alike = isinstance(child, Branch) and child.kind == kind and child.layout is None
+        items += child.children if is_alike and isinstance(child, Branch) else [child]
+    return Branch(kind, tuple(items))
 
 
 def classes_of(tree: Tree) -> list[int]:
@@ -104,7 +104,7 @@ class _Writer:
         self._pending.append((self._start, tree))
         productions = []
         for head, node in self._pending:
-            options = node.children if isinstance(node, Node) and node.kind == "one" else (node,)
+            options = node.children if isinstance(node, Branch) and node.kind == "one" else (node,)
             for number, option in enumerate(options):
                 remarks = []
                 if number == 0 and len(options) > 1:
@@ -114,12 +114,14 @@ class _Writer:
         return Grammar(productions + wrappers)
 
     def _production(self, head: str, tree: Tree, remarks: list[str]) -> Production:
-        node = tree if isinstance(tree, Node) and tree.kind == "all" else Node("all", (tree,))
-        repeated = [c for c in node.children if isinstance(c, Node) and c.kind == "many"]
+        node = tree if isinstance(tree, Branch) and tree.kind == "all" else Branch("all", (tree,))
+        repeated = [c for c in node.children if isinstance(c, Branch) and c.kind == "many"]
         most = repeated[0].most if repeated else None
         # A production has one limit, so a child with another gets a production of its own.
         children = [
-            Node("all", (c,)) if isinstance(c, Node) and c.kind == "many" and c.most != most else c
+            Branch("all", (c,))
+            if isinstance(c, Branch) and c.kind == "many" and c.most != most
+            else c
             for c in node.children
         ]
         body = tuple(self._item(child) for child in children)
@@ -149,7 +151,7 @@ class _Writer:
 
     def _words(self, tree: Tree, item: Any) -> str:
         """Say what a constituent is, for a comment."""
-        if isinstance(tree, Node) and tree.kind == "many":
+        if isinstance(tree, Branch) and tree.kind == "many":
             return self._words(tree.children[0], item.symbol)
         if isinstance(tree, int):
             terminal = self._terminals[tree]
@@ -260,7 +262,7 @@ def propose_objects(tree: Tree, masks: MaskStatistics) -> Proposal | None:
         have_parts = len(kinds) > 1 and all(len(kind) > 1 for kind in kinds)
         if have_parts or (on_background >= 0.3 * outlines).all():
             one = join("one", [join("all", kind.tolist()) for kind in kinds])
-            return Proposal("objects", Node("all", (background, Node("many", (one,)))), 1)
+            return Proposal("objects", Branch("all", (background, Branch("many", (one,)))), 1)
     return None
 
 
@@ -296,7 +298,7 @@ def propose_order(tree: Tree, masks: MaskStatistics) -> Proposal | None:
                 layers = [first, *inner, first]
         shown = [masks.areas[:, classes_of(layer)].any(axis=1).mean() for layer in layers]
         if len(layers) > 1 and min(shown) >= _STEADY:
-            stack = Node("all", tuple(layers), "stacked", None if axis == -2 else axis)
+            stack = Branch("all", tuple(layers), "stacked", None if axis == -2 else axis)
             return Proposal("order", stack, 0)
     return None
 
@@ -338,8 +340,8 @@ def _nest(tree: Tree, masks: MaskStatistics) -> Tree:
     while innermost := _innermost(units, masks):
         wall, inside = innermost
         core = join("all", [units[i] for i in inside])
-        chain = core.children if isinstance(core, Node) and core.layout == "nested" else (core,)
-        units[wall] = Node("all", (units[wall], *chain), "nested", masks.slice_axis)
+        chain = core.children if isinstance(core, Branch) and core.layout == "nested" else (core,)
+        units[wall] = Branch("all", (units[wall], *chain), "nested", masks.slice_axis)
         units = [unit for i, unit in enumerate(units) if i not in inside]
     return join("all", units)
 
@@ -383,11 +385,11 @@ def propose_counts(tree: Tree, masks: MaskStatistics) -> Proposal | None:
         is_steady = 0 < most <= _MOST_COUNTED and (counts >= most).mean() >= _STEADY
         if not is_steady or masks.outside in classes_of(child):
             children.append(child)
-        elif isinstance(child, Node) and child.kind == "many":
+        elif isinstance(child, Branch) and child.kind == "many":
             children.append(replace(child, most=most))
         else:
-            children.append(Node("many", (child,), most=most))
-    changed = Node("all", tuple(children))
+            children.append(Branch("many", (child,), most=most))
+    changed = Branch("all", tuple(children))
     return None if changed == tree else Proposal("counts", changed, 0)
 
 
@@ -407,13 +409,13 @@ def propose_hierarchy(tree: Tree, masks: MaskStatistics) -> Proposal | None:
         return None
     groups = fcluster(merges, merges[gaps.argmax(), 2], "distance")
     grouped = [join("all", [units[i] for i in np.flatnonzero(groups == g)]) for g in set(groups)]
-    return Proposal("hierarchy", Node("all", tuple(sorted(grouped, key=classes_of))), 1)
+    return Proposal("hierarchy", Branch("all", tuple(sorted(grouped, key=classes_of))), 1)
 
 
-def _is_plain(tree: Tree) -> TypeGuard[Node]:
+def _is_plain(tree: Tree) -> TypeGuard[Branch]:
     """Tell whether a tree is a few units side by side, in no particular layout."""
-    is_all = isinstance(tree, Node) and tree.kind == "all" and tree.layout is None
-    return is_all and isinstance(tree, Node) and 1 < len(tree.children) <= _MOST_UNITS
+    is_all = isinstance(tree, Branch) and tree.kind == "all" and tree.layout is None
+    return is_all and isinstance(tree, Branch) and 1 < len(tree.children) <= _MOST_UNITS
 
 
 def _maximal_sets(sets: set[frozenset[int]]) -> list[list[int]]:
@@ -501,15 +503,15 @@ class ObjectComposition:
         options: list[Tree] = []
         for number, kind in enumerate(kinds, 1):
             chain = None if is_flat or len(kind) == 1 else self._chain(kind)
-            option = Node("all", tuple(chain or kind), "nested" if chain else None)
+            option = Branch("all", tuple(chain or kind), "nested" if chain else None)
             if len(kind) > 1 and len(kinds) > 1:
                 name = _shared_words(kind, Namer(classes, class_names)) or f"Kind{number}"
-                option = Node("all", (replace(option, name=name),))
+                option = Branch("all", (replace(option, name=name),))
             options.append(option)
-        objects = Node("many", (Node("one", tuple(options), name="Object"),))
+        objects = Branch("many", (Branch("one", tuple(options), name="Object"),))
         # A class that is alone in its production needs no wrapper for its bias.
         bare = [group[0] for group in (outer, *kinds) if len(group) == 1]
-        grammar = write_grammar(Node("all", (*outer, objects)), classes, class_names, bare)
+        grammar = write_grammar(Branch("all", (*outer, objects)), classes, class_names, bare)
         # The comments speak of connected pieces, but objects that touch will be split.
         return Grammar([replace(p, comment=None) for p in grammar.productions])
 

@@ -74,7 +74,7 @@ def _measure(shared: tuple[ClassifierTask, int | None], example: Example) -> tup
     return [values.mean(axis=0), values.var(axis=0)], sides, areas, outlines
 
 
-class Patch(NamedTuple):
+class TrainingPatch(NamedTuple):
     """A part of one slice, once it is shrunk.
 
     Attributes
@@ -107,10 +107,12 @@ class Patch(NamedTuple):
         return labels
 
 
-def hold_patches(task: ClassifierTask, data: TrainingSet, seen: NetworkInput) -> list[Patch]:
+def hold_patches(
+    task: ClassifierTask, data: TrainingSet, seen: NetworkInput
+) -> list[TrainingPatch]:
     """Return all labelled patches or, if they are too many, a sample that favours rare classes."""
     rng, totals = np.random.default_rng(task.seed), data.weights @ data.counts
-    held: list[tuple[float, int, int, Patch]] = []
+    held: list[tuple[float, int, int, TrainingPatch]] = []
     n_bytes = 0
     for i, patches in enumerate(data.map(_cut_patches, (task, seen), "Cutting patches")):
         for j, patch in enumerate(patches):
@@ -122,7 +124,9 @@ def hold_patches(task: ClassifierTask, data: TrainingSet, seen: NetworkInput) ->
     return [entry[-1] for entry in sorted(held, key=lambda entry: entry[1:3])]
 
 
-def _cut_patches(shared: tuple[ClassifierTask, NetworkInput], example: Example) -> list[Patch]:
+def _cut_patches(
+    shared: tuple[ClassifierTask, NetworkInput], example: Example
+) -> list[TrainingPatch]:
     task, seen = shared
     (image, valid), truth, step = task.exposed(example), example.truth(), seen.shrink
     labels = np.zeros((*truth.shape, 3), np.int16)
@@ -146,7 +150,9 @@ def _cut_patches(shared: tuple[ClassifierTask, NetworkInput], example: Example) 
                 planes = seen.planes(image, valid, z, box).astype(np.float16)
                 points = np.transpose(np.unravel_index(np.concatenate(centres), own.shape[:2]))
                 corner = np.array([span.start for span in box]) / step
-                patches.append(Patch(planes, own, points, np.concatenate(masses), corner, whole))
+                patches.append(
+                    TrainingPatch(planes, own, points, np.concatenate(masses), corner, whole)
+                )
     return patches
 
 
@@ -179,7 +185,7 @@ class Cropper:
         How many rows and columns are as long as one another.
     """
 
-    patches: list[Patch]
+    patches: list[TrainingPatch]
     side: int
     enlarge: int
     aspect: Array
@@ -216,7 +222,9 @@ class Cropper:
         spurious = labels[:, None, ..., 2].float()
         return Batch(pixels.permute(0, 3, 1, 2), position.permute(0, 3, 1, 2), classes, spurious)
 
-    def _crop(self, patch: Patch, point: Any, rng: np.random.Generator) -> tuple[Array, ...]:
+    def _crop(
+        self, patch: TrainingPatch, point: Any, rng: np.random.Generator
+    ) -> tuple[Array, ...]:
         import torch
 
         matrix, shape = self._turn(rng) / self.enlarge, np.array(patch.planes.shape[:2])

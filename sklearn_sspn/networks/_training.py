@@ -19,7 +19,7 @@ _PENALTY = 3.0
 
 
 @dataclass(frozen=True)
-class Trainer:
+class UNetTrainer:
     """Minimises the cross-entropy, in which classes have `loss_weights`, and the Dice loss."""
 
     loss_weights: Array

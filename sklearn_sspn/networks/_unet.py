@@ -25,7 +25,7 @@ from sklearn_sspn.features._internal import spread_over
 from sklearn_sspn.networks._crops import Cropper, hold_patches, plan_input
 from sklearn_sspn.networks._layers import Weights, initial_weights, load_encoder
 from sklearn_sspn.networks._model import Mixture, Network, device_error, mixed_costs
-from sklearn_sspn.networks._training import Trainer
+from sklearn_sspn.networks._training import UNetTrainer
 
 # The steps of training for some amounts of labelled pixels. A small encoder takes more of them in
 # the same time.
@@ -144,7 +144,7 @@ class UNet(BaseEstimator):
         totals = data.weights @ data.counts
         loss_weights = np.where(totals > 0, totals / totals.max(), np.inf) ** _SIZE_POWER
         device, odds = str(self.device), task.class_weights * (totals > 0)
-        trainer = Trainer(loss_weights, bool(encoder), device, task.seed, data.workers.verbose)
+        trainer = UNetTrainer(loss_weights, bool(encoder), device, task.seed, data.workers.verbose)
 
         def network(weights: Weights) -> Network:
             return Network(seen, weights, odds, is_framed, device)

@@ -5,7 +5,7 @@ import pytest
 
 from sklearn_sspn.learning._masks import MaskStatistics, MaskSummary
 from sklearn_sspn.learning._structure import (
-    Node,
+    Branch,
     propose_counts,
     propose_enclosure,
     propose_exclusions,
@@ -29,11 +29,11 @@ def proposed(propose, masks, tree=None):
 
 
 def side_by_side(*children):
-    return Node("all", children)
+    return Branch("all", children)
 
 
 def nested(*children):
-    return Node("all", children, "nested")
+    return Branch("all", children, "nested")
 
 
 def rings(*classes, margin=12):
@@ -49,14 +49,14 @@ def bands(*classes):
 
 
 def test_exclusions_nest():
-    herd = side_by_side(1, Node("one", (2, 3)))
-    expected = side_by_side(0, Node("one", (herd, side_by_side(4, 5))))
+    herd = side_by_side(1, Branch("one", (2, 3)))
+    expected = side_by_side(0, Branch("one", (herd, side_by_side(4, 5))))
     assert proposed(propose_exclusions, [[0, 1, 2], [0, 1, 3], [0, 4, 5]] * 5) == expected
 
 
 def test_exclusions_that_form_a_chain_list_the_scenes():
     tree = proposed(propose_exclusions, [[0, 1], [1, 2], [2, 3]] * 5)
-    assert tree == Node("one", tuple(side_by_side(k, k + 1) for k in range(3)))
+    assert tree == Branch("one", tuple(side_by_side(k, k + 1) for k in range(3)))
 
 
 def test_classes_that_merely_have_not_met_do_not_exclude_each_other():
@@ -91,17 +91,19 @@ def test_too_few_masks_show_no_rule():
 
 def test_order_is_read_along_any_axis():
     mask = bands(2, 0, 1)
-    assert proposed(propose_order, [mask] * 4) == Node("all", (2, 0, 1), "stacked")
-    assert proposed(propose_order, [mask.T] * 4) == Node("all", (2, 0, 1), "stacked", -1)
+    assert proposed(propose_order, [mask] * 4) == Branch("all", (2, 0, 1), "stacked")
+    assert proposed(propose_order, [mask.T] * 4) == Branch("all", (2, 0, 1), "stacked", -1)
     volume = mask[:, None] * np.ones((1, 5, 1), int)
-    assert proposed(propose_order, [volume] * 4) == Node("all", (2, 0, 1), "stacked", -3)
+    assert proposed(propose_order, [volume] * 4) == Branch("all", (2, 0, 1), "stacked", -3)
     assert proposed(propose_order, [mask, mask[::-1]] * 4) is None
 
 
 def test_a_film_has_the_background_on_both_sides_but_an_island_does_not():
     mask = bands(0, 1, 0)
     mask[13:16, 20] = 2
-    assert proposed(propose_order, [mask] * 4) == Node("all", (0, side_by_side(1, 2), 0), "stacked")
+    assert proposed(propose_order, [mask] * 4) == Branch(
+        "all", (0, side_by_side(1, 2), 0), "stacked"
+    )
     assert proposed(propose_order, [rings(1)] * 4) is None
     assert proposed(propose_order, [bands(0, 1, 0, 1, 0)] * 4) is None
 
@@ -111,7 +113,7 @@ def test_counts_are_of_whole_objects_without_specks():
     masks[0, 0, 0] = 3
     tree = proposed(propose_counts, masks, side_by_side(0, nested(1, 2), 3))
     assert tree == side_by_side(
-        0, Node("many", (nested(1, 2),), most=1), Node("many", (3,), most=2)
+        0, Branch("many", (nested(1, 2),), most=1), Branch("many", (3,), most=2)
     )
     names = dict(enumerate(["air", "muscle", "cavity", "lung"]))
     assert str(write_grammar(tree, [0, 1, 2, 3], names)).splitlines()[:6] == [

@@ -7,7 +7,7 @@ from scipy import ndimage
 from sklearn_sspn import Grammar, infer_sspn
 from sklearn_sspn.grammar import Repeated
 from sklearn_sspn.learning import fit_weights, learn_grammar
-from sklearn_sspn.learning._structure import Node, write_grammar
+from sklearn_sspn.learning._structure import Branch, write_grammar
 from sklearn_sspn.metrics import mean_iou
 
 NAMES = {0: "slide", 1: "red rim", 2: "red core", 3: "blue rim", 4: "blue core"}
@@ -53,8 +53,8 @@ def test_kinds_of_cell_are_found_and_help_on_new_images(side):
 def test_a_choice_of_many_kinds_is_named_after_the_first():
     kinds = ["neutrophil", "lymphocyte", "monocyte"]
     names = dict(enumerate(f"{kind} {part}" for kind in kinds for part in ("rim", "core")))
-    one = Node("one", tuple(Node("all", (k, k + 1)) for k in (0, 2, 4)))
-    grammar = write_grammar(Node("all", (6, one)), list(range(7)), names)
+    one = Branch("one", tuple(Branch("all", (k, k + 1)) for k in (0, 2, 4)))
+    grammar = write_grammar(Branch("all", (6, one)), list(range(7)), names)
     assert grammar.nonterminals[1] == "NeutrophilOrOther"
 
 
