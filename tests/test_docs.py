@@ -33,7 +33,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.rst"))]
 
 SHELLS = {"console", "sh", "bash", "shell"}
 TOOLING = re.compile(
-    r"(\w+=\S+ )*"
+    r"(\w+=\S+ )*(xvfb-run .* (?=python))?"
     r"(pip|git|tox|pytest|pre-commit|sphinx-build|(\./)?\.ci/run"
     r"|python -m (pip|pytest|tox|benchmarks[\w.]*))( |$)"
 )

@@ -116,7 +116,7 @@ def learn_grammar(
     windows, nor if over half of the pixels are unlabelled. Scribbles always give the flat grammar.
 
     The price of an exception is twice what any wrong region gained on the held-out images, and at
-    least 40. It is lowered if a rule would otherwise take a quarter of a class from a training
+    least 60. It is lowered if a rule would otherwise take a quarter of a class from a training
     mask. A grammar that you write gets a price only if its one rule is a fitted ``each``.
     """
     options = (classes, class_names, ignore_label, objective, spacing, sample_weight)

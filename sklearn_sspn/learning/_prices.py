@@ -23,8 +23,8 @@ from sklearn_sspn.learning._held_out import Evaluator
 _SURE, _MARGINS = math.log(99), (0.5, 1.0, 1.5, 2.0)
 # New images hold worse mistakes than a few held-out ones do, even if those hold none.
 _SAFETY = 2.0
-# The least evidence for a warning and for an exception: about five and ten sure pixels.
-_LEAST_WARNED, _LEAST_EXCEPTED = 20.0, 40.0
+# The least evidence for a warning and for an exception: about 5 and 15 pixels at 99%.
+_LEAST_WARNED, _LEAST_EXCEPTED = 20.0, 60.0
 # No rule may cost a training image this share of a class, if the classifier is sure of it.
 _MUCH_OF_A_CLASS = 0.25
 _COMMENT = (
@@ -49,7 +49,7 @@ def with_price(
     strongest = [(gains - margin * sizes).max(initial=0) for margin in _MARGINS]
     once, margin = _above(strongest, _LEAST_EXCEPTED, evaluator)
     spare = true_gains - margin * true_sizes
-    once = min(once, _rounded(spare[spare > _LEAST_EXCEPTED].min(initial=np.inf) / _SAFETY))
+    once = min(once, _rounded(spare[spare > _SAFETY * _LEAST_WARNED].min(initial=np.inf) / _SAFETY))
     comment = f"{first.comment or ''} {_COMMENT}"
     return Grammar([replace(first, exception=once, margin=margin, comment=comment), *others])
 

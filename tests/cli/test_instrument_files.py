@@ -150,7 +150,8 @@ def test_a_background_that_is_not_the_first_class_is_doubted(sspn, flat_model):
     assert "warning" not in sspn("predict model.sspn train/a.tif --objects --background 2").err
 
 
-def test_a_redirected_grammar_is_utf8_under_any_code_page(flat_model):
+def test_a_redirected_grammar_is_utf8_under_any_code_page(flat_model, monkeypatch):
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
     with open("grammar.txt", "w", encoding="cp1252") as file, redirect_stdout(file):
         assert main(f"fit train {QUICK} --overwrite --class-names Zellkörper 核".split()) == 0
     assert {"Zellkörper", "核"} <= set(Grammar.from_file("grammar.txt").terminals)

@@ -84,6 +84,7 @@ def use_backbone(monkeypatch, size, change=lambda tokens: tokens):
         ),
     )
     monkeypatch.setattr(_deep, "load_backbone", lambda *given: asked.append(given) or backbone)
+    monkeypatch.setattr(_deep, "one_torch_thread", nullcontext)
     monkeypatch.setattr(_deep, "describe_backbone", lambda _: (None, np.zeros(3), np.ones(3)))
     return asked
 
