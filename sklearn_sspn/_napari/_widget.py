@@ -234,8 +234,14 @@ class PaintWidget(QWidget):
         if (page.index, page.instances) != wanted or self.canvas is not None:
             return
         if (canvas := self._spare) is None or not canvas.suits(page):
-            self._drop_layers()
-            canvas = ViewerLayers(self.viewer, page, self._shown_by)
+            # A volume's slider makes napari draw while layers are half added, which can crash it.
+            main_window = self.viewer.window.main_menu.window()
+            main_window.setUpdatesEnabled(False)
+            try:
+                self._drop_layers()
+                canvas = ViewerLayers(self.viewer, page, self._shown_by)
+            finally:
+                main_window.setUpdatesEnabled(True)
             strokes = canvas.strokes
             strokes.brush_size = self._brush_size
             strokes.events.paint.connect(self._painted)

@@ -226,6 +226,11 @@ def test_correct_and_accept_a_volume(user, tmp_path):
     user.wait(lambda: user.strokes.all())
     painted = user.strokes.copy()
     np.testing.assert_array_equal(painted[2], shown)
+
+    # This replaces the layers of a volume that is being drawn.
+    user.choose(user.paint.kind, "separate, counted objects")
+    user.see_image()
+    assert not user.strokes.any()
     user.widget.shut_down()
     np.testing.assert_array_equal(load_folder(folder).masks[0], painted - 1)
 
