@@ -1,15 +1,14 @@
 """Give any window the class costs and the contrast that it has in the whole image.
 
 A first pass measures what all windows must agree on: the exposure and the scale of the contrast.
-Two things would need margins larger than the windows: the far filters of a volume, and a pixel
-model with a coarse pass. Each gets a pass too, which leaves a grid on disk for the later ones.
+Two things would need margins larger than the windows: the wide filters of a volume, and a pixel
+model with a coarse pass. Each gets a pass too, which leaves grids on disk for the later ones.
 """
 
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,7 +20,7 @@ from sklearn_sspn._pixel_model import PixelModel, levels_of, sample_at, sample_p
 from sklearn_sspn._prediction import ImageModel, Predictor
 from sklearn_sspn._tiling._windows import ImagePart, SlicedImage, Tiling, within
 from sklearn_sspn._utils import Array, Shape, Window, Workers, padded
-from sklearn_sspn.features._internal import Frame, Maps, cells_of
+from sklearn_sspn.features._internal import Frame, Maps, cell_counts, cells_of
 
 Result = TypeVar("Result")
 
@@ -200,7 +199,7 @@ class Passes:
     ) -> None:
         self.tiled, self._source, self._workers, self._folder = tiled, source, workers, folder
         self._features, tiling = tiled.predictor.image_model.features, tiled.tiling
-        self._summary: NpyFile | None = None
+        self._summary: list[NpyFile] = []
         self._coarse: NpyFile | None = None
         self._has_gaps = sum(tiled.survey.counts) < math.prod(tiling.shape)
 
@@ -208,15 +207,14 @@ class Passes:
             sides = np.add(tiling.sides, np.multiply(2, self._margin(summarised)))
             return math.prod(np.minimum(sides, tiling.shape).tolist())
 
-        n_axes = len(tiling.shape)
-        if self._features.filters is not None and n_read(False) > 2 * n_read(True):
-            margin = self._features.summary_margin(n_axes, self._has_gaps)
-            strides = self._features.multiple(n_axes)
-            summaries = self.map(_summarise, tiling.windows, "Filtering", margin)
-            self._summary = self._store("summary", strides, summaries)
+        filters = self._features.filters
+        if filters is not None and n_read(False) > 2 * n_read(True):
+            margin = filters.margin(len(tiling.shape), "narrow", self._has_gaps)
+            results = self.map(_summarise, tiling.windows, "Filtering", margin)
+            self._summary = self._store("summary", list(filters.summary_strides.values()), results)
         if (coarse := tiled.classifier.coarse_pass) is not None:
             results = self.map(_coarse_cells, tiling.windows, "Context")
-            self._coarse = self._store("coarse", coarse.strides, results)
+            [self._coarse] = self._store("coarse", [coarse.strides], results)
             parts = [cells_of(window, coarse.strides) for window in tiling.windows]
             self.tiled = replace(tiled, totals=coarse.totals(self._coarse, parts))
 
@@ -228,25 +226,33 @@ class Passes:
         margin: Shape | None = None,
     ) -> Iterator[Result]:
         """Yield ``function(scene, job)`` for each window, in order."""
-        margin = margin or self._margin(self._summary is not None)
+        margin = margin or self._margin(bool(self._summary))
         jobs = ((self._job(window, margin),) for window in windows)
         return self._workers.map(function, self.tiled, jobs, total=len(windows), title=title)
 
     def _margin(self, summarised: bool) -> Shape:
-        # The overlap lies within the features' margin: it matters too little to need exact ones.
-        n, edges = len(self.tiled.tiling.shape), self.tiled.predictor.image_model.contrast.features
-        features = self._features.margin(n, summarised, self._has_gaps)
-        margins = np.maximum(np.add(features, self.tiled.classifier.margin(n)), edges.margin(n))
-        return tuple(np.maximum(margins, self.tiled.tiling.overlap).tolist())
+        tiling, model = self.tiled.tiling, self.tiled.predictor.image_model
+        n, features = len(tiling.shape), model.features
+        inside = features.margin(n, "narrow" if summarised else "far", self._has_gaps)
+        # The overlap matters too little to need more than its narrow filters to be exact.
+        narrow = (
+            features.filters.margin(n, "narrow", self._has_gaps) if features.filters else (0,) * n
+        )
+        margins = [
+            np.add(inside, self.tiled.classifier.margin(n)),
+            np.add(narrow, tiling.overlap),
+            model.contrast.features.margin(n),
+        ]
+        return tuple(np.max(margins, axis=0).tolist())
 
     def _job(self, window: Window, margin: Shape) -> WindowJob:
         tiling, coarse = self.tiled.tiling, self.tiled.classifier.coarse_pass
-        frame = tiling.frame(window, margin)
-        if self._summary is not None:
-            n = len(window)
-            far = padded(frame.outer, self._features.margin(n), tiling.shape)[0]
-            cells = cells_of(far, self._features.multiple(n))
-            frame = replace(frame, summary=GridPart(self._summary, cells, self._summary.shape))
+        frame, summary = tiling.frame(window, margin), []
+        kinds = self._features.summary_strides.items()
+        for grid, (kind, strides) in zip(self._summary, kinds, strict=False):
+            read = padded(frame.outer, self._features.margin(len(window), kind), tiling.shape)[0]
+            summary.append(GridPart(grid, cells_of(read, strides), grid.shape))
+        frame = replace(frame, summary=summary or None)
         job = WindowJob(window, self._source.part(frame.outer), frame)
         if coarse is None or self._coarse is None:
             return job
@@ -254,24 +260,27 @@ class Passes:
         cells = padded(cells_of(tiling.parsed(window), coarse.strides), coarse.reach, shape[:-1])[0]
         return job._replace(coarse=GridPart(self._coarse, cells, shape))
 
-    def _store(self, name: str, strides: Shape, results: Iterator[Array]) -> NpyFile:
-        """Write the cells that a pass gives for each window into one grid on disk."""
-        tiling, first = self.tiled.tiling, next(results)
-        cells = cells_of(Frame.of_all(tiling.shape).outer, strides)
-        shape = (*(span.stop for span in cells), first.shape[-1])
-        grid = NpyFile.create(self._folder / f"{name}.npy", shape, np.float32)
-        for window, values in zip(tiling.windows, chain([first], results), strict=True):
-            grid[cells_of(window, strides)] = values
-        return grid
+    def _store(
+        self, name: str, strides: list[Shape], results: Iterator[list[Array]]
+    ) -> list[NpyFile]:
+        """Write the cells that a pass gives for each window into grids on disk."""
+        tiling, grids = self.tiled.tiling, list[NpyFile]()
+        for window, parts in zip(tiling.windows, results, strict=True):
+            for i, (values, block) in enumerate(zip(parts, strides, strict=True)):
+                if i == len(grids):
+                    shape = (*cell_counts(tiling.shape, block), values.shape[-1])
+                    grids.append(NpyFile.create(self._folder / f"{name}{i}.npy", shape, np.float32))
+                grids[i][cells_of(window, block)] = values
+        return grids
 
 
-def _summarise(tiled: TiledImage, job: WindowJob) -> Array:
+def _summarise(tiled: TiledImage, job: WindowJob) -> list[Array]:
     (image, valid), model = tiled.read(job), tiled.predictor.image_model
     return model.features.summarise(model.exposed(image, tiled.survey.levels), valid, job.frame)
 
 
-def _coarse_cells(tiled: TiledImage, job: WindowJob) -> Array:
+def _coarse_cells(tiled: TiledImage, job: WindowJob) -> list[Array]:
     (image, valid), coarse = tiled.read(job), tiled.classifier.coarse_pass
     assert coarse is not None
     with naming(tiled.name):
-        return coarse.compute(tiled.maps(job, image, valid))
+        return [coarse.compute(tiled.maps(job, image, valid))]

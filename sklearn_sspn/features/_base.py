@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_sspn._data import ImageSpec, as_collection, describe, gather, load_image, load_masked
 from sklearn_sspn._formats import masked
 from sklearn_sspn._utils import Array, Shape, require_memory
-from sklearn_sspn.features._maps import Frame, Maps
+from sklearn_sspn.features._maps import FilterKind, Frame, Maps
 
 
 class ImageEstimator(BaseEstimator):
@@ -84,8 +84,8 @@ class MapsTransformer(TransformerMixin, ImageEstimator, ABC, auto_wrap_output_ke
         """Return the features of one checked image, whose channels are last."""
 
     @abstractmethod
-    def _margin(self, far: bool, gaps: bool) -> Shape:
-        """Return how many pixels away the features look, with or without far ones and gaps."""
+    def _margin(self, widest: FilterKind, gaps: bool) -> Shape:
+        """Return how many pixels away the features look, without any filters beyond `widest`."""
 
 
 def _stack(maps: Maps) -> Array:

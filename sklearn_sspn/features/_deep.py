@@ -24,7 +24,7 @@ from sklearn_sspn._data import ImageSpec
 from sklearn_sspn._utils import Array, Shape, require_memory, threaded
 from sklearn_sspn.features._base import MapsTransformer, sample_pixels
 from sklearn_sspn.features._filters import FilterFeatures
-from sklearn_sspn.features._maps import Coarse, Frame, Maps, shifted
+from sklearn_sspn.features._maps import Coarse, FilterKind, Frame, Maps, shifted
 
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 # A search over parameters meets the same images again, so recent tokens are remembered.
@@ -364,7 +364,7 @@ class DeepFeatures(MapsTransformer):
             maps = self.filters_._maps(image, valid, frame)
         return maps.joined(self._tokens(image, valid, frame))
 
-    def _margin(self, far: bool, gaps: bool) -> Shape:
+    def _margin(self, widest: FilterKind, gaps: bool) -> Shape:
         # A pixel lies between two patches, each of which needs all of its tile.
         size = self._backbone().patch_size
         stride = size / self.zoom
@@ -373,7 +373,7 @@ class DeepFeatures(MapsTransformer):
         return (
             margin
             if self.filters_ is None
-            else tuple(map(max, margin, self.filters_._margin(far, gaps)))
+            else tuple(map(max, margin, self.filters_._margin(widest, gaps)))
         )
 
     def _tokens(self, image: Array, valid: Array | None, frame: Frame | None) -> Coarse:

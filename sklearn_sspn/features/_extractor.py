@@ -12,7 +12,7 @@ from sklearn_sspn._utils import Array, Shape
 from sklearn_sspn.features._base import MapsTransformer, PerImageTransformer
 from sklearn_sspn.features._deep import DeepFeatures
 from sklearn_sspn.features._filters import FilterFeatures
-from sklearn_sspn.features._maps import Dense, Frame, Layer, Maps
+from sklearn_sspn.features._maps import Dense, FilterKind, Frame, Layer, Maps
 from sklearn_sspn.features._smoothing import fill_gaps
 
 # How far a user's features are taken to look, and how far pixels are mirrored into gaps for them.
@@ -67,34 +67,34 @@ class Extractor:
             return replace(self.source._maps(image, valid, frame), image=image)
         return Maps(image.shape[:-1], (Dense(self.stack(image, valid)),), valid, frame, image)
 
-    def margin(self, n_axes: int, summarised: bool = False, gaps: bool = True) -> Shape:
-        """Return how many pixels away the features look: less with a summary, or without gaps."""
+    def margin(self, n_axes: int, widest: FilterKind = "far", gaps: bool = True) -> Shape:
+        """Return how many pixels away the features look, up to the `widest` kind of filter.
+
+        A frame that brings a summary needs a margin only for the narrow ones.
+        """
         if isinstance(self.source, MapsTransformer):
-            return self.source._margin(not summarised, gaps)
+            return self.source._margin(widest, gaps)
         return (0 if isinstance(self.source, slice) else _USERS_MARGIN,) * n_axes
 
-    def summary_margin(self, n_axes: int, gaps: bool = True) -> Shape:
-        """Return the margin that `summarise` needs."""
-        filters = self.filters
-        if filters is None:
-            return (0,) * n_axes
-        return tuple(filters.source._narrow_margin(gaps).tolist())
-
     def multiple(self, n_axes: int) -> Shape:
-        """Return the sides of the blocks at which a frame must start, and a summary's cells."""
-        filters = self.filters
-        return (1,) * n_axes if filters is None else filters.source._surroundings().far_strides
+        """Return the sides of the blocks at which a frame must start."""
+        return (1,) * n_axes if self.filters is None else self.summary_strides["far"]
 
-    def summarise(self, image: Array, valid: Array | None, frame: Frame) -> Array:
-        """Return the cells of the whole image's summary that cover a frame's inner pixels.
+    @property
+    def summary_strides(self) -> dict[FilterKind, Shape]:
+        """The blocks of each grid of a summary, and the filters that read it."""
+        if self.filters is None:
+            return {}
+        wide = self.filters.source._surroundings()
+        return {"near": wide.near_strides, "far": wide.far_strides}
 
-        The frame needs only `summary_margin`. Its inner pixels must be whole blocks of `multiple`,
-        as far as the image allows. Without filters a cell is empty.
+    def summarise(self, image: Array, valid: Array | None, frame: Frame) -> list[Array]:
+        """Return what the wide filters need to know of a frame's inner pixels, as two grids.
+
+        The frame needs only the narrow margin of the `filters`. Its inner pixels must be whole
+        blocks of `multiple`, as far as the image allows.
         """
-        if (filters := self.filters) is None:
-            return image[frame.inner][..., :0]
-        cells: Array = filters.source._summarise(image, valid, frame)
-        return cells
+        return [] if self.filters is None else self.filters.source._summarise(image, valid, frame)
 
     @property
     def is_built_in(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._utils import Array, Shape, Window, kernel, padded, threaded, tiles
-from sklearn_sspn.features._maps import Coarse, cell_counts, cells_of, shifted
+from sklearn_sspn.features._maps import Coarse, FilterKind, cell_counts, cells_of, shifted
 from sklearn_sspn.features._smoothing import blur, blur_radius, pool, pool_strides
 
 
@@ -368,12 +368,20 @@ class Surroundings:
         steps = pool_strides(self.axis_scales / self.near_strides, self.settings.far_side)
         return tuple(np.multiply(self.near_strides, steps).tolist())
 
-    def near(self, pooled: Array, weights: Array | None) -> Coarse:
-        """Blur the means over the near blocks, which count by their `weights`."""
-        cells = _NearCells(self, pooled, weights)
-        is_held = 4 * math.prod(cells.shape) <= _HELD_BYTES
-        whole = tuple(slice(0, n) for n in pooled.shape[:-1])
-        return Coarse(cells[whole] if is_held else cells, self.near_strides, "near")
+    def near(self, pooled: Array, weights: Array | None, cells: Window) -> Coarse:
+        """Blur the means over the near blocks, which count by their `weights`, in some `cells`."""
+        values = _NearCells(self, pooled, weights, cells)
+        is_held = 4 * math.prod(values.shape) <= _HELD_BYTES
+        whole = tuple(slice(0, n) for n in values.shape[:-1])
+        return Coarse(values[whole] if is_held else values, self.near_strides, "near")
+
+    def near_in(self, grid: Any, cells: Window) -> Coarse:
+        """Do the same for a grid on disk, in which each block's means end in its weight."""
+        radii = self._radii(max(self.settings.near_sigmas), self.near_strides)
+        outer, inner = padded(cells, radii, grid.shape[:-1])
+        blocks = np.asarray(grid[outer])
+        weights = blocks[..., -1] if blocks[..., -1].min() < 1 else None
+        return self.near(blocks[..., :-1], weights, inner)
 
     def summarise(self, pooled: Array, weights: Array | None) -> Array:
         """Return what the far filters need to know of each far block.
@@ -431,14 +439,17 @@ class Surroundings:
         threaded(fill, tiles(shape, _TILE[len(shape)]))
         return Coarse(values, self.far_strides, "far")
 
-    def margin(self, far: bool) -> Array:
+    def margin(self, widest: FilterKind) -> Array:
         """Return how many pixels away the blocks lie on which a pixel's features depend."""
+        near = 0 if widest == "narrow" else max(self.settings.near_sigmas)
+        far = self._widest if widest == "far" else 0
         # A pixel is interpolated between cells that end a cell and a half away at most.
-        radii = self._radii(max(self.settings.near_sigmas), self.near_strides)
-        margin: Array = np.multiply(np.add(radii, 1.5), self.near_strides)
-        radii = self._radii(self._widest if far else 0, self.far_strides)
-        margin = np.maximum(margin, np.multiply(np.add(radii, 1.5), self.far_strides))
-        return np.ceil(margin).astype(int)
+        margins = [
+            np.multiply(np.add(self._radii(sigma, strides), 1.5), strides)
+            for sigma, strides in ((near, self.near_strides), (far, self.far_strides))
+        ]
+        margin: Array = np.ceil(np.max(margins, axis=0)).astype(int)
+        return margin
 
     def _radii(self, sigma: float, strides: Shape) -> Shape:
         sigmas = sigma * (self.axis_scales / strides)
@@ -478,10 +489,11 @@ class _NearCells:
     filters: Surroundings
     pooled: Array
     weights: Array | None
+    cells: Window
 
     @property
     def shape(self) -> Shape:
-        *cells, width = self.pooled.shape
+        *cells, width = self.pooled[self.cells].shape
         return (*cells, width * len(self.filters.settings.near_sigmas))
 
     @property
@@ -490,7 +502,8 @@ class _NearCells:
 
     def __getitem__(self, window: Window) -> Array:
         filters, settings = self.filters, self.filters.settings
-        cells = self.pooled[window].shape[:-1]
+        cells = self.pooled[self.cells][window].shape[:-1]
+        window = shifted(window, [span.start for span in self.cells])
         values = np.empty((*cells, len(settings.near_sigmas), self.pooled.shape[-1]), np.float32)
         unit = filters.axis_scales / filters.near_strides
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ from sklearn_sspn._utils import (
 from sklearn_sspn.features._base import MapsTransformer, sample_images, sample_pixels
 from sklearn_sspn.features._filter_bank import FILTERS, FilterBank, Surroundings, logged
 from sklearn_sspn.features._maps import (
+    FilterKind,
     Frame,
     Maps,
     Tiled,
     cell_counts,
     cells_of,
     large_tiles,
+    shifted,
 )
 from sklearn_sspn.features._smoothing import block_weights, fill_gaps, gap_margin, pool_strides
 
@@ -124,7 +127,7 @@ class FilterFeatures(MapsTransformer):
             windows = [part for part in parts if valid is None or valid[part].any()]
             tile = windows[rng.choice(len(windows))]
             valid = None if valid is None else valid[tile]
-            _, pooled, weights = self._narrow(image[tile], valid, hold=False)
+            pooled, weights, _ = self._pool(self._narrow(image[tile], valid), valid)
             pooled = logged(pooled, len(self.mean_), self.settings_.texture_floor)
             pooled = pooled if weights is None else pooled[weights >= weights.max() / 2]
             rows.append(rng.permutation(pooled.reshape(-1, pooled.shape[-1]))[:400])
@@ -142,28 +145,31 @@ class FilterFeatures(MapsTransformer):
 
     def _maps(self, image: Array, valid: Array | None = None, frame: Frame | None = None) -> Maps:
         shape, wide = image.shape[:-1], self._surroundings()
-        fine, pooled, weights = self._narrow(image, valid, hold=True)
         if frame is not None and any(np.mod(frame.origin, wide.far_strides)):
             raise ValueError(f"{frame.origin} is not a multiple of {wide.far_strides}.")
-        if frame is None or frame.summary is None:
-            summary, part = wide.summarise(pooled, weights), Frame.of_all(shape)
-        else:
-            summary, part = frame.summary, frame
-        far = wide.far(summary, cells_of(part.outer, wide.far_strides))
-        return Maps(shape, (fine, wide.near(pooled, weights), far), valid, frame)
+        fine = self._narrow(image, valid)
+        if frame is not None and frame.summary is not None:
+            near = wide.near_in(frame.summary[0], cells_of(frame.outer, wide.near_strides))
+            far = wide.far(frame.summary[1], cells_of(frame.outer, wide.far_strides))
+            return Maps(shape, (fine, near, far), valid, frame)
+        hold, whole = 4 * fine.n_features * math.prod(shape) <= _HELD_BYTES, Frame.of_all(shape)
+        pooled, weights, held = self._pool(fine, valid, hold=hold)
+        far = wide.far(wide.summarise(pooled, weights), cells_of(whole.outer, wide.far_strides))
+        near = wide.near(pooled, weights, cells_of(whole.outer, wide.near_strides))
+        return Maps(shape, (replace(fine, held=held), near, far), valid, frame)
 
-    def _summarise(self, image: Array, valid: Array | None, frame: Frame) -> Array:
-        wide = self._surroundings()
-        summary = wide.summarise(*self._narrow(image, valid, hold=False)[1:])
-        return summary[cells_of(frame.inner, wide.far_strides)]
+    def _summarise(self, image: Array, valid: Array | None, frame: Frame) -> list[Array]:
+        pooled, weights, _ = self._pool(self._narrow(image, valid), valid, frame.inner)
+        shares = np.ones_like(pooled[..., 0]) if weights is None else weights
+        blocks = np.concatenate([pooled, shares[..., None]], axis=-1)
+        return [blocks, self._surroundings().summarise(pooled, weights)]
 
-    def _margin(self, far: bool, gaps: bool) -> Shape:
-        return tuple((self._narrow_margin(gaps) + self._surroundings().margin(far)).tolist())
-
-    def _narrow_margin(self, gaps: bool) -> Array:
+    def _margin(self, widest: FilterKind, gaps: bool) -> Shape:
         reach = gaps * self.settings_.gap_reach * self.axis_scales_
-        margin: Array = np.add(self._bank().margin, gap_margin(reach))
-        return margin
+        narrow, wide = np.add(self._bank().margin, gap_margin(reach)), self._surroundings()
+        if widest == "narrow":
+            return tuple(np.maximum(narrow, wide.margin(widest)).tolist())
+        return tuple((narrow + wide.margin(widest)).tolist())
 
     def _bank(self) -> FilterBank:
         return FilterBank(self.settings_, self.mean_, self.components_, self.axis_scales_)
@@ -179,16 +185,13 @@ class FilterFeatures(MapsTransformer):
             self.texton_width_,
         )
 
-    def _narrow(
-        self, image: Array, valid: Array | None, hold: bool
-    ) -> tuple[Tiled, Array, Array | None]:
-        """Return the full-resolution features, and the blocks' means and weights."""
+    def _narrow(self, image: Array, valid: Array | None) -> Tiled:
+        """Return the full-resolution features, of which none is computed yet."""
         warm_allocator()
-        shape = image.shape[:-1]
+        shape, bank = image.shape[:-1], self._bank()
         strides = pool_strides(self.axis_scales_, self.settings_.near_side)
-        cells = cell_counts(shape, strides)
         require_memory(
-            math.prod(cells) * (250 + 20 * image.shape[-1]),
+            math.prod(cell_counts(shape, strides)) * (250 + 20 * image.shape[-1]),
             f"Filtering an image of shape {image.shape}",
             "Use a smaller image, or split it.",
         )
@@ -196,15 +199,22 @@ class FilterFeatures(MapsTransformer):
             image = fill_gaps(
                 image, valid, self.settings_.gap_reach * self.axis_scales_, self.mean_
             )
-        bank = self._bank()
-        hold = hold and 4 * bank.n_kept * math.prod(shape) <= _HELD_BYTES
-        pooled = np.empty((*cells, bank.n_pooled), np.float32)
+        return Tiled(bank.planes, image, bank.n_kept, large_tiles(shape, strides))
+
+    def _pool(
+        self, fine: Tiled, valid: Array | None, window: Window | None = None, hold: bool = False
+    ) -> tuple[Array, Array | None, list[Array]]:
+        """Return the means and weights of a window's blocks, and if asked its tiles' planes."""
+        window, bank = window or Frame.of_all(fine.image.shape[:-1]).outer, self._bank()
+        shape, corner = tuple(s.stop - s.start for s in window), [s.start for s in window]
+        strides = pool_strides(self.axis_scales_, self.settings_.near_side)
+        pooled = np.empty((*cell_counts(shape, strides), bank.n_pooled), np.float32)
 
         def fill(tile: Window) -> Array:
-            planes, pooled[cells_of(tile, strides)] = bank.respond(image, tile, hold, strides)
+            planes, means = bank.respond(fine.image, shifted(tile, corner), hold, strides)
+            pooled[cells_of(tile, strides)] = means
             return planes
 
-        windows = large_tiles(shape, strides)
-        held = threaded(fill, windows)
-        fine = Tiled(bank.planes, image, bank.n_kept, windows, held if hold else ())
-        return fine, pooled, block_weights(valid, strides)
+        held = threaded(fill, large_tiles(shape, strides))
+        weights = block_weights(None if valid is None else valid[window], strides)
+        return pooled, weights, held if hold else []

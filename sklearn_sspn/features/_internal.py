@@ -11,6 +11,7 @@ from sklearn_sspn.features._maps import (
     Layer,
     Maps,
     TilePart,
+    cell_counts,
     cells_of,
     shifted,
 )

@@ -8,7 +8,7 @@ where a part of an image lies, so that its features can equal those of the whole
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _PIECE = 4096
 
 # Some pixels of one tile, whose slices have steps, and where their results belong.
 TilePart: TypeAlias = tuple[Window, Window]
+FilterKind: TypeAlias = Literal["narrow", "near", "far"]
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Frame:
         The pixels to read, in the whole image.
     inner : tuple of slice
         Those among them whose features are wanted, counted from the start of `outer`.
-    summary : array-like or None
-        What `Extractor.summarise` gave for the whole image. Only a slice of it is read.
+    summary : sequence of array-like, or None
+        The grids that `Extractor.summarise` gave for the whole image. Only slices are read.
     coarse : tuple or None
         Likewise the grid that a pixel model's coarse pass gave, and its totals.
     """
@@ -202,7 +203,7 @@ class Tiled:
     image: Array
     n_features: int
     tiles: Sequence[Window]
-    held: Sequence[Array]
+    held: Sequence[Array] = ()
     kind: str = "narrow"
 
     @property

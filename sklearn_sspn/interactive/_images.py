@@ -251,7 +251,7 @@ class Images:
     def _filter(self, tile: Tile) -> tuple[Features, int]:
         assert self._fitted is not None
         (spec, extractor), layout = self._fitted, self.layout(tile.image)
-        margin = extractor.margin(2, summarised=True, gaps=False)
+        margin = extractor.margin(2, widest="near", gaps=False)
         frame = Frame.around(
             layout.box(tile)[-2:], layout.shape[-2:], margin, extractor.multiple(2)
         )

@@ -6,7 +6,7 @@ import pytest
 from sklearn_sspn._pixel_model import Position
 from sklearn_sspn._utils import tiles
 from sklearn_sspn.features import FilterFeatures
-from sklearn_sspn.features._internal import Frame, cells_of
+from sklearn_sspn.features._internal import Frame, cell_counts, cells_of
 from tests.features.painting import random_network
 from tests.features.test_gaps import blobs, fitted, smoothed
 
@@ -15,17 +15,19 @@ POSITION = np.random.default_rng(0).random((5, 7, 2), np.float32)
 
 def first_pass(extractor, image, valid, n_pixels):
     whole = image.shape[:-1]
-    margin = extractor.summary_margin(len(whole), valid is not None)
-    multiple = extractor.multiple(len(whole))
-    summary = None
+    margin = (extractor.filters or extractor).margin(len(whole), "narrow", valid is not None)
+    multiple, strides = extractor.multiple(len(whole)), extractor.summary_strides.values()
+    summary = []
     for window in tiles(whole, n_pixels, multiple):
         frame = Frame.around(window, whole, margin, multiple)
         own = None if valid is None else valid[frame.outer]
-        values = extractor.summarise(image[frame.outer], own, frame)
-        if summary is None:
-            shape = -(np.negative(whole) // multiple)
-            summary = np.full((*shape, values.shape[-1]), np.nan, np.float32)
-        summary[cells_of(window, multiple)] = values
+        parts = extractor.summarise(image[frame.outer], own, frame)
+        summary = summary or [
+            np.full((*cell_counts(whole, block), values.shape[-1]), np.nan, np.float32)
+            for values, block in zip(parts, strides, strict=True)
+        ]
+        for grid, values, block in zip(summary, parts, strides, strict=True):
+            grid[cells_of(window, block)] = values
     return summary
 
 
@@ -39,7 +41,7 @@ def check_windows(extractor, image, valid, summarised, atol=1e-3):
     expected = costs(extractor.maps(image, valid))
     summary = first_pass(extractor, image, valid, n_pixels) if summarised else None
     sizes = (
-        extractor.margin(len(whole), summarised, valid is not None),
+        extractor.margin(len(whole), "narrow" if summarised else "far", valid is not None),
         extractor.multiple(len(whole)),
     )
     frames = [(w, Frame.around(w, whole, *sizes, summary)) for w in tiles(whole, n_pixels)]

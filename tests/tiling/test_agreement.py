@@ -61,7 +61,7 @@ def test_windows_have_the_costs_of_the_whole(shape, window, is_summarised, has_g
     found = survey(model, source, tiling, Workers())
     np.testing.assert_allclose(found.beta, model.contrast.beta(*whole), rtol=0.03)
     passes = Passes(TiledImage(predictor, "", tiling, found), source, Workers(), tmp_path)
-    assert (tmp_path / "summary.npy").exists() == is_summarised
+    assert (tmp_path / "summary0.npy").exists() == is_summarised
     for own, costs in zip(tiling.windows, passes.map(costs_of, tiling.windows, ""), strict=True):
         np.testing.assert_allclose(costs[valid[own]], expected[own][valid[own]], atol=2e-3)
 
