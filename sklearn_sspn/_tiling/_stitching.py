@@ -1,12 +1,13 @@
 """Join the windows' parses, and give each object one id, however many windows it lies in.
 
-Where two windows break a rule between them or cut a region, a box around that place is parsed
-again. The new parse replaces the old only in the connected patches where they differ, so each pair
-of neighbours is still one that a parse gave.
+Windows overlap, and two parses of the same pixels differ only in patches. Each patch is taken whole
+from one of them, so each pair of neighbours is still one that a parse gave, and no seam shows. That
+fails for a patch which reaches across the whole overlap. If it then breaks a rule or cuts a region,
+a box around that place is parsed again, and is laid over the others in the same way.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,89 +22,133 @@ from sklearn_sspn._formats import NpyFile
 from sklearn_sspn._prediction import ObjectPredictor
 from sklearn_sspn._tiling._passes import Passes, TiledImage, WindowJob
 from sklearn_sspn._tiling._windows import RuleError, within
-from sklearn_sspn._utils import Array, Shape, Window, padded
-from sklearn_sspn.features._internal import shifted
+from sklearn_sspn._utils import Array, Shape, Window, neighbours, padded
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inference._internal import LeafCodes, Overruled, connected_regions, overruled_in
 
-# The margin of a box around a place to be mended, and the factor by which it grows if too small.
-_FIRST_RADIUS, _GROWTH = 64, 3
+# The factor by which a box around a place to be mended grows, if it was too small.
+_GROWTH = 3
 # By the number of axes: a straight cut of this many pixels shows.
 _VISIBLE = {2: 8, 3: 16}
-# Only the longest cuts are mended, up to this many a window, since each takes a parse.
-_CUTS_PER_WINDOW = 2
 
 
-class Seam(NamedTuple):
-    """One of a window's first faces.
+class Overlay:
+    """The `old` codes in a box, and a `new` parse of all but its rim. Each is 0 where it has none.
 
     Attributes
     ----------
-    earlier, expected : ndarray
-        The codes just before the face: as earlier windows left them, and as this one parsed them.
-    current : ndarray
-        The window's first codes.
-    corner : list of int
-        Where `earlier` starts in the image.
+    patches : ndarray
+        The connected regions in which both have codes and differ, numbered from 1.
+    is_open : ndarray of bool
+        By patch: whether the old codes go on beside it, where the new parse ends.
     """
 
-    earlier: Array
-    expected: Array
-    current: Array
-    corner: list[int]
-    axis: int
+    def __init__(self, leaves: NpyFile, parsed: Window, codes: Array) -> None:
+        self.box, inner = padded(parsed, 1, leaves.shape)
+        self.corner = np.array([span.start for span in self.box])
+        self.old = old = leaves[self.box]
+        self.new = new = np.zeros_like(old)
+        new[inner] = codes
+        self._differs = (old != new) & (old > 0) & (new > 0)
+        self.patches, self._n_patches = ndimage.label(self._differs)
+        self.is_open = self._touching((new == 0) & (old > 0))
 
-    @classmethod
-    def before(
-        cls, current: Array, leaves: NpyFile, outer: Window, inner: Window, axis: int
-    ) -> "Seam":
-        """Take a face of the `inner` part of a parse of `outer`."""
-        before, first = ((*inner[:axis], slice(i, i + 1), *inner[axis + 1 :]) for i in (0, 1))
-        face = shifted(before, [span.start for span in outer])
-        return cls(
-            leaves[face], current[before], current[first], [span.start for span in face], axis
-        )
+    def joined(self, window: Window) -> Array:
+        """Mark the pixels that take the new parse, which is that of the latest `window`."""
+        is_own = np.zeros(self.old.shape, bool)
+        is_own[tuple(slice(span.start, None) for span in within(window, self.box))] = True
+        patches, is_fresh = self.patches[self._differs], (self.old == 0) & (self.new > 0)
+        owned, is_needed = is_own[self._differs], self._touching(is_fresh)
+        # A patch that could come from either parse is left to the window that sees it best.
+        is_mostly_own = np.bincount(patches, owned - 0.5, self._n_patches + 1) > 0
+        is_taken = is_needed | (is_mostly_own & ~self.is_open)
+        is_divided = is_needed & self.is_open
+        is_fresh[self._differs] = np.where(is_divided[patches], owned, is_taken[patches])
+        return is_fresh
 
-    def clashes(self, table: Array) -> Array:
-        """List the pairs that `table` marks, unless it marks them in the window's parse too."""
-        return self._pairs(
-            np.argwhere(table[self.earlier, self.current] & ~table[self.expected, self.current])
-        )
+    def seam(self, is_taken: Array, axis: int) -> Array:
+        """List the pairs along an axis that neither parse gave, if some pixels take the new."""
+        (first, second), differs = neighbours(axis), self.old != self.new
+        is_seam = differs[first] & differs[second] & (is_taken[first] != is_taken[second])
+        points = np.transpose(np.unravel_index(np.flatnonzero(is_seam), is_seam.shape))
+        return np.stack([points, points + np.eye(is_seam.ndim, dtype=np.intp)[axis]], axis=1)
 
-    def cuts(self) -> list[tuple[int, Array]]:
-        """List the visible outlines that the window did not draw: the size and a pair of each."""
-        is_cut = (self.earlier != self.current) & (self.expected == self.current)
-        regions = connected_regions(is_cut)[0][is_cut]
-        _, firsts, sizes = np.unique(regions, return_index=True, return_counts=True)
-        result = zip(sizes.tolist(), self._pairs(np.argwhere(is_cut)[firsts]), strict=True)
-        return [(size, pair[None]) for size, pair in result if size >= _VISIBLE[is_cut.ndim]]
+    def _touching(self, region: Array) -> Array:
+        touches = np.zeros(self._n_patches + 1, bool)
+        for first, second in map(neighbours, range(region.ndim)):
+            for here, there in ((first, second), (second, first)):
+                touches[self.patches[here][self._differs[here] & region[there]]] = True
+        return touches
 
-    def _pairs(self, points: Array) -> Array:
-        step = np.eye(len(self.corner), dtype=np.intp)[self.axis]
-        pairs: Array = np.stack([points, points + step], axis=1) + np.array(self.corner)
-        return pairs
+
+class Flaw(NamedTuple):
+    """Some pairs of neighbours that no parse gave, and their codes.
+
+    It is to be mended if `least` of them remain. A cut goes with its patch, so one pair is enough
+    to find that. Each pair that `breaks_rule` must be seen to.
+    """
+
+    pairs: Array
+    codes: Array
+    least: int
+    breaks_rule: bool
+
+    def places(self, leaves: NpyFile) -> Array:
+        """Return the pairs to mend, among those that no later window has changed."""
+        pairs: Array = self.pairs[(leaves[_index(self.pairs)] == self.codes).all(axis=1)]
+        if len(pairs) < self.least:
+            return pairs[:0]
+        return pairs if self.breaks_rule else pairs[None, len(pairs) // 2]
+
+
+def _index(pairs: Array) -> tuple[Array, ...]:
+    return tuple(np.moveaxis(pairs, -1, 0))
+
+
+def _flaws(overlay: Overlay, is_taken: Array, codes: LeafCodes) -> Iterator[Flaw]:
+    """Yield the broken rules and the visible outlines that come only from joining two parses."""
+    for axis in range(is_taken.ndim):
+        pairs = overlay.seam(is_taken, axis)
+        old, new, taken = (x[_index(pairs)] for x in (overlay.old, overlay.new, is_taken))
+        both, table = np.where(taken, new, old), codes.forbidden(axis)
+        is_broken = table[*both.T] & ~table[*old.T] & ~table[*new.T]
+        if is_broken.any():
+            yield Flaw(pairs[is_broken] + overlay.corner, both[is_broken], 1, True)
+        is_cut = np.not_equal(*both.T) & (np.equal(*old.T) | np.equal(*new.T)) & ~is_broken
+        patches, conflicting = overlay.patches[_index(pairs)].max(axis=1), codes.conflicting
+        is_conflict = conflicting[*both.T] & ~conflicting[*old.T] & ~conflicting[*new.T]
+        for patch in np.unique(patches[is_cut | is_conflict]):
+            chosen = (is_cut | is_conflict) & (patches == patch)
+            # An object of two kinds counts as two, however thin it is.
+            least = 1 if is_conflict[chosen].any() else _VISIBLE[is_taken.ndim]
+            if chosen.sum() >= least:
+                yield Flaw(pairs[chosen] + overlay.corner, both[chosen], least, False)
 
 
 def stitch(passes: Passes, windows: list[Window], codes: LeafCodes, leaves: NpyFile) -> None:
     """Parse some windows, in C order, and leave each pixel's code in `leaves`."""
-    tiling = passes.tiled.tiling
-    clashes, cuts = [np.empty((0, 2, len(tiling.shape)), np.intp)], list[tuple[int, Array]]()
-    overruled = []
+    tiling, flaws, overruled = passes.tiled.tiling, list[Flaw](), list[Overruled]()
     for window, result in zip(windows, passes.map(_parse, windows, "Parsing"), strict=True):
-        current, (outer, inner) = codes.translate(*result[:2]), padded(window, 1, tiling.shape)
-        overruled.append(result[2])
-        leaves[window] = current[inner]
-        for axis in np.flatnonzero([span.start for span in window]).tolist():
-            seam = Seam.before(current, leaves, outer, inner, axis)
-            clashes.append(seam.clashes(codes.forbidden(axis) | codes.conflicting))
-            cuts += seam.cuts()
-    _warn_of(overruled, passes.tiled)
-    cuts.sort(key=lambda cut: -cut[0])
-    clashes += [pairs for _, pairs in cuts[: _CUTS_PER_WINDOW * len(windows)]]
+        overlay = Overlay(leaves, tiling.parsed(window), codes.translate(*result[:2]))
+        is_taken = overlay.joined(window)
+        leaves[overlay.box] = np.where(is_taken, overlay.new, overlay.old)
+        flaws += _flaws(overlay, is_taken, codes)
+        overruled += [result[2]] if result[2] else []
+    if flaws:
+        _mend_all(passes, codes, leaves, np.concatenate([flaw.places(leaves) for flaw in flaws]))
+
+    # A window may have overruled a part of an object, which another saw whole and kept.
+    lost = [x for x in overruled if x.n_regions > 1 or codes.columns[leaves[x.place]] != x.column]
+    _warn_of(lost, passes.tiled)
+
+
+def _mend_all(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array) -> None:
+    """Mend the seams at some pairs with ever larger boxes, and report what is left."""
+    tiling = passes.tiled.tiling
     # A box, which is three radii wide, is to take no more memory than a window.
     sides = (side for side, n in zip(tiling.sides, tiling.shape, strict=True) if side < n)
     largest = max(tiling.overlap, max(sides, default=0) // 3)
-    pairs, radius = np.concatenate(clashes), min(_FIRST_RADIUS, largest)
+    radius = tiling.overlap
     while len(pairs):
         pairs = _mend(passes, codes, leaves, pairs, radius)
         if radius == largest:
@@ -140,19 +185,18 @@ def _parse_window(tiled: TiledImage, job: WindowJob) -> tuple[Parse, Window, Ove
     return parse, parsed, found
 
 
-def _warn_of(overruled: list[Overruled | None], tiled: TiledImage) -> None:
+def _warn_of(found: list[Overruled], tiled: TiledImage) -> None:
     """Give one warning for what all windows have overruled, about the largest region."""
-    if found := [some for some in overruled if some is not None]:
+    if found:
         largest = max(found, key=lambda some: some.size)
         largest = largest._replace(n_regions=sum(some.n_regions for some in found))
         warnings.warn(tiled.predictor.describe(largest, tiled.name), stacklevel=2)
 
 
 def _parse(tiled: TiledImage, job: WindowJob) -> tuple[Sequence[Any], Array, Overruled | None]:
-    """Return the leaves of a window and of the pixels next to it, and what they overrule."""
-    parse, parsed, found = _parse_window(tiled, job)
-    paths, leaf = LeafCodes.of_parse(parse)
-    return paths, leaf[within(padded(job.window, 1, tiled.tiling.shape)[0], parsed)].copy(), found
+    """Return the leaves of a window and its overlap, and what they overrule."""
+    parse, _, found = _parse_window(tiled, job)
+    return *LeafCodes.of_parse(parse), found
 
 
 def _mend(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array, radius: int) -> Array:
@@ -163,22 +207,14 @@ def _mend(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array, radiu
     cells = (tuple(slice(i, i + radius) for i in corner) for corner in corners.tolist())
     boxes, left = [padded(cell, margins, tiling.shape)[0] for cell in cells], []
     for number, (paths, leaf, _) in enumerate(passes.map(_parse, boxes, "Mending seams")):
-        outer, inner = padded(boxes[number], 1, tiling.shape)
-        new, old, current = (
-            codes.translate(paths, leaf),
-            leaves[outer],
-            pairs[owners.ravel() == number],
-        )
-        points = tuple(np.moveaxis(current - [span.start for span in outer], -1, 0))
-        differs, rim = new != old, np.ones(old.shape, bool)
-        rim[inner] = False
-        patches, n_patches = connected_regions(differs)
-        is_open, is_taken = np.zeros((2, n_patches), bool)
-        is_open[patches[rim & differs]] = True
-        is_taken[patches[points][differs[points]]] = True
-        leaves[outer] = old = np.where((is_taken & ~is_open)[patches], new, old)
-        is_left = np.not_equal(*old[points].T) & is_open[patches[points]].any(axis=1)
-        left.append(current[is_left])
+        overlay = Overlay(leaves, tiling.parsed(boxes[number]), codes.translate(paths, leaf))
+        current = pairs[owners.ravel() == number]
+        points = _index(current - overlay.corner)
+        patches, is_taken = overlay.patches[points], np.zeros_like(overlay.is_open)
+        is_taken[patches[patches > 0]] = True
+        result = np.where((is_taken & ~overlay.is_open)[overlay.patches], overlay.new, overlay.old)
+        leaves[overlay.box] = result
+        left.append(current[np.not_equal(*result[points].T) & overlay.is_open[patches].any(axis=1)])
     return np.concatenate(left)
 
 
@@ -271,7 +307,7 @@ def stitch_objects(
     overruled = []
     for window, result in zip(windows, passes.map(_parse_objects, windows, "Parsing"), strict=True):
         paths, leaf, outer, ids, found = result
-        overruled.append(found)
+        overruled += [found] if found else []
         leaves[window] = codes.translate(paths, leaf)
         linker.add(window, outer, ids)
     _warn_of(overruled, passes.tiled)

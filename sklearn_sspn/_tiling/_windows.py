@@ -161,8 +161,9 @@ class Tiling:
         """Choose the windows, or refuse the grammar. Nothing is read."""
         model, n = predictor.image_model, len(shape)
         multiples = [model.features.multiple(n), model.contrast.features.multiple(n)]
-        multiples += [(_ALIGNMENT,) * n, model.classifier.for_shape(shape).alignment(n)]
+        multiples.append(model.classifier.for_shape(shape).alignment(n))
         multiple = tuple(np.lcm.reduce(multiples).tolist())
+        units = tuple(math.lcm(m, _ALIGNMENT) for m in multiple)
         grammar = TiledGrammar(predictor.grammar, predictor.classes, predictor.class_names, n)
         relax = relax or grammar.gives_way
         budget, overlap = _WINDOW_BYTES / predictor.bytes_per_pixel, _PARSE_MARGIN[n]
@@ -171,8 +172,8 @@ class Tiling:
         wanted = None if window is None else _check_window(window, n)
 
         def sides_spanning(axes: Sequence[int]) -> Shape:
-            sides = wanted or _affordable(shape, axes, budget, overlap, multiple)
-            rounded = (math.ceil(side / m) * m for side, m in zip(sides, multiple, strict=True))
+            sides = wanted or _affordable(shape, axes, budget, overlap, units)
+            rounded = (math.ceil(side / m) * m for side, m in zip(sides, units, strict=True))
             return tuple(
                 length if axis in axes else min(side, length)
                 for axis, (side, length) in enumerate(zip(rounded, shape, strict=True))

@@ -94,11 +94,33 @@ def test_an_object_that_is_too_large_for_that_is_reported():
         in_windows(model, two_minds(700), window=384)
 
 
-def test_no_region_ends_at_a_seam_because_of_it(monkeypatch):
-    # The first window sees all of the object, and the second too little to pay for it.
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("columns", [np.s_[400:520], np.s_[504:624]])
+def test_an_object_comes_from_the_window_that_sees_it_whole(columns, monkeypatch):
+    # The other window sees too little of it to pay for it.
+    monkeypatch.setattr(_stitching, "_mend", None)
     logits = np.tile([2.0, 0], (30, 1024, 1))
-    logits[5:25, 400:520] = 0, 2
+    logits[5:25, columns] = 0, 2
     model, image = parser("Scene -> 0 1+ [boundary=0.01, each=4000]", 2), from_logits(logits)
+    assert (in_windows(model, image, window=512) == logits.argmax(axis=-1)).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("corner", [0, 2, 5, 7])
+def test_an_object_at_the_corner_of_eight_windows(corner):
+    # Only one of them sees it whole, and the others too little to pay for it.
+    spans = (np.s_[22:50] if corner >> axis & 1 else np.s_[46:74] for axis in range(3))
+    logits = np.tile([2.0, 0], (96, 96, 96, 1))
+    logits[*spans] = 0, 2
+    model = parser("Scene -> 0 1+ [boundary=0.01, each=35000]", 2, 3)
+    assert (in_windows(model, from_logits(logits), window=48) == logits.argmax(axis=-1)).all()
+
+
+def test_no_region_ends_at_a_seam_because_of_it(monkeypatch):
+    # Neither window sees all of the object, and the second too little to pay for it.
+    logits = np.tile([2.0, 0], (30, 1024, 1))
+    logits[5:25, 300:600] = 0, 2
+    model, image = parser("Scene -> 0 1+ [boundary=0.01, each=8000]", 2), from_logits(logits)
     assert (in_windows(model, image, window=512) == logits.argmax(axis=-1)).all()
     monkeypatch.setattr(_stitching, "_mend", mend_nothing)
     assert not in_windows(model, image, window=512)[:, 512:].any()
