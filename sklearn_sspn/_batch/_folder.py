@@ -17,12 +17,14 @@ from sklearn_sspn._batch._prediction import FilePrediction, PredictOptions, Wind
 from sklearn_sspn._batch._results import (
     ResultRecord,
     ResultsFolder,
+    check_tables,
     digest,
     file_name,
+    has_tables,
     image_digest,
+    write_tables,
 )
 from sklearn_sspn._batch._runner import FileRunner
-from sklearn_sspn._batch._tables import check_tables, has_tables, write_tables
 from sklearn_sspn._batch._writers import ResultWriter, wanted_writers
 from sklearn_sspn._data import check_spacing
 from sklearn_sspn._formats import Header, Metadata, read_header, split_suffix

@@ -2,8 +2,11 @@
 
 from sklearn_sspn._data import confusion_scores
 from sklearn_sspn._data._collections import (
+    Derived,
+    Frames,
     Loaded,
     as_collection,
+    check_count,
     check_pairs,
     check_sample_weight,
     describe,
@@ -20,7 +23,6 @@ from sklearn_sspn._data._collections import (
     stamp,
     without_channel,
 )
-from sklearn_sspn._data._frames import Frames, frame_shape
 from sklearn_sspn._data._masks import (
     IGNORED,
     MAX_CLASSES,
@@ -31,6 +33,13 @@ from sklearn_sspn._data._masks import (
     find_regions,
     load_labels,
 )
-from sklearn_sspn._data._matching import ChannelChoice, Resampling
-from sklearn_sspn._data._spec import ImageSpec, axis_scales, check_nodata, check_spacing
+from sklearn_sspn._data._matching import ChannelChoice, Resampling, nearest_positions
+from sklearn_sspn._data._spec import (
+    MOST_BANDS,
+    ImageSpec,
+    axis_scales,
+    check_nodata,
+    check_spacing,
+    frame_shape,
+)
 from sklearn_sspn._data.confusion_scores import accuracy, pooled_confusion

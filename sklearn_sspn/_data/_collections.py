@@ -1,8 +1,9 @@
 """Collections of images or masks: arrays, lists, paths, or sequences that read on demand."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from sklearn_sspn._formats import (
     read_header,
     read_raster,
 )
-from sklearn_sspn._utils import Array, Message, StrPath, Window, require_memory
+from sklearn_sspn._utils import Array, Message, Shape, StrPath, Window, require_memory
 
 
 class Loaded(list[Array]):
@@ -25,6 +26,21 @@ class Loaded(list[Array]):
     def __init__(self, images: Iterable[Array], header: Header | None) -> None:
         super().__init__(images)
         self.header = header
+
+
+class Derived:
+    """A collection whose items are computed when they are read, as ``function(*sources, i)``."""
+
+    def __init__(self, function: Callable[..., Array], *sources: Any) -> None:
+        self.function, self.sources = function, sources
+
+    def __len__(self) -> int:
+        return len(self.sources[0])
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return Derived(self.function, *(source[key] for source in self.sources))
+        return self.function(*self.sources, key)
 
 
 def as_collection(items: Any, name: str) -> Any:
@@ -245,6 +261,12 @@ def check_pairs(first: Any, second: Any, names: tuple[str, str]) -> None:
         )
 
 
+def check_count(value: Any, name: str, least: int = 1) -> None:
+    """Refuse what is not a large enough whole number."""
+    if isinstance(value, bool) or not (isinstance(value, int | np.integer) and value >= least):
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+
+
 def check_sample_weight(sample_weight: Any, n_images: int) -> Array:
     """Return one non-negative weight per image."""
     if sample_weight is None:
@@ -268,3 +290,42 @@ def filled(image: Array, valid: Array) -> Array:
     mean = shown.mean(axis=0, dtype=float) if len(shown) else 0
     image[~valid] = mean if image.dtype.kind == "f" else np.rint(mean)
     return image
+
+
+@dataclass(frozen=True)
+class Frames:
+    """How a file arranges its frames. Whatever is done frame by frame goes through this.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The lengths of the first axes, along which the frames lie. It is empty for a single image,
+        which counts as one frame.
+    """
+
+    shape: Shape = ()
+
+    @classmethod
+    def of(cls, image: Array, header: Header | None, shape: Callable[[Header], Shape]) -> "Frames":
+        """Return the frames of an image that has been read. `shape` tells those of a whole file."""
+        # A collection may have taken one frame out of its file already.
+        if header is None or image.shape[: len(header.shape)] != header.shape:
+            return cls()
+        return cls(shape(header))
+
+    @property
+    def places(self) -> list[tuple[int, ...]]:
+        """The index of each frame along the first axes."""
+        return list(np.ndindex(self.shape))
+
+    def split(self, array: Array) -> list[Array]:
+        """Return a view of each frame of an image or a mask."""
+        return [array[place] for place in self.places]
+
+    def stack(self, results: Sequence[Array]) -> Array:
+        """Arrange one result per frame as the frames are arranged. Masked pixels stay masked."""
+        if not self.shape:
+            return results[0]
+        stack = np.ma.stack if any(map(np.ma.isMaskedArray, results)) else np.stack
+        stacked: Array = stack(results).reshape(self.shape + results[0].shape)
+        return stacked

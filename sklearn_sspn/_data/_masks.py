@@ -338,9 +338,8 @@ def _share_on_ground(shapes: list[_LabelShapes]) -> float:
 def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes:
     window = _labelled_window(numbers)
     numbers, image = numbers[window], None if image is None else image[window]
-    regions, n_regions = label_regions(numbers, background=-1, return_num=True)
-    region_labels = np.zeros(n_regions + 1, np.intp)
-    region_labels[regions] = numbers
+    regions, region_labels = find_regions(numbers, diagonal=True)
+    n_regions = len(region_labels) - 1
     area = np.bincount(regions.ravel(), minlength=n_regions + 1)
     boxes = ndimage.find_objects(regions)
     n_planes = np.array([1] + [regions[box].shape[0] if regions.ndim > 2 else 1 for box in boxes])

@@ -140,8 +140,9 @@ class Resampling:
 
     def nearest(self, labels: Array) -> Array:
         """Resample a map of labels, which may be masked and may have further axes."""
-        resampled: Array = labels[np.ix_(*self._sources())]
-        return resampled
+        for axis, positions in enumerate(map(nearest_positions, self.shape, self.target)):
+            labels = labels.take(positions, axis)
+        return labels
 
     def linear(self, values: Array) -> Array:
         """Resample an array with one further axis, averaging where it shrinks."""
@@ -165,10 +166,11 @@ class Resampling:
         """Resample where there are data, so that every such pixel comes back from one."""
         if valid is None:
             return None
-        covered, back = self.nearest(valid), self.inverse._sources()
+        covered, back = self.nearest(valid), map(nearest_positions, self.target, self.shape)
         covered[tuple(axis[i] for axis, i in zip(back, valid.nonzero(), strict=True))] = True
         return None if covered.all() else covered
 
-    def _sources(self) -> list[Array]:
-        sides = zip(self.shape, self.target, strict=True)
-        return [((np.arange(new) + 0.5) * old / new).astype(np.intp) for old, new in sides]
+
+def nearest_positions(length: int, n: int) -> Array:
+    """Return the pixels that are nearest to the centres of `n` equal parts of an axis."""
+    return ((np.arange(n) + 0.5) * length / n).astype(np.intp)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._data._collections import (
+    Derived,
     as_collection,
     check_pairs,
     describe,
@@ -27,9 +28,11 @@ from sklearn_sspn._data._collections import (
     pixel_size,
 )
 from sklearn_sspn._data._matching import ChannelChoice, Resampling
-from sklearn_sspn._formats import Header, PixelSize, holds, masked
+from sklearn_sspn._formats import UNKNOWN, Header, PixelSize, holds, masked
 from sklearn_sspn._utils import Array, Message, Option, Shape, listing
 
+# An unnamed last axis of up to this length is likelier to hold channels than columns.
+MOST_BANDS = 16
 _OPAQUE = (1, 255, 65535)
 _WRAP = "If this is a single image, wrap it in a list: [image]."
 
@@ -236,7 +239,11 @@ class ImageSpec:
 
     def void_without_data(self, images: Any, masks: Any) -> Any:
         """Return the training masks, made void wherever their images have no data."""
-        return _MasksOverData(self, images, masks) if self.has_gaps else masks
+        return Derived(self._mask_over_data, images, masks) if self.has_gaps else masks
+
+    def _mask_over_data(self, images: Any, masks: Any, i: int) -> Array:
+        mask, valid = load_mask(masks, i), self.read_valid(images, i)[1]
+        return mask if valid is None else np.ma.masked_array(mask, ~valid)
 
     def header_warning(
         self, header: Header | None, name: str, is_resampled: bool = False
@@ -282,24 +289,6 @@ class ImageSpec:
 
 
 @dataclass(frozen=True)
-class _MasksOverData:
-    """Masks that are masked, as they are read, where their images have no data."""
-
-    spec: ImageSpec
-    images: Any
-    masks: Any
-
-    def __len__(self) -> int:
-        return len(self.masks)
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return _MasksOverData(self.spec, self.images[key], self.masks[key])
-        mask, valid = load_mask(self.masks, key), self.spec.read_valid(self.images, key)[1]
-        return mask if valid is None else np.ma.masked_array(mask, ~valid)
-
-
-@dataclass(frozen=True)
 class _Resampled:
     """Images, or without a `spec` masks, of which some are resampled as they are read.
 
@@ -333,6 +322,25 @@ class _Resampled:
         if given.ndim == spec.n_spatial:
             return image[..., 0]
         return np.moveaxis(image, -1, spec.channel_axis or 0)
+
+
+def frame_shape(spec: ImageSpec, header: Header) -> Shape:
+    """Return the lengths of a file's first axes along which it holds whole images, if any."""
+    shape, n_spatial = header.shape, spec.n_spatial
+    if len(shape) <= n_spatial:
+        return ()
+    if not header.has_channels:
+        counts = {spec.n_stored} | ({3, 4} if spec.n_stored == 3 or spec.alpha else set())
+        axis = spec.channel_axis
+        if (
+            axis in range(-n_spatial - 1, n_spatial + 1)
+            and shape[-n_spatial - 1 :][axis or 0] in counts
+        ):
+            return shape[: -n_spatial - 1]
+        is_narrow = shape[-1] < min(max(spec.narrowest, 5), MOST_BANDS)
+        if UNKNOWN in header.metadata.axes and (spec.n_stored > 1 or is_narrow):
+            return ()
+    return shape[:-n_spatial]
 
 
 def peak(image: Array) -> float:

@@ -23,12 +23,12 @@ from sklearn_sspn._estimator._stages import Fit, Fitted
 from sklearn_sspn._objects import (
     N_ZONES,
     Comparison,
-    MappedMasks,
     Merger,
     ObjectMasks,
     ObjectScores,
     TrainingGraph,
     distance_transform,
+    map_masks,
     object_symbols,
     zones,
 )
@@ -79,12 +79,12 @@ def fit_objects(fit: Fit) -> Fitted:
             "The masks hold no object. Give each object a positive id, and the background 0."
         )
     Labels(ids.masks, settings.ignore_label, are_ids=True).warn_of_object_doubts()
-    zone_masks = MappedMasks(partial(zones, spacing=fit.spacing), ids).in_memory()
+    zone_masks = map_masks(partial(zones, spacing=fit.spacing), ids)
     # The zones tell objects from background as well, so one classifier may serve for both.
     is_plain = settings.classes is None and settings.class_weight is None
     shares_model = is_plain and fit.inputs.labels is None and not settings.is_passthrough
     if (masks := fit.inputs.labels) is None:
-        masks = MappedMasks(_foreground, ids).in_memory()
+        masks = map_masks(_foreground, ids)
         names = _DEFAULT_NAMES | dict(settings.class_names or {})
         listed = [0, 1] if shares_model else settings.classes
         settings = replace(settings, classes=listed, class_names=names, ignore_label=IGNORED)

@@ -2,7 +2,6 @@
 
 from sklearn_sspn._formats._arrays import NpyFile
 from sklearn_sspn._formats._axes import from_stored, to_stored
-from sklearn_sspn._formats._cvat import cvat_images
 from sklearn_sspn._formats._dicom import dicom_series
 from sklearn_sspn._formats._drawing import (
     BACKGROUND,
@@ -16,6 +15,7 @@ from sklearn_sspn._formats._drawing import (
     Drawing,
     LabelCanvas,
     MaskPiece,
+    cached_by_file,
     class_name,
     paint,
     pixel_counts,
@@ -23,6 +23,7 @@ from sklearn_sspn._formats._drawing import (
     read_text,
     whole_numbers,
 )
+from sklearn_sspn._formats._exports import cvat_images, is_yolo
 from sklearn_sspn._formats._header import (
     UNKNOWN,
     ClassEntry,
@@ -34,16 +35,15 @@ from sklearn_sspn._formats._header import (
     holds,
     is_transparency,
     masked,
+    naming_errors,
 )
 from sklearn_sspn._formats._imagej_roi import is_roi
 from sklearn_sspn._formats._labelme import write_labelme
-from sklearn_sspn._formats._nnunet import nnunet_description, nnunet_labels
-from sklearn_sspn._formats._probabilities import segmentation_beside
+from sklearn_sspn._formats._nnunet import nnunet_description, nnunet_labels, segmentation_beside
 from sklearn_sspn._formats._reading import (
     LazyImage,
     MissingExtraError,
     image_files,
-    naming_errors,
     orient,
     read_drawing,
     read_header,
@@ -63,6 +63,7 @@ from sklearn_sspn._formats._table import (
     RAW,
     TIFF,
     WITHIN,
+    YOLO,
     Format,
     folder_format,
     format_named,
@@ -73,4 +74,3 @@ from sklearn_sspn._formats._table import (
 )
 from sklearn_sspn._formats._tiff import write_tiff
 from sklearn_sspn._formats._vectors import is_geojson
-from sklearn_sspn._formats._yolo import draw_yolo, is_yolo

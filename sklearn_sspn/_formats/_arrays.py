@@ -32,7 +32,6 @@ _MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _LETTERS = {"t": "T", "time": "T", "z": "Z", "y": "Y", "x": "X"}
 _LETTERS |= dict.fromkeys(("c", "channel", "band"), "C")
 _TYPES = {"time": "T", "channel": "C"}
-_SECONDS = {"millisecond": 1e-3, "second": 1, "minute": 60, "hour": 3600}
 
 
 def is_zarr(path: StrPath) -> bool:
@@ -111,8 +110,7 @@ def _finest_level(group: Any) -> tuple[Any, str, dict[str, Any]]:
     for letter in "XY" if fields and shift.any() and fields["unit"] != NO_UNIT else "":
         position[f"Position{letter}"] = fields["affine"]["XY".index(letter)][3]
         position[f"Position{letter}Unit"] = fields["unit"]
-    period, time_unit = lengths.get("T", (0, ""))
-    extras = time_step(period * _SECONDS.get(time_unit, 0))
+    extras = time_step(*lengths.get("T", (0, None)))
     fields |= {"dialect": "ome", "extras": extras | ({"Plane": position} if position else {})}
     fields["channels"] = [
         c.get("label") for c in (attributes.get("omero") or {}).get("channels") or ()

@@ -230,7 +230,7 @@ def open_dicom(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Sto
     letters, fields = on_grid(
         affine, shape[3:0:-1], unit, _is_placed(first), lengths, suffix=".nii.gz"
     )
-    fields["extras"] = time_step(first.milliseconds / 1000)
+    fields["extras"] = time_step(first.milliseconds, "ms")
     is_whole = all(float(value).is_integer() for frame in frames for value in frame.rescale)
     read = by_planes(shape, 2, lambda at: _pixels(moments[at[0]][at[1]], is_whole))
     yield named_axes(f"T{letters[::-1]}S", shape, read, fields, series=list(found))

@@ -5,10 +5,11 @@ An adapter gives outlines to `_outlines.burn`, or pixels to `paint`, or builds a
 
 import json
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +28,8 @@ NOT_LABELLED = (
 )
 MAX_COORDINATE = 2**20
 MAX_PIXELS = 2**28
+
+_Contents = TypeVar("_Contents")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,16 @@ class LabelCanvas:
         if self.image is None or self.header is None:
             raise ValueError("its shapes do not give their image's size; use load_folder")
         return self.image, self.header
+
+    def grid(self) -> tuple[Shape, str]:
+        """Return the image's shape and axes, without a last axis that must hold its colours."""
+        header = self.known()[1]
+        if header.metadata.grid:  # it has been turned on reading, and the shapes have not
+            raise ValueError(
+                "outlines cannot label a medical volume; export a mask as NIfTI or NRRD"
+            )
+        n_axes = len(header.shape) - (header.may_hide_channels and header.shape[-1] <= 4)
+        return header.shape[:n_axes], header.metadata.axes[:n_axes]
 
 
 @dataclass(frozen=True)
@@ -129,6 +142,22 @@ def whole_numbers(array: Array) -> Array:
     if largest >= (2**53 if array.dtype.kind == "f" else 2**63):
         raise ValueError(f"the label {largest} is too large")
     return np.where(array < 0, np.int8(VOID), array.astype("i4" if largest < 2**31 else "i8"))
+
+
+def cached_by_file(read: Callable[[Path], _Contents]) -> Callable[[Path], _Contents]:
+    """Keep what a function gave for the last few files, until they are edited.
+
+    One file may label or hold many images, and should be read only once for all of them.
+    """
+    cached = lru_cache(maxsize=4)(lambda path, *stamp: read(path))
+
+    @wraps(read)
+    def read_cached(path: Path) -> _Contents:
+        status = path.stat()
+        contents: _Contents = cached(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return contents
+
+    return read_cached
 
 
 def read_text(path: StrPath) -> str:

@@ -1,17 +1,21 @@
 """What every image format gives: a header, and a way to read any window of the pixels.
 
 An adapter returns a `Stored`. Reading it gives a `Raster`, which is also what an adapter writes.
+Whatever an adapter raises, `naming_errors` turns into a message about the file.
 """
 
 import math
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
-from sklearn_sspn._utils import Array, Message, Option, Shape
+from sklearn_sspn._utils import Array, Message, Option, Shape, StrPath
 
 UNKNOWN = "?"  # an axis that the file does not name
 
@@ -34,8 +38,8 @@ _SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in wor
 NO_UNIT = "unit"  # of a file that gives its pixels' sides, but not what they are measured in
 _SYMBOLS["reference frame"] = NO_UNIT  # as OME calls it
 
-
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
+_SECONDS = {"ns": 1e-9, "nanosecond": 1e-9, "us": 1e-6, "µs": 1e-6, "microsecond": 1e-6}
+_SECONDS |= {"ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
 _SECONDS |= {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 
@@ -125,10 +129,8 @@ class Metadata:
     def seconds_per_frame(self) -> float | None:
         """The time between frames, if the file gives it."""
         step = self.extras.get("TimeIncrement") or self.extras.get("finterval")
-        unit = str(self.extras.get("TimeIncrementUnit") or self.extras.get("tunit") or "s").lower()
-        unit = re.sub(r"\\u([0-9a-f]{4})", _unescaped, unit)
-        factor = _SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s"))
-        return step * factor if factor and isinstance(step, int | float) and step > 0 else None
+        unit = self.extras.get("TimeIncrementUnit") or self.extras.get("tunit") or "s"
+        return _seconds(step, unit) if isinstance(step, int | float) else None
 
     def pixel_size(self, n_spatial: int) -> PixelSize | None:
         """Return the size of a pixel of a plane or of a volume, if all its sides are known."""
@@ -187,7 +189,7 @@ def calibration(lengths: Mapping[str, tuple[Any, Any]]) -> dict[str, Any]:
     sizes, unit = {}, ""
     for letter in "XYZ":
         length, spelt = lengths.get(letter, (None, None))
-        word = re.sub(r"\\u([0-9a-fA-F]{4})", _unescaped, str(spelt or "").strip())
+        word = unescaped(str(spelt or "").strip())
         plain = word.lower().replace("metre", "meter").removesuffix("s")
         symbol = word if word in _METRES else _SYMBOLS.get(plain, word)
         if length is not None and 0 < float(length) < math.inf and plain not in ("", "pixel", "px"):
@@ -197,14 +199,24 @@ def calibration(lengths: Mapping[str, tuple[Any, Any]]) -> dict[str, Any]:
     return {"sizes": sizes, "unit": unit} if {"X", "Y"} <= sizes.keys() else {}
 
 
-def _unescaped(escape: re.Match[str]) -> str:
-    return chr(int(escape[1], 16))  # ImageJ spells so what is not ASCII
+def unescaped(text: str) -> str:
+    """Undo Java's escapes, with which ImageJ spells what is not ASCII."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})|\\(.)", lambda m: m[2] or chr(int(m[1], 16)), text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def time_step(seconds: float) -> dict[str, Any]:
+def time_step(step: float, unit: str | None = "s") -> dict[str, Any]:
     """Return the `extras` that tell the time between frames, as OME spells them."""
-    step = {"TimeIncrement": float(f"{seconds:.7g}"), "TimeIncrementUnit": "s"}
-    return step if 0 < seconds < math.inf else {}
+    if (seconds := _seconds(step, unit)) is None:
+        return {}
+    return {"TimeIncrement": float(f"{seconds:.7g}"), "TimeIncrementUnit": "s"}
+
+
+def _seconds(step: float, unit: Any) -> float | None:
+    """Return a time in seconds, or None unless it is positive and its unit is known."""
+    word = unescaped(str(unit)).lower()
+    factor = _SECONDS.get(word) or _SECONDS.get(word.removesuffix("s"))
+    return step * factor if factor and 0 < step < math.inf else None
 
 
 def microscope_fields(micrometres: Mapping[str, float], seconds: float = 0) -> dict[str, Any]:
@@ -322,3 +334,32 @@ def masked(array: Array, valid: Array | None) -> Array:
         return array
     hidden = ~valid.reshape(valid.shape + (1,) * (array.ndim - valid.ndim))
     return np.ma.masked_array(array, np.broadcast_to(hidden, array.shape).copy())
+
+
+@contextmanager
+def naming_errors(path: StrPath) -> Iterator[None]:
+    """Turn whatever a decoder raises into a ValueError that names the file."""
+    name = os.fspath(path)
+    try:
+        yield
+    except (FileNotFoundError, ImportError):
+        raise
+    except UnidentifiedImageError as error:
+        raise ValueError(
+            f"Cannot read {name}: it is damaged, or not of a type that is read. Replace it, or "
+            "export it as TIFF, PNG or NIfTI."
+        ) from error
+    except (MemoryError, Image.DecompressionBombError) as error:
+        raise ValueError(f"Cannot read {name}: it is too large. Cut it into tiles.") from error
+    except Exception as error:  # on damaged files, decoders raise nearly every type there is
+        if isinstance(error, ValueError) and name in str(error):
+            raise
+        reason = (
+            f"it lacks {error}"
+            if isinstance(error, KeyError)
+            else str(error).rstrip(".") or type(error).__name__
+        )
+        remedy = "" if "; " in reason else " Replace or remove it."
+        if error.args and isinstance(error.args[0], Message):  # which words options in two ways
+            raise ValueError(Message(f"Cannot read {name}: ", error, ".")) from error
+        raise ValueError(f"Cannot read {name}: {reason}.{remedy}") from error

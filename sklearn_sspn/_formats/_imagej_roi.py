@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_sspn._formats._drawing import OBJECT, OBJECT_ID, Drawing, LabelCanvas
+from sklearn_sspn._formats._header import unescaped
 from sklearn_sspn._formats._outlines import ATTRIBUTE_OPTION, Outline, Part, burn, ellipse, polygon
 from sklearn_sspn._utils import Array, Message, listing
 
@@ -58,17 +59,11 @@ def is_roi(member: str) -> bool:
 
 def _attributes(roi: Any) -> dict[str, Any]:
     pairs = (line.partition(":") for line in roi.props.splitlines())
-    return {key.strip(): _unescaped(value.strip()) for key, _, value in pairs} | {
+    return {key.strip(): unescaped(value.strip()) for key, _, value in pairs} | {
         "name": re.sub(r"(?<=[^-_ \d])[-_ \d]*[-_ ]\d+$", "", roi.name),  # as in nucleus-12
         "group": roi.group,
         "color": roi.hexcolor(roi.stroke_color, "#ffff00"),
     }
-
-
-def _unescaped(value: str) -> str:
-    """Undo the escapes of Java's properties."""
-    text = re.sub(r"\\u([0-9a-fA-F]{4})|\\(.)", lambda m: m[2] or chr(int(m[1], 16)), value)
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _count_channels(canvas: LabelCanvas) -> int:

@@ -21,7 +21,6 @@ from sklearn_sspn._formats._drawing import (
     pixel_counts,
     read_json,
 )
-from sklearn_sspn._formats._vectors import draw_geojson, is_geojson
 from sklearn_sspn._utils import Array, StrPath, atomic_write
 
 _LINE_WIDTH = 10  # these two are the sizes in LabelMe's own exports
@@ -41,8 +40,6 @@ _POINTS = {
 
 def draw_labelme(path: Path, target: LabelCanvas) -> Drawing:
     """Draw the shapes. Each is an object, unless it shares its label and group with others."""
-    if is_geojson(path):  # which is often named .json too
-        return draw_geojson(path, target)
     document = read_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
         raise ValueError('it has no list of "shapes", so it is not a LabelMe file')

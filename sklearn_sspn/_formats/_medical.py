@@ -32,7 +32,7 @@ FROM_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SPACES = {"right-anterior-superior": "RAS", "left-anterior-superior": "LAS"}
 _SPACES |= {"left-posterior-superior": "LPS"}
 # By their codes in a NIfTI header. Most files that give no unit of length mean millimetres.
-_LENGTHS, _SECONDS = {1: "m", 2: "mm", 3: "µm"}, {8: 1, 16: 1e-3, 24: 1e-6}
+_LENGTHS, _TIMES = {1: "m", 2: "mm", 3: "µm"}, {8: "s", 16: "ms", 24: "µs"}
 
 
 def on_grid(
@@ -96,8 +96,8 @@ def open_nifti(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Sto
         forms=forms,
         is_flat=image.ndim == 2,
     )
-    if image.ndim > 3 and time_unit in _SECONDS:
-        fields["extras"] = time_step(float(header["pixdim"][4]) * _SECONDS[time_unit])
+    if image.ndim > 3:
+        fields["extras"] = time_step(float(header["pixdim"][4]), _TIMES.get(time_unit))
     axes = (letters + "TCCC")[: image.ndim][::-1]
 
     def read(window: Slices) -> Array:

@@ -134,7 +134,7 @@ def burn(
     With a `transform`, they are on a map: there points and lines count too, and what no shape
     covers is unlabelled. `classes` are the file's own, in the order in which to number them.
     """
-    on_map, (shape, axes) = transform is not None, (size, "YX") if size else _grid(canvas)
+    on_map, (shape, axes) = transform is not None, (size, "YX") if size else canvas.grid()
     if math.prod(shape[-2:]) > (4 if on_map else 1) * MAX_PIXELS:
         raise MemoryError
     kept = [o for o in outlines if any(on_map or kind == "Polygon" for kind, _ in o.parts)]
@@ -181,15 +181,6 @@ def burn(
     suffix = ".tif" if on_map or is_placed or outer else ".png"
     counts |= notes or {}
     return Drawing(codes[ids], names, objects[ids], overlap, counts, suffix=suffix)
-
-
-def _grid(canvas: LabelCanvas) -> tuple[Shape, str]:
-    """Return the image's shape and axes, without what must be its colours."""
-    header = canvas.known()[1]
-    if header.metadata.grid:  # it has been turned on reading, and the shapes have not
-        raise ValueError("outlines cannot label a medical volume; export a mask as NIfTI or NRRD")
-    n_axes = len(header.shape) - (header.may_hide_channels and header.shape[-1] <= 4)
-    return header.shape[:n_axes], header.metadata.axes[:n_axes]
 
 
 def _name(label: Any) -> str:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
 from sklearn_sspn._formats._axes import in_order, with_channels
 from sklearn_sspn._formats._dicom import dicom_series
@@ -24,13 +23,15 @@ from sklearn_sspn._formats._header import (
     Stored,
     holds,
     is_transparency,
+    naming_errors,
 )
 from sklearn_sspn._formats._medical import nrrd_files
-from sklearn_sspn._formats._nnunet import nnunet_channels
-from sklearn_sspn._formats._probabilities import segmentation_beside
+from sklearn_sspn._formats._nnunet import nnunet_channels, segmentation_beside
 from sklearn_sspn._formats._table import (
     DICOM,
     EXTRAS,
+    GEOJSON,
+    LABELME,
     PROBABILITIES,
     TIFF,
     WITHIN,
@@ -42,7 +43,8 @@ from sklearn_sspn._formats._table import (
     writable_suffixes,
 )
 from sklearn_sspn._formats._tiff import write_tiff
-from sklearn_sspn._utils import Array, Message, StrPath, listing
+from sklearn_sspn._formats._vectors import is_geojson
+from sklearn_sspn._utils import Array, StrPath, listing
 
 
 class MissingExtraError(ImportError):
@@ -175,13 +177,14 @@ def image_files(path: StrPath) -> list[Path]:
     return [file]
 
 
-def read_drawing(path: Path, canvas: LabelCanvas) -> Drawing | None:
-    """Draw a file of shapes on the grid of its image. Return None for any other kind of file."""
-    row = format_named(path)
-    if row is None or row.draw is None:
-        return None
-    with naming_errors(path), _naming_extra(path, row):
-        return row.draw(path, canvas)
+def read_drawing(path: Path, row: Format, canvas: LabelCanvas) -> Drawing:
+    """Draw a file of shapes, whose format is `row`, on the grid of its image."""
+    with naming_errors(path):
+        if row is LABELME and is_geojson(path):  # which is often named .json too
+            row = GEOJSON
+        assert row.draw is not None
+        with _naming_extra(path, row):
+            return row.draw(path, canvas)
 
 
 def write_raster(path: Path, raster: Raster) -> None:
@@ -269,35 +272,6 @@ def orient(array: Array, orientation: int, row_axis: int = 0) -> Array:
     if orientation in (2, 3, 6, 7):
         array = np.flip(array, row_axis + 1)
     return np.ascontiguousarray(array)
-
-
-@contextmanager
-def naming_errors(path: StrPath) -> Iterator[None]:
-    """Turn whatever a decoder raises into a ValueError that names the file."""
-    name = os.fspath(path)
-    try:
-        yield
-    except (FileNotFoundError, ImportError):
-        raise
-    except UnidentifiedImageError as error:
-        raise ValueError(
-            f"Cannot read {name}: it is damaged, or not of a type that is read. Replace it, or "
-            "export it as TIFF, PNG or NIfTI."
-        ) from error
-    except (MemoryError, Image.DecompressionBombError) as error:
-        raise ValueError(f"Cannot read {name}: it is too large. Cut it into tiles.") from error
-    except Exception as error:  # on damaged files, decoders raise nearly every type there is
-        if isinstance(error, ValueError) and name in str(error):
-            raise
-        reason = (
-            f"it lacks {error}"
-            if isinstance(error, KeyError)
-            else str(error).rstrip(".") or type(error).__name__
-        )
-        remedy = "" if "; " in reason else " Replace or remove it."
-        if error.args and isinstance(error.args[0], Message):  # which words options in two ways
-            raise ValueError(Message(f"Cannot read {name}: ", error, ".")) from error
-        raise ValueError(f"Cannot read {name}: {reason}.{remedy}") from error
 
 
 def _read(stored: Stored, window: Slices) -> tuple[Array, Array | None]:

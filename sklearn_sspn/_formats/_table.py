@@ -25,14 +25,16 @@ from sklearn_sspn._formats._arrays import (
 )
 from sklearn_sspn._formats._dicom import DICOM_SUFFIXES, is_dicom, open_dicom
 from sklearn_sspn._formats._drawing import Drawing, LabelCanvas
-from sklearn_sspn._formats._drawn import DRAWN
+from sklearn_sspn._formats._exports import draw_cvat, draw_yolo
 from sklearn_sspn._formats._header import Raster, Stored
+from sklearn_sspn._formats._imagej_roi import draw_rois
 from sklearn_sspn._formats._labelme import draw_labelme
 from sklearn_sspn._formats._medical import open_nifti, open_nrrd, write_nifti, write_nrrd
 from sklearn_sspn._formats._microscopes import open_czi, open_lif, open_nd2
+from sklearn_sspn._formats._nnunet import open_probabilities
 from sklearn_sspn._formats._pictures import open_picture, write_picture
-from sklearn_sspn._formats._probabilities import open_probabilities
 from sklearn_sspn._formats._tiff import open_tiff, write_plain_tiff
+from sklearn_sspn._formats._vectors import draw_geojson, draw_layers
 from sklearn_sspn._utils import StrPath
 
 
@@ -112,6 +114,10 @@ def _microscope(name: str, read: Any, *suffixes: str) -> Format:
     return Format(name, suffixes, read, extra="microscopy", has_series=True)
 
 
+def _drawn(name: str, draw: Any, extra: str, *suffixes: str) -> Format:
+    return Format(name, suffixes, draw=draw, is_image=False, extra=extra)
+
+
 _NUMBERS = tuple(np.dtype(code).name for code in "bBhHiIqQefd")
 PNG = _picture("PNG", ("uint8", "uint16"), "rgb", "rgba")
 TIFF = Format(
@@ -127,11 +133,14 @@ TIFF = Format(
 NPY = Format(
     ".npy", (".npy",), open_npy, write_npy, ("bool", *_NUMBERS), ("volumes",), magic=(b"\x93NUM",)
 )
-LABELME = Format("LabelMe", (".json",), draw=draw_labelme, is_image=False)
-PROBABILITIES = Format(".npz", (".npz",), open_probabilities, has_series=True)
+LABELME = _drawn("LabelMe", draw_labelme, "", ".json")
+GEOJSON = _drawn("GeoJSON", draw_geojson, "geo", ".geojson")
+# Its files end in .txt, as matrices do, so they are recognised only when a whole set is paired.
+YOLO = _drawn("YOLO", draw_yolo, "geo")
+PROBABILITIES = Format(".npz", (".npz",), open_probabilities)
 HDF5 = _microscope("HDF5", open_hdf5, ".h5", ".hdf5", ".hdf")
 DICOM = Format("DICOM", DICOM_SUFFIXES, open_dicom, extra="medical", has_series=True)
-# What instruments and networks write. A file of the same name beside one is made from it.
+# What instruments and networks write. These are never the masks of a file of the same name.
 RAW = [
     _microscope("ND2", open_nd2, ".nd2"),
     _microscope("CZI", open_czi, ".czi"),
@@ -162,7 +171,11 @@ FORMATS = [
     _medical("NRRD", ".nrrd", open_nrrd, write_nrrd),
     NPY,
     LABELME,
-    *(Format(name, ends, draw=draw, is_image=False, extra=e) for name, ends, draw, e in DRAWN),
+    GEOJSON,
+    _drawn("GeoPackage", draw_layers, "geo", ".gpkg"),
+    _drawn("shapefile", draw_layers, "geo", ".shp"),
+    _drawn("ImageJ ROI", draw_rois, "microscopy", ".roi", ".zip"),
+    _drawn("CVAT", draw_cvat, "geo", ".xml"),
     _matrix(".txt", " "),
     _matrix(".csv", ","),
     _matrix(".tsv", "\t"),

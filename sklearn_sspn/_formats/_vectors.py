@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from sklearn_sspn._formats._drawing import (
     OBJECT_ID,
     Drawing,
     LabelCanvas,
+    cached_by_file,
     read_json,
     read_text,
 )
@@ -45,8 +45,7 @@ def is_geojson(path: Path) -> bool:
 
 def draw_geojson(path: Path, canvas: LabelCanvas) -> Drawing:
     """Draw on the map if the image lies on one, unless the file is QuPath's, which has pixels."""
-    status = path.stat()
-    features, keys, crs = _parse(path, status.st_size, status.st_mtime_ns)
+    features, keys, crs = _load_geojson(path)
     is_qupath = any(key in keys for key in (*_QUPATH_KINDS, "isLocked"))
     grid = None if is_qupath and not crs else _map_grid(canvas, required=bool(crs))
     if grid is not None:
@@ -63,9 +62,9 @@ def draw_geojson(path: Path, canvas: LabelCanvas) -> Drawing:
     return _draw(features, keys, canvas, grid, is_qupath)
 
 
-@lru_cache(maxsize=1)
-def _parse(path: Path, *stamp: int) -> tuple[list[_Feature], list[str], str | None]:
-    """Read a file once for all its images. The `stamp` makes the cache notice an edit."""
+@cached_by_file
+def _load_geojson(path: Path) -> tuple[list[_Feature], list[str], str | None]:
+    """Return the features, the names of their attributes, and any coordinate system."""
     document, crs = read_json(path), None
     if isinstance(document, dict):
         if stated := document.get("crs"):

@@ -2,10 +2,10 @@
 
 from sklearn_sspn._objects._ids import (
     Comparison,
-    MappedMasks,
     ObjectErrors,
     ObjectMasks,
     ObjectScores,
+    map_masks,
     number_objects,
     object_symbols,
     overlaps,

@@ -6,6 +6,7 @@ In a checked mask, the objects are numbered from 1, the background is 0, and unl
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from skimage import measure
 
 from sklearn_sspn._data import (
     IGNORED,
+    Derived,
     check_sample_weight,
     count_labels,
     describe,
@@ -60,29 +62,19 @@ class ObjectMasks:
         return number_objects(mask, self.ignore_label, self.is_binary, name)[0]
 
 
-@dataclass(frozen=True)
-class MappedMasks:
-    """A collection whose items are a function of another's, computed as they are read."""
+def map_masks(function: Callable[[Array], Array], masks: Any) -> Any:
+    """Apply a function to each mask: now, or as each is read if that would take much memory."""
+    derived = Derived(partial(_apply, function), masks)
+    items, room = [], _MOST_BYTES_IN_MEMORY
+    for i in range(len(masks)):
+        items.append(derived[i])
+        if (room := room - items[-1].nbytes) < 0:
+            return derived
+    return items
 
-    function: Callable[..., Array]
-    source: Any
 
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return replace(self, source=self.source[key])
-        return self.function(load_labels(self.source, key))
-
-    def in_memory(self) -> Any:
-        """Return the items in a list, unless they would take much memory."""
-        items, room = [], _MOST_BYTES_IN_MEMORY
-        for i in range(len(self)):
-            items.append(self[i])
-            if (room := room - items[-1].nbytes) < 0:
-                return self
-        return items
+def _apply(function: Callable[[Array], Array], masks: Any, i: int) -> Array:
+    return function(load_labels(masks, i))
 
 
 def number_objects(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._data import IGNORED
+from sklearn_sspn._data import IGNORED, nearest_positions
 from sklearn_sspn._pixel_model._data import (
     N_FOLDS,
     ClassifierTask,
@@ -117,7 +117,7 @@ class View:
             # Slices are often thick, and repeating or skipping them would look like nothing real.
             factor = math.exp(zoom + rng.uniform(-_STRETCH, _STRETCH)) if axis >= -2 else 1.0
             n = max(1, round(length * factor))
-            along = span.start + ((np.arange(n) + 0.5) * length / n).astype(np.intp)
+            along = span.start + nearest_positions(length, n)
             sources.append(along[::-1] if flips[axis] else along)
         is_turned = is_swapped or bool(flips[:-1].any())
         return cls(tuple(sources), is_swapped, is_turned)

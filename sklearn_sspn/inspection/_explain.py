@@ -17,6 +17,7 @@ from scipy.special import expit, log_expit
 from sklearn_sspn._data import (
     IGNORED,
     as_collection,
+    check_count,
     check_pairs,
     class_numbers,
     load_labels,
@@ -26,7 +27,7 @@ from sklearn_sspn._data import (
 from sklearn_sspn._prediction import ImageModel, PreparedImage
 from sklearn_sspn._utils import Array, Shape, Window, listing, padded
 from sklearn_sspn.features._internal import Frame, Maps
-from sklearn_sspn.inspection._model import InspectedModel, check_count, mask_for, seed_of
+from sklearn_sspn.inspection._model import InspectedModel, mask_for, seed_of
 
 # How many pixels of each class are drawn from all training images, and from the image itself.
 _N_CANDIDATES, _N_PROBES = 400, 50

@@ -2,14 +2,22 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_sspn._data import as_collection, axis_scales, load_image, load_labels, load_masked
+from sklearn_sspn._data import (
+    Derived,
+    as_collection,
+    axis_scales,
+    load_image,
+    load_labels,
+    load_masked,
+)
 from sklearn_sspn._estimator import Segmenter, SSPNInstanceSegmenter
 from sklearn_sspn._prediction import PreparedImage
 from sklearn_sspn._utils import Array, Shape, unwrap
@@ -46,7 +54,7 @@ class InspectedModel:
     def inputs(self, X: Any) -> Any:
         """Return a checked collection of the images that reach the segmenter."""
         if self.steps:
-            return _TransformedImages(self.steps, as_collection(X, "X"))
+            return Derived(partial(_transformed, self.steps), as_collection(X, "X"))
         return self.spec.collection(X)
 
     def map(
@@ -92,24 +100,13 @@ class InspectedModel:
         )
 
 
-@dataclass(frozen=True)
-class _TransformedImages:
-    """Images that pass through a pipeline's steps as they are read, one at a time."""
-
-    steps: list[Any]
-    images: Any
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return _TransformedImages(self.steps, self.images[key])
-        # Plain functions in a pipeline may count on a stack.
-        images = load_masked(self.images, key)[None]
-        for step in self.steps:
-            images = step.transform(images)
-        return images[0]
+def _transformed(steps: list[Any], images: Any, i: int) -> Any:
+    """Pass one image through a pipeline's steps."""
+    # Plain functions in a pipeline may count on a stack.
+    stack = load_masked(images, i)[None]
+    for step in steps:
+        stack = step.transform(stack)
+    return stack[0]
 
 
 def mask_for(image: PreparedImage, masks: Any) -> Array:
@@ -126,9 +123,3 @@ def mask_for(image: PreparedImage, masks: Any) -> Array:
 def seed_of(random_state: Any) -> int:
     """Draw one seed for all images, so that no result depends on the others or on the workers."""
     return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-def check_count(value: Any, name: str, least: int = 1) -> None:
-    """Refuse what is not a large enough whole number."""
-    if isinstance(value, bool) or not (isinstance(value, int | np.integer) and value >= least):
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")

@@ -12,10 +12,10 @@ from scipy.spatial import KDTree
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_sspn._data import as_collection, check_pairs, count_labels
+from sklearn_sspn._data import as_collection, check_count, check_pairs, count_labels
 from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array, Shape, Window
-from sklearn_sspn.inspection._model import InspectedModel, check_count, mask_for, seed_of
+from sklearn_sspn.inspection._model import InspectedModel, mask_for, seed_of
 from sklearn_sspn.inspection._uncertainty import measure_uncertainty
 
 # How many pixels are sampled for each window's area, and the least and the most per image.

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from sklearn_sspn._data import axis_scales, class_numbers, gather
+from sklearn_sspn._data import (
+    Resampling,
+    as_collection,
+    axis_scales,
+    check_count,
+    class_numbers,
+    gather,
+)
 from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import N_ZONES
 from sklearn_sspn._prediction import ObjectPredictor, Predictor, PreparedImage, ZoneMaps
@@ -17,7 +24,7 @@ from sklearn_sspn._utils import Array, require_memory
 from sklearn_sspn.features._internal import blur
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.inference._internal import PerturbedParser, Problem
-from sklearn_sspn.inspection._model import InspectedModel, check_count, seed_of
+from sklearn_sspn.inspection._model import InspectedModel, seed_of
 
 _N_PARSES = 6
 # The classifier's errors come in patches of all sizes, so the noise is a sum of waves. These are
@@ -80,7 +87,7 @@ def uncertainty(
     inputs = model.inputs(X)
     measure = uncertainty_function(model.predictor, n_parses, random_state)
     maps = model.map(measure, inputs, title="Predicting")
-    return gather(maps, inputs.images if model.steps else inputs)
+    return gather(maps, as_collection(X, "X"))
 
 
 def uncertainty_function(
@@ -144,8 +151,8 @@ def _splitting_doubt(
 ) -> Array:
     """Return how often each pixel's object changes, if splitting is made more or less likely."""
     splitter, spacing = predictor.parting, image.model.contrast.spacing
-    own = splitter.zones
-    zones = np.exp(-image.costs) if own is None else own.probabilities(image.maps, N_ZONES)
+    model = splitter.zones
+    zones = np.exp(-image.costs) if model is None else model.probabilities(image.maps, N_ZONES)
     _, graph, basins = splitter.watershed(clumps, ZoneMaps.of(zones), spacing)
 
     def sizes_of(groups: Array) -> Array:
@@ -181,20 +188,12 @@ def _votes(
 
 def _zoomed_out(predictor: Predictor, image: PreparedImage) -> Array:
     """Return the probabilities of a smaller copy, which differ where they rest on one scale."""
-    pixels, valid, axes = image.pixels, image.valid, range(len(image.shape))[-2:]
-    for axis in axes:
-        kept = _nearest(image.shape[axis], math.ceil(_ZOOM * image.shape[axis]))
-        pixels, valid = pixels.take(kept, axis), None if valid is None else valid.take(kept, axis)
+    shape = image.shape
+    change = Resampling(shape, (*shape[:-2], *(math.ceil(_ZOOM * n) for n in shape[-2:])))
+    valid = None if image.valid is None else change.nearest(image.valid)
     # The copy gets the classifier and the exposure of the whole image.
-    model = replace(image.model, classifier=image.model.classifier.for_shape(image.shape))
-    smaller = replace(image, model=model, pixels=pixels, valid=valid)
+    model = replace(image.model, classifier=image.model.classifier.for_shape(shape))
+    smaller = replace(image, model=model, pixels=change.nearest(image.pixels), valid=valid)
     smaller.levels = image.levels
-    result: Array = np.ma.filled(replace(predictor, image_model=model).probabilities(smaller), 0)
-    for axis in axes:
-        result = result.take(_nearest(result.shape[axis], image.shape[axis]), axis)
-    return result
-
-
-def _nearest(length: int, n: int) -> Array:
-    """Return the `n` positions that resample an axis."""
-    return ((np.arange(n) + 0.5) * length / n).astype(np.intp)
+    probabilities = replace(predictor, image_model=model).probabilities(smaller)
+    return change.inverse.nearest(np.ma.filled(probabilities, 0))

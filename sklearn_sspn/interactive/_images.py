@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from sklearn_sspn._data import (
+    MOST_BANDS,
     ImageSpec,
     Loaded,
     check_spacing,
@@ -35,8 +36,6 @@ Item = TypeVar("Item")
 # A plane is one tile if it is no longer than the first, and is otherwise cut into the second.
 _LONGEST_SIDE, _TILE_SIDE = 512, 256
 _CACHE_BYTES = 2**29
-# Until strokes tell, a last axis that is no longer is taken for channels.
-_MOST_BANDS = 16
 # The filters' scale is taken from this many tiles.
 _N_SAMPLED = 6
 
@@ -214,7 +213,7 @@ class Images:
         else:
             if painted in (stored, tuple(np.delete(stored, axis))):
                 self._has_channels.setdefault(n, painted != stored)
-            guess = axis != -1 or n > 3 or stored[-1] <= _MOST_BANDS
+            guess = axis != -1 or n > 3 or stored[-1] <= MOST_BANDS
             axis = axis if self._has_channels.get(n, guess) else None
         shape = stored if axis is None else tuple(np.delete(stored, axis).tolist())
         if len(shape) < 2 or 0 in shape:

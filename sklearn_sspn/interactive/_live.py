@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,14 +15,17 @@ from sklearn_sspn._data import as_collection, check_nodata, describe, naming
 from sklearn_sspn._estimator import SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._utils import Array, Shape, Window, padded, report_progress, require_memory
 from sklearn_sspn.grammar import Grammar, Production
-from sklearn_sspn.grammar._internal import as_grammar, check_producible, terminal_labels
+from sklearn_sspn.grammar._internal import (
+    as_grammar,
+    boundary_ranges,
+    check_producible,
+    terminal_labels,
+)
 from sklearn_sspn.inference._internal import Problem
 from sklearn_sspn.interactive._classifier import GREATEST_COST, StrokeClassifier
 from sklearn_sspn.interactive._images import Images, Selection, Tile, overlap, shape_of, size_of
 from sklearn_sspn.interactive._objects import snap_outlines, split_objects
-from sklearn_sspn.interactive._rules import for_view
-from sklearn_sspn.interactive._spreading import spread
-from sklearn_sspn.interactive._strokes import UNPAINTED, Strokes
+from sklearn_sspn.interactive._strokes import UNPAINTED, Strokes, spread
 from sklearn_sspn.learning._internal import PLAIN, Contrast
 
 _BOUNDARY, _CONTRAST = 3.0, Contrast(blur=1.0, floor=0.1)
@@ -116,7 +120,7 @@ class LiveSegmenter:
         self._strokes = Strokes(instances, self._seed)
         self._scaled_to: int | None = None
         self._fit: tuple[Any, StrokeClassifier | None] = None, None
-        self._views: tuple[Any, _View | None] = None, None
+        self._latest_view: tuple[Any, _View] | None = None
 
     def shape(self, i: int) -> Shape:
         """Return the shape that the strokes of an image have.
@@ -287,13 +291,10 @@ class LiveSegmenter:
             layout = self._images.layout(i)
             box, index = layout.select(place)
             masks.append(self._strokes.read(i, layout, box, dtype)[index])
-        options = self._options | {"random_state": self._random_state}
-        if layout.channel_axis is None:
-            options["channel_axis"] = None
-        elif layout.channel_axis < 0 or not place:
-            options["channel_axis"] = layout.channel_axis
-        else:
-            options["channel_axis"] = layout.channel_axis - len(place)
+        axis = layout.channel_axis
+        if axis is not None and axis >= 0:
+            axis -= len(place)  # the model gets single frames, which lack the first axes
+        options = self._options | {"channel_axis": axis, "random_state": self._random_state}
         if self._strokes.are_objects:
             model: Any = SSPNInstanceSegmenter(**options | params)
         else:
@@ -355,10 +356,9 @@ class LiveSegmenter:
     def _view(self, i: int, box: Window, grammar: Grammar | None) -> _View:
         """Label a box within one frame. The latest result is kept."""
         key = self._strokes.version, i, box, grammar, dict(self.class_names or {})
-        if key != self._views[0] or self._views[1] is None:
-            self._views = key, (view := self._label(i, box, grammar))
-            return view
-        return self._views[1]
+        if self._latest_view is None or key != self._latest_view[0]:
+            self._latest_view = key, self._label(i, box, grammar)
+        return self._latest_view[1]
 
     def _label(self, i: int, box: Window, grammar: Grammar | None) -> _View:
         layout = self._images.layout(i)
@@ -392,9 +392,7 @@ class LiveSegmenter:
         sharp = PLAIN.edges(pixels, layout.spacing, has_data)
         spread(every, known, np.maximum(edges, sharp, out=sharp), layout.spacing)
         is_whole = shape == layout.shape[layout.n_frame_axes :]
-        rules = for_view(
-            grammar or Grammar([Production("Scene", tuple(classes))]), _BOUNDARY, is_whole
-        )
+        rules = _for_view(grammar or Grammar([Production("Scene", tuple(classes))]), is_whole)
         problem = Problem(every, contrast, has_data, 0, known=known)
         name, corner = describe(self._images.items, i), tuple(span.start for span in box)
         with naming(f"{name}, counting from the pixel {corner}" if any(corner) else name):
@@ -437,3 +435,18 @@ def _doubt(costs: Array, is_chosen: Array) -> Array:
     lead = (odds * is_chosen).sum(axis=-1) - (odds * ~is_chosen).max(axis=-1)
     doubt: Array = 1 - (lead / odds.sum(axis=-1)).clip(0, 1)
     return doubt
+
+
+def _for_view(grammar: Grammar, is_whole: bool) -> Grammar:
+    """Write a boundary where none is written, and lift the limits on instances in a partial view.
+
+    There, one object may show as several pieces that are joined out of sight. Nesting and order
+    compare only neighbours, so they hold in any view.
+    """
+    productions = []
+    for production, limits in zip(grammar.productions, boundary_ranges(grammar), strict=True):
+        changes: dict[str, Any] = {} if is_whole else {"most": None}
+        if production.has_boundary and production.boundary is None:
+            changes["boundary"] = float(np.clip(_BOUNDARY, *limits))
+        productions.append(replace(production, **changes))
+    return Grammar(productions)

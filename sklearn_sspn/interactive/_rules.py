@@ -1,13 +1,10 @@
-"""Write a grammar from rules in plain words, and adapt a grammar to a view."""
+"""Write a grammar from rules in plain words."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from sklearn_sspn.grammar import Grammar, Production, Repeated
-from sklearn_sspn.grammar._internal import Namer, boundary_ranges
+from sklearn_sspn.grammar._internal import Namer
 
 
 def grammar_from_rules(names: Sequence[str], rules: Sequence[Sequence[Any]]) -> str:
@@ -99,18 +96,3 @@ def _sort_rules(
             raise ValueError(f"There is only one {repeated[0]}, so it cannot come twice in order.")
         ordered.update(members)
     return outer_of, orders, singles
-
-
-def for_view(grammar: Grammar, boundary: float, is_whole: bool) -> Grammar:
-    """Write `boundary` where none is written, and lift the limits on instances in a partial view.
-
-    There, one object may show as several pieces that are joined out of sight. Nesting and order
-    compare only neighbours, so they hold in any view.
-    """
-    productions = []
-    for production, limits in zip(grammar.productions, boundary_ranges(grammar), strict=True):
-        changes: dict[str, Any] = {} if is_whole else {"most": None}
-        if production.has_boundary and production.boundary is None:
-            changes["boundary"] = float(np.clip(boundary, *limits))
-        productions.append(replace(production, **changes))
-    return Grammar(productions)

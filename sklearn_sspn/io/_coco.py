@@ -5,7 +5,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -17,6 +16,7 @@ from sklearn_sspn._formats import (
     NOT_LABELLED,
     VOID,
     MaskPiece,
+    cached_by_file,
     class_name,
     naming_errors,
     pixel_counts,
@@ -116,14 +116,8 @@ def _is_crowd(annotation: dict[str, Any], document: _CocoFile) -> bool:
     return document.has_single and bool(int(annotation.get("iscrowd") or 0))
 
 
+@cached_by_file
 def _load(path: Path) -> _CocoFile:
-    status = path.stat()
-    return _parse(path, status.st_size, status.st_mtime_ns)
-
-
-@lru_cache(maxsize=4)
-def _parse(path: Path, *stamp: int) -> _CocoFile:
-    """Read a file once for all its images. The `stamp` makes the cache notice an edit."""
     contents = read_json(path)
     annotations, used = defaultdict(list), set()
     has_single = not all(int(a.get("iscrowd") or 0) for a in contents["annotations"])

@@ -33,7 +33,7 @@ from sklearn_sspn._formats import (
 from sklearn_sspn._utils import Array, Option, Shape, StrPath, listing
 from sklearn_sspn.io._alignment import Shift, Turn, align, class_axis, mask_header, place
 from sklearn_sspn.io._format import INSTANCES, MaskFormat, find_format
-from sklearn_sspn.io._layouts import pair_files
+from sklearn_sspn.io._layouts import pair_files, pair_strokes
 from sklearn_sspn.io._listing import (
     has_slice_masks,
     join_slices,
@@ -53,7 +53,6 @@ from sklearn_sspn.io._raw import (
     refusal,
     warn,
 )
-from sklearn_sspn.io._strokes import pair_strokes
 
 
 @dataclass(frozen=True)

@@ -33,11 +33,8 @@ from sklearn_sspn.io._raw import (
     TRANSPARENT,
     MaskSource,
     RawMask,
-    are_planes,
-    by_regions,
     drawn,
     merge,
-    merge_planes,
     pack,
     painted,
     warn,
@@ -74,8 +71,8 @@ def _zarr_names(path: Path) -> dict[int, str]:
 
 def _read_file(source: MaskSource) -> RawMask:
     path = source.path
-    if (row := format_named(path)) and row.draw and (drawing := read_drawing(path, source.canvas)):
-        return drawn(path, drawing)
+    if (row := format_named(path)) and row.draw:
+        return drawn(path, read_drawing(path, row, source.canvas))
     with naming_errors(path):
         raster = read_raster(path, as_mask=True, frame=source.frame)
         is_clear = raster.has_alpha and is_transparency(raster.array[..., -1])
@@ -106,7 +103,7 @@ def _read_parts(source: MaskSource) -> RawMask:
     ground = VOID if any(piece.code == 0 for piece in pieces) else 0
     names = dict(enumerate([BACKGROUND, *classes]))
     mask = merge(source.path, inside.shape, pieces, names, ground)
-    return mask if any(part.is_object for part in source.parts) else by_regions(mask)
+    return mask if any(part.is_object for part in source.parts) else _by_regions(mask)
 
 
 def _planes(raster: Raster, class_axis: int | None) -> Array | None:
@@ -114,7 +111,7 @@ def _planes(raster: Raster, class_axis: int | None) -> Array | None:
     array, header = raster.array, raster.header
     if class_axis is not None:
         array = np.moveaxis(array, class_axis, -1)
-        if not are_planes(array):
+        if not _are_planes(array):
             raise ValueError(
                 f"it has shape {raster.array.shape}, an axis more than its image, but is not one "
                 "channel of 0 and 1 per class; save one label per pixel"
@@ -126,12 +123,32 @@ def _planes(raster: Raster, class_axis: int | None) -> Array | None:
     is_one_hot = array.shape[-1] == 4 and array[..., :3].any()
     is_one_hot = is_one_hot and np.count_nonzero(array, axis=-1).max() == 1
     is_declared = not (header.is_rgb or raster.has_alpha)
-    return array if (is_declared or is_one_hot) and are_planes(array) else None
+    return array if (is_declared or is_one_hot) and _are_planes(array) else None
+
+
+def _merge_planes(path: Path, planes: Array) -> RawMask:
+    """Merge a plane per class, along the last axis. The first is label 1, and 0 is none."""
+    pieces = [MaskPiece(k, np.flatnonzero(p)) for k, p in enumerate(np.moveaxis(planes, -1, 0), 1)]
+    return _by_regions(merge(path, planes.shape[:-1], pieces, {}))
+
+
+def _are_planes(array: Array) -> bool:
+    """Tell whether each channel only says yes or no, and they are not copies of one grey."""
+    tops = array.reshape(-1, array.shape[-1]).max(axis=0)
+    is_grey = tops.any() and (array == array[..., :1]).all()
+    return bool(((array == 0) | (array == tops)).all() and not is_grey)
+
+
+def _by_regions(mask: RawMask) -> RawMask:
+    """Take each connected region of a piece for an object."""
+    from skimage.measure import label
+
+    return replace(mask, objects=label(mask.objects))
 
 
 def _from_pixels(path: Path, pixels: Raster, class_axis: int | None) -> RawMask:
     if (planes := _planes(pixels, class_axis)) is not None:
-        return merge_planes(path, planes)
+        return _merge_planes(path, planes)
     array, storage = without_channel(pixels.array), "L"
     if pixels.palette is not None:
         palette = pack(pixels.palette).tolist()

@@ -211,26 +211,6 @@ def merge(
     return replace(drawn(path, paint(shape, pieces, names, ground)), suffix="")
 
 
-def merge_planes(path: Path, planes: Array) -> RawMask:
-    """Merge a plane per class, along the last axis. The first is label 1, and 0 is none."""
-    pieces = [MaskPiece(k, np.flatnonzero(p)) for k, p in enumerate(np.moveaxis(planes, -1, 0), 1)]
-    return by_regions(merge(path, planes.shape[:-1], pieces, {}))
-
-
-def are_planes(array: Array) -> bool:
-    """Tell whether each channel only says yes or no, and they are not copies of one grey."""
-    tops = array.reshape(-1, array.shape[-1]).max(axis=0)
-    is_grey = tops.any() and (array == array[..., :1]).all()
-    return bool(((array == 0) | (array == tops)).all() and not is_grey)
-
-
-def by_regions(mask: RawMask) -> RawMask:
-    """Take each connected region of a piece for an object."""
-    from skimage.measure import label
-
-    return replace(mask, objects=label(mask.objects))
-
-
 def painted(mask: RawMask) -> Array:
     """Return where a mask of one class or object is painted, be its edges soft or not."""
     values = mask.colors() if mask.form == "colors" else mask.codes

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.isotonic import isotonic_regression
 
+from sklearn_sspn._data import check_count
 from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import (
     HARD_RULES,
@@ -26,7 +27,7 @@ from sklearn_sspn.grammar._internal import (
     symbol_of,
 )
 from sklearn_sspn.plot._drawing import LINE, plain, text_width, wrap
-from sklearn_sspn.plot._input import FittedModel, as_names, check_limit, with_named
+from sklearn_sspn.plot._input import FittedModel, as_names, with_named
 from sklearn_sspn.plot._overlay import class_colors
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ class GrammarDisplay:
         """
         from sklearn_sspn.plot._canvas import FAINT, Canvas, room
 
-        check_limit(max_alternatives, "max_alternatives", 1)
+        check_count(max_alternatives, "max_alternatives")
         grammar = as_grammar(self.grammar)
         names, colors = self._terminals(grammar)
         boxes = _Boxes(grammar, names, room(ax), max_alternatives, weights)

@@ -69,12 +69,6 @@ def with_named(labels: Iterable[Any], names: Mapping[Any, str], ignore_label: An
     return sorted(named.union(labels), key=lambda label: (isinstance(label, str), label))
 
 
-def check_limit(value: Any, name: str, least: int) -> None:
-    """Refuse a limit that is not a large enough whole number."""
-    if not (isinstance(value, int | np.integer) and value >= least):
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
-
-
 def pixel_aspect(spacing: Any, n_spatial: int) -> float:
     """Return a pixel's height over its width."""
     sizes = check_spacing(spacing, n_spatial)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._data import as_collection, load_labels, load_masked, path_of
+from sklearn_sspn._data import as_collection, check_count, load_labels, load_masked, path_of
 from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.inspection import (
     Explanation,
@@ -30,7 +30,6 @@ from sklearn_sspn.plot._input import (
     FittedModel,
     as_image,
     as_names,
-    check_limit,
     pixel_aspect,
     slice_of,
     with_named,
@@ -102,7 +101,7 @@ class ValidationDisplay:
         self
             The display, with its artists.
         """
-        check_limit(max_classes, "max_classes", 1)
+        check_count(max_classes, "max_classes")
         if isinstance(self.validation, ObjectValidation):
             raise TypeError("These are scores of objects, not of classes. Print them instead.")
         if not isinstance(self.validation, Validation):
@@ -481,7 +480,7 @@ class MaskReviewDisplay:
                 "those that review_masks got."
             )
         if not np.iterable(images):
-            check_limit(images, "images", 1)
+            check_count(images, "images")
         chosen = np.asarray(images) if np.iterable(images) else review.order[:images]
         if not (chosen.size and chosen.ndim == 1 and np.isin(chosen, range(n)).all()):
             raise ValueError(f"images must list numbers from 0 to {n - 1}; got {images!r}.")

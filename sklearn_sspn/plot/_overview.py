@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from skimage.segmentation import find_boundaries
 
-from sklearn_sspn._data import class_numbers
+from sklearn_sspn._data import class_numbers, nearest_positions
 from sklearn_sspn._formats import Header
 from sklearn_sspn._utils import Array, Shape, Window, tiles
 from sklearn_sspn.plot._drawing import plain
@@ -161,7 +161,7 @@ class Overview:
         positions = []
         for i, (n, length) in enumerate(zip(self._shape, self.spacing, strict=True)):
             side = max(1, round(n * length / self._scale))
-            positions.append(np.array([index]) if i == axis else np.arange(side) * n // side)
+            positions.append(np.array([index]) if i == axis else nearest_positions(n, side))
 
         def sample(read: Callable[[Window], Array]) -> Array:
             values = _sample(read, self._shape, positions)

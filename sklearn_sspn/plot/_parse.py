@@ -11,20 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sklearn_sspn._data import class_numbers
+from sklearn_sspn._data import check_count, class_numbers
 from sklearn_sspn._utils import Array, Shape, Window
 from sklearn_sspn.grammar._internal import HARD_RULES
 from sklearn_sspn.inference import Node, Parse
 from sklearn_sspn.inference._internal import region_of
 from sklearn_sspn.plot._drawing import LINE, plain, text_width, wrap
-from sklearn_sspn.plot._input import (
-    FittedModel,
-    as_image,
-    as_names,
-    check_limit,
-    pixel_aspect,
-    slice_of,
-)
+from sklearn_sspn.plot._input import FittedModel, as_image, as_names, pixel_aspect, slice_of
 from sklearn_sspn.plot._overlay import class_colors, overlay, to_rgb
 
 if TYPE_CHECKING:
@@ -157,9 +150,9 @@ class ParseDisplay:
         from sklearn_sspn.plot._canvas import FAINT, Canvas, room
 
         shape = _shape_of(self.parse)
-        check_limit(max_instances, "max_instances", 1)
+        check_count(max_instances, "max_instances")
         if max_depth is not None:
-            check_limit(max_depth, "max_depth", 0)
+            check_count(max_depth, "max_depth", 0)
         thumbnails = _Thumbnails(self.parse, self.image, self.colors, alpha, slice_index)
         sides = np.array([shape[-1], shape[-2] * pixel_aspect(self.spacing, len(shape))])
         width, height = np.maximum(_LONG_SIDE * sides / sides.max(), _SHORT_SIDE)

@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from benchmarks import shapes
 from sklearn_sspn import SSPNInstanceSegmenter
-from sklearn_sspn._batch import _tables
+from sklearn_sspn._batch import _results
 from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.measure import _finding
 from sklearn_sspn.metrics import object_f1
@@ -109,7 +109,7 @@ def test_a_resumed_run_gives_the_same_tables(model, sspn, monkeypatch):
     sspn("predict model.sspn cells/images -o whole")
     sspn("predict model.sspn cells/images/b.tif")
     with monkeypatch.context() as patch:
-        patch.setattr(_tables, "_cell", lambda value: 1 / 0)
+        patch.setattr(_results, "_cell", lambda value: 1 / 0)
         sspn("predict model.sspn cells/images", 1)
     assert {row["image"] for row in rows("predictions/objects.csv")} == {"b.tif"}
     for _ in range(2):
