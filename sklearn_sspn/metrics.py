@@ -4,11 +4,14 @@ Most scores of pixels come from one confusion matrix, pooled over the images. Di
 distance are taken image by image. Scores of objects come from the overlaps between their ids.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_sspn._data import (
@@ -23,11 +26,9 @@ from sklearn_sspn._data import (
     count_regions,
     load_labels,
     pixel_size,
-    without_channel,
 )
 from sklearn_sspn._objects import ObjectMasks, ObjectScores
 from sklearn_sspn._utils import Array, unwrap
-from sklearn_sspn.measure._internal import case_scores
 
 __all__ = [
     "dice_score",
@@ -173,7 +174,7 @@ def dice_score(
     array([[0.5, 1. ]])
     """
     options = labels, average, ignore_label, sample_weight
-    return _score_cases(lambda i, *masks: case_scores.dice(*masks), y_true, y_pred, *options)
+    return _score_cases(lambda i, *masks: _dice(*masks), y_true, y_pred, *options)
 
 
 def surface_distance(
@@ -225,9 +226,32 @@ def surface_distance(
 
     def score(i: int, true: Array, predicted: Array) -> float:
         sides = check_spacing(spacing[i] if is_listed else spacing, true.ndim)
-        return case_scores.surface_distance(true, predicted, sides, percentile)
+        return _surface_distance(true, predicted, sides, percentile)
 
     return _score_cases(score, y_true, y_pred, labels, average, ignore_label, sample_weight)
+
+
+def _dice(true: Array, predicted: Array) -> float:
+    """Return the Dice coefficient of two regions, or NaN if both are empty."""
+    total = np.count_nonzero(true) + np.count_nonzero(predicted)
+    return float(2 * np.count_nonzero(true & predicted) / total) if total else math.nan
+
+
+def _surface_distance(
+    true: Array, predicted: Array, spacing: Sequence[float], percentile: float
+) -> float:
+    """Return the larger of the two directed percentiles of the distances between two surfaces."""
+    if not (true.any() and predicted.any()):
+        # Infinity would swamp every average, and NaN would hide the miss.
+        diagonal = float(np.linalg.norm(np.multiply(true.shape, spacing)))
+        return diagonal if true.any() or predicted.any() else math.nan
+    (box,) = ndimage.find_objects((true | predicted).view(np.uint8))
+    first, second = (
+        np.argwhere(region & ~ndimage.binary_erosion(region)) * spacing
+        for region in (true[box], predicted[box])
+    )
+    distances = KDTree(first).query(second)[0], KDTree(second).query(first)[0]
+    return float(max(np.percentile(one_way, percentile) for one_way in distances))
 
 
 def _stated_spacing(masks: Any, *collections: Any) -> list[tuple[float, ...]] | None:
@@ -263,17 +287,32 @@ def _score_cases(
         labels = [label for label in true if label not in (0, "background")]
     scores = np.empty((len(y_true), len(labels)))
     for i in range(len(y_true)):
-        masks = load_labels(y_true, i), without_channel(load_labels(y_pred, i))
-        scores[i] = [score(i, *pair) for pair in case_scores.by_class(*masks, labels, ignore_label)]
+        true, predicted = _scored_classes(y_true, y_pred, i, labels, ignore_label)
+        scores[i] = [score(i, true == k, predicted == k) for k in range(len(labels))]
     if average is None:
         return scores
-    means = case_scores.class_means(scores, check_sample_weight(sample_weight, len(scores)))
+    weights = check_sample_weight(sample_weight, len(scores))
+    with np.errstate(invalid="ignore"):  # a class is averaged over the images that have it
+        means = weights @ np.nan_to_num(scores) / (weights @ ~np.isnan(scores))
     if np.isnan(means).all():
         raise ValueError(
             "There is nothing to score: the masks hold only background, or none of the classes in "
             "labels. Name the classes to score with labels."
         )
     return float(np.nanmean(means))
+
+
+def _scored_classes(
+    y_true: Any, y_pred: Any, i: int, labels: Sequence[Any], ignore_label: Any
+) -> list[Array]:
+    """Return one image's true and predicted positions in `labels`.
+
+    Both are IGNORED where the mask is unlabelled, or where the prediction has no data.
+    """
+    mask, prediction = load_labels(y_true, i), load_labels(y_pred, i)
+    is_scored = class_numbers(mask, list(count_labels(mask, ignore_label, "y_true"))) != IGNORED
+    is_scored &= ~np.ma.getmaskarray(prediction)
+    return [np.where(is_scored, class_numbers(one, labels), IGNORED) for one in (mask, prediction)]
 
 
 def region_count_error(
@@ -308,12 +347,8 @@ def region_count_error(
     labels = pixel_confusion_matrix(y_true, y_pred, **options)[1]
     errors = []
     for i in range(len(y_true)):
-        mask, guess = load_labels(y_true, i), without_channel(load_labels(y_pred, i))
-        scored = class_numbers(mask, list(count_labels(mask, ignore_label, "y_true"))) != IGNORED
-        true, predicted = (
-            count_regions(np.where(scored, class_numbers(own, labels), IGNORED), len(labels))
-            for own in (mask, guess)
-        )
+        pair = _scored_classes(y_true, y_pred, i, labels, ignore_label)
+        true, predicted = (count_regions(numbers, len(labels)) for numbers in pair)
         errors.append(np.abs(predicted - true).sum())
     return float(np.average(errors, weights=check_sample_weight(sample_weight, len(errors))))
 

@@ -161,3 +161,11 @@ def test_surface_distances_are_in_the_units_of_the_files(tmp_path):
     assert metrics.dice_score_scorer(model, [path], [moved]) == 1
     with pytest.raises(ValueError, match=r"different units \(pixels, µm\)"):
         metrics.surface_distance([path, true], [moved, moved])
+
+
+def test_pixels_without_data_count_against_no_prediction():
+    true = np.array([[0, 1, 1, 1, 0, 1]])
+    predicted = np.ma.masked_array(true, [[0, 0, 0, 1, 0, 1]])
+    assert metrics.mean_iou([true], [predicted]) == metrics.dice_score([true], [predicted]) == 1
+    assert metrics.surface_distance([true], [predicted]) == 0
+    assert metrics.region_count_error([true], [predicted]) == 0

@@ -37,7 +37,7 @@ from sklearn_sspn.measure._internal import ObjectFinder
 
 # A file with more pixels than this is done in windows.
 _MOST_WHOLE_PIXELS = 2**25
-# A result's extension may depend on whether its image is flat or a stack.
+# A result's extension may depend on its image. Between them, these examples get every extension.
 _ANY_IMAGES = [Header((2**10,) * n, Metadata("TZYX"[-n:]), has_channels=True) for n in (2, 4)]
 _ANY_IMAGES += [
     Header((2**10,) * 2, Metadata(grid={"suffix": suffix}), has_channels=True)

@@ -8,13 +8,20 @@ import numpy as np
 
 from sklearn_sspn._batch._model import FileModel
 from sklearn_sspn._batch._runner import FileRunner
-from sklearn_sspn._data import IGNORED, check_spacing, confusion_scores, count_labels, header_of
+from sklearn_sspn._data import (
+    IGNORED,
+    Frames,
+    confusion_scores,
+    count_labels,
+    header_of,
+)
 from sklearn_sspn._estimator import Scores, pooled_scores
 from sklearn_sspn._formats import Header, masked
 from sklearn_sspn._objects import Comparison, ObjectMasks, ObjectScores, number_objects
 from sklearn_sspn._prediction import Predictor, PreparedImage
 from sklearn_sspn._utils import Array
-from sklearn_sspn.measure._internal import ObjectFinder, case_scores
+from sklearn_sspn.measure._internal import ObjectFinder
+from sklearn_sspn.metrics import dice_score, surface_distance
 
 # A confusion matrix, and the labels of its rows and columns.
 _Confusion = tuple[Array, list[int]]
@@ -121,13 +128,17 @@ def _score_case(
     n_axes = 3 if is_volume else model.spec.n_spatial
     size = metadata.pixel_size(n_axes) if metadata else None
     spacing, unit = size or (model.spacing, "pixel" if model.spacing is None else "given")
-    spacing, dice, distances = check_spacing(spacing, n_axes), {}, {}
-    regions = case_scores.by_class(mask, parsed, labels, model.ignored)
-    for label, (true, predicted) in zip(labels, regions, strict=True):
-        frames = [(true[place], predicted[place]) for place in np.ndindex(mask.shape[:-n_axes])]
-        found = [case_scores.surface_distance(*pair, spacing) for pair in frames]
-        dice[label], distances[label] = case_scores.dice(true, predicted), float(np.nanmean(found))
-    return CaseScores(dice, distances, unit)
+    frames = Frames(mask.shape[:-n_axes])
+    options: dict[str, Any] = {"labels": labels, "average": None, "ignore_label": model.ignored}
+    (dice,) = dice_score([mask], [parsed], **options)
+    distances = surface_distance(
+        frames.split(mask), frames.split(parsed), spacing=spacing, **options
+    )
+    return CaseScores(
+        dict(zip(labels, dice.tolist(), strict=True)),
+        dict(zip(labels, np.nanmean(distances, axis=0).tolist(), strict=True)),
+        unit,
+    )
 
 
 def _both_labels(predictor: Predictor, image: PreparedImage) -> tuple[Array, Array]:

@@ -71,12 +71,15 @@ def _map_suffix(prediction: FilePrediction) -> str:
 
 def _mask_format(prediction: FilePrediction) -> MaskFormat | None:
     """Return the training masks' format, or None if the mask must be a plain map instead."""
-    is_flat = prediction.model.spec.n_spatial == 2 and not prediction.frames.shape
-    plain = {"form": "values", "suffix": ".png" if is_flat else ".tif"}
-    form = prediction.model.mask_format or MaskFormat.from_dict(plain)
+    model, metadata = prediction.model, prediction.header.metadata
+    is_flat = model.spec.n_spatial == 2 and not prediction.frames.shape
+    # Masks of ids give no format for masks of classes, so these can keep the image's calibration.
+    is_calibrated = model.has_objects and (metadata.geotags or metadata.sizes)
+    plain = {"form": "values", "suffix": ".png" if is_flat and not is_calibrated else ".tif"}
+    form = model.mask_format or MaskFormat.from_dict(plain)
     can_hold = is_flat or form.suffix in (*TIFF.suffixes, ".npy")
     row = format_named(f"mask{form.suffix}")
-    is_medical = prediction.header.metadata.grid or (row and row.extra == "medical")
+    is_medical = metadata.grid or (row and row.extra == "medical")
     return form if can_hold and not is_medical and not _is_tiled(prediction) else None
 
 
@@ -152,8 +155,8 @@ def _write_measurements(prediction: FilePrediction, target: Path) -> None:
     prediction.check_background()
     frames = [
         {
-            kind: {key: column.tolist() for key, column in own.items()}
-            for kind, own in tables.items()
+            kind: {key: column.tolist() for key, column in table.items()}
+            for kind, table in tables.items()
         }
         for tables in prediction.tables
     ]
@@ -163,18 +166,18 @@ def _write_measurements(prediction: FilePrediction, target: Path) -> None:
 def _outliner(prediction: FilePrediction) -> Outliner:
     """Outline the objects if there are any to be found, or else the classes' regions."""
     classes, left_out = _classes(prediction), prediction.finder.background
-    shown = {number: own for k, (number, own) in enumerate(classes.items()) if k not in left_out}
-    colors = {own.name: own.color for own in shown.values()}
+    shown = {
+        number: entry for k, (number, entry) in enumerate(classes.items()) if k not in left_out
+    }
+    colors = {entry.name: entry.color for entry in shown.values()}
     image = prediction.path if prediction.is_aligned else None
     if not prediction.options.objects:
-        names = {number: own.name for number, own in shown.items()}
+        names = {number: entry.name for number, entry in shown.items()}
         return Outliner(prediction.labels, False, lambda place: names, image, colors)
-    kinds = {
-        place: dict(
-            zip(own["objects"]["label"].tolist(), map(str, own["objects"]["class"]), strict=True)
-        )
-        for place, own in zip(prediction.frames.places, prediction.tables, strict=True)
-    }
+    kinds = {}
+    for place, tables in zip(prediction.frames.places, prediction.tables, strict=True):
+        table = tables["objects"]
+        kinds[place] = dict(zip(table["label"].tolist(), map(str, table["class"]), strict=True))
     n_axes = len(prediction.frames.shape)
     return Outliner(prediction.ids, True, lambda place: kinds[place[:n_axes]], image, colors)
 
@@ -187,7 +190,7 @@ def _write_rois(prediction: FilePrediction, target: Path) -> None:
     _outliner(prediction).write_rois(target)
 
 
-def _outlined(options: PredictOptions) -> str:
+def _what_is_outlined(options: PredictOptions) -> str:
     return "objects" if options.objects else "classes"
 
 
@@ -214,8 +217,10 @@ WRITERS = {
     "measurements": ResultWriter(
         _write_measurements, "objects", ".json", in_windows=True, variant=lambda _: _TABLE_VERSION
     ),
-    "geojson": ResultWriter(_write_geojson, "geojson", ".geojson", True, "outlines", _outlined),
-    "imagej": ResultWriter(_write_rois, "imagej", ".zip", True, "outlines", _outlined),
+    "geojson": ResultWriter(
+        _write_geojson, "geojson", ".geojson", True, "outlines", _what_is_outlined
+    ),
+    "imagej": ResultWriter(_write_rois, "imagej", ".zip", True, "outlines", _what_is_outlined),
     "probabilities": ResultWriter(
         _write_probabilities, "probabilities", _map_suffix, in_windows=False
     ),

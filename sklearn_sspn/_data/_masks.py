@@ -203,9 +203,10 @@ def count_regions(numbers: Array, n_classes: int) -> Array:
 
 _MAX_PIXELS = 2**22  # of one mask that are examined
 _MANY_OBJECTS = 10
-_STROKE = 28  # the least outline squared over area: a disc has 20, and a bar of 1 by 5 has 29
-_LINE = 100  # the same, to doubt a single class: a long organ can have 50
-# The least share of the labels' outlines that borders on the ground, for them to lie apart.
+# A region is thin if its outline squared is this many times its area. A disc has 20, and a bar of 1
+# by 5 has 29. With a single class the higher limit applies, since a long organ can have 50.
+_STROKE, _LINE = 28, 100
+# Labels lie apart if at least this share of their outlines borders on the ground.
 _OBJECTS_APART = 0.8
 _STROKES_APART = 0.98  # strokes meet only by accident, but the parts of an organ always do
 _FAINT = 0.6  # standard deviations; a smaller step across an outline is no edge in the image
@@ -225,7 +226,7 @@ class _LabelShapes:
     on_ground: int  # those of them that face the ground
     runs: int  # along rows and columns
     ramps: Array  # runs between a lower and a higher label: all, the short, and those of 1 pixel
-    mimics: bool  # some label has the colour of the ground
+    has_ground_color: bool  # some label has the colour of the ground
     step: float  # in the image across the labels' outlines, or NaN if unknown
     is_solid: bool  # most labelled voxels of a volume lie in regions that are deep
 
@@ -316,7 +317,7 @@ def _is_scribbled(shapes: list[_LabelShapes]) -> bool:
     """Tell whether the labels lie apart, follow no edges, and are thin or look like the ground."""
     if _share_on_ground(shapes) < _STROKES_APART or _median_step(shapes) >= _FAINT:
         return False
-    are_dabs = np.mean([s.mimics for s in shapes]) > 0.5 and not _are_solid(shapes)
+    are_dabs = np.mean([s.has_ground_color for s in shapes]) > 0.5 and not _are_solid(shapes)
     pixels, in_strokes = sum(s.pixels[1:] for s in shapes), sum(s.in_strokes[1:] for s in shapes)
     return bool(are_dabs or np.mean(in_strokes >= 0.5 * pixels) > 0.5)
 
@@ -373,7 +374,7 @@ def _measure(numbers: Array, n_labels: int, image: Array | None) -> _LabelShapes
         *_count_borders(numbers),
         runs,
         ramps,
-        image is not None and _mimics(numbers, image),
+        image is not None and _has_ground_color(numbers, image),
         np.nan if image is None else _step(numbers, image),
         numbers.ndim == 3 and 2 * by_label(area * is_deep)[1:].sum() > by_label(area)[1:].sum(),
     )
@@ -400,7 +401,7 @@ def _labelled_window(numbers: Array) -> tuple[slice, ...]:
     return tuple(slice(max(0, c - h), c + h) for c, h in zip(centre, halves, strict=True))
 
 
-def _mimics(numbers: Array, image: Array) -> bool:
+def _has_ground_color(numbers: Array, image: Array) -> bool:
     """Tell whether some label has the first one's colour, as a dab on the background has."""
     ground = image[numbers == 0].astype(np.float32)
     present = [k for k in np.unique(numbers).tolist() if k > 0]
@@ -422,7 +423,9 @@ def _step(numbers: Array, image: Array) -> float:
     outer = is_ground & (near > 0)
     labels, pixels = (numbers[inner], near[outer]), (image[inner], image[outer])
     for k in np.intersect1d(*labels)[:_MANY_OBJECTS]:
-        a, b = (values[own == k].astype(float) for own, values in zip(labels, pixels, strict=True))
+        a, b = (
+            values[side == k].astype(float) for side, values in zip(labels, pixels, strict=True)
+        )
         spread = np.sqrt((a.var(axis=0) + b.var(axis=0)) / 2)
         steps.append((abs(a.mean(axis=0) - b.mean(axis=0)) / np.maximum(spread, 1e-30)).max())
     return float(min(steps, default=np.nan))

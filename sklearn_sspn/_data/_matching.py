@@ -23,7 +23,7 @@ class ChannelChoice(NamedTuple):
     positions : tuple of int
         Where they lie in the first training image, which has `n_stored` channels.
     names : tuple of str
-        Their names, if that image's file gives them. Files that name theirs are read by these.
+        Their names, if that image's file gives them. In other files, they are found by these.
     is_by_name : bool
         Whether the user asked for these names.
     """
@@ -163,7 +163,7 @@ class Resampling:
         return (resized if values.dtype.kind == "f" else np.rint(resized)).astype(values.dtype)
 
     def covering(self, valid: Array | None) -> Array | None:
-        """Resample where there are data, so that every such pixel comes back from one."""
+        """Resample a map of where there are data, so that none of those is lost on the way back."""
         if valid is None:
             return None
         covered, back = self.nearest(valid), map(nearest_positions, self.target, self.shape)

@@ -1,7 +1,7 @@
 """Axes by name: in any stored order, an image is read as time, depth, rows and columns.
 
-A medical volume's letters are those of the patient's axes that its own lie nearest to, so the same
-step brings all volumes to one orientation. Also here is what the adapters of such files share.
+Each axis of a medical volume is named for the patient's axis that lies nearest to it. So sorting
+the axes also brings all volumes to one orientation. The helpers that adapters share come first.
 """
 
 import math
@@ -28,7 +28,10 @@ Reader = Callable[[Slices], Array]
 
 
 def select(axes: str, shape: Shape, read: Reader, position: int) -> tuple[str, Shape, Reader]:
-    """Leave out the axes of positions, at one of those, and the named axes of length 1."""
+    """Return the axes, the shape and the reader of one `position` in a stored array.
+
+    The axes of positions are left out, and so are the named axes of length 1.
+    """
     places = [i for i, axis in enumerate(axes) if axis == POSITION]
     fixed = {i: 0 for i, axis in enumerate(axes) if axis in "TZCS" and shape[i] == 1}
     at = np.unravel_index(position, [shape[i] for i in places]) if places else ()
@@ -59,7 +62,11 @@ def named_axes(
     position: int = 0,
     is_windowed: bool = True,
 ) -> Stored:
-    """Describe an array with a letter for each axis. `fields` are those of its `Metadata`."""
+    """Return an open image, from an array's shape, its reader and a letter for each of its axes.
+
+    `fields` are those of its `Metadata`. `channels` and `series` are the names of its channels and
+    of the file's images, and `position` says which of those images to take from the array.
+    """
     names = channel_names(channels, shape, axes)
     axes, shape, read = select(axes, shape, read, position)
     spatial, letters = without_channels(shape, axes)
@@ -126,7 +133,7 @@ def in_order(stored: Stored) -> Stored:
 
 
 def with_channels(parts: list[Stored], names: Sequence[str]) -> Stored:
-    """Return an image that a data set describes, from its one file or from one for each channel."""
+    """Return an image with the channels that its data set lists: in one file, or in one each."""
     first, header, metadata = parts[0], parts[0].header, parts[0].header.metadata
     named = replace(header, has_channels=True, channel_names=tuple(names))
     if len(parts) == 1:

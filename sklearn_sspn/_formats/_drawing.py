@@ -89,7 +89,7 @@ class Drawing:
     overlap : int
         The number of pixels that several shapes claimed.
     notes : dict
-        What the user should know, as the rest of a sentence that starts with a count.
+        Warnings for the user. Each key is a sentence, before which its count is printed.
     form, suffix : str
         How results are to be written.
     """

@@ -109,7 +109,7 @@ def _parts(roi: Any) -> list[Part]:
     half = np.divide(sides, 2)
     if roi.roitype == ROI_TYPE.OVAL:
         return polygon([ellipse(corner + half, half)])
-    # A rectangle is the four quarters of an ellipse, which may have no size, moved apart.
+    # Each corner of a rounded rectangle is a quarter of an ellipse. A sharp one has a radius of 0.
     radii = np.minimum(roi.rounded_rect_arc_size / 2, half)
     signs = np.repeat([(1, 1), (-1, 1), (-1, -1), (1, -1)], len(ellipse(0, radii)) // 4, axis=0)
     return polygon([ellipse(corner + half, radii) + signs * (half - radii)])

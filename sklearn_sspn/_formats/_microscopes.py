@@ -73,8 +73,10 @@ def open_czi(path: StrPath, as_mask: bool, series: int | None) -> Iterator[Store
 
 
 def _czi_scene(tiles: list[Any], root: ElementTree.Element, scenes: list[int]) -> Stored:
-    own = tiles[0].axes
-    axes = "".join(axis if axis in "TZCYX" else "S" if axis == "0" else POSITION for axis in own)
+    czi_axes = tiles[0].axes
+    axes = "".join(
+        axis if axis in "TZCYX" else "S" if axis == "0" else POSITION for axis in czi_axes
+    )
     starts = np.array([tile.start for tile in tiles])
     starts -= starts.min(axis=0)
     stops = starts + [tile.shape for tile in tiles]
@@ -113,7 +115,7 @@ def _czi_scene(tiles: list[Any], root: ElementTree.Element, scenes: list[int]) -
     names = {int(s.get("Index", 0)): s.get("Name", "") for s in described.iter("Scene")}
     series = [names.get(scene, "") for scene in scenes]
     stored = named_axes(axes, shape, paste, microscope_fields(sizes, step), titles, series)
-    is_mosaic = starts[:, [own.index("Y"), own.index("X")]].any()
+    is_mosaic = starts[:, [czi_axes.index("Y"), czi_axes.index("X")]].any()
     return replace(stored, read_valid=read_valid if is_mosaic else None)
 
 

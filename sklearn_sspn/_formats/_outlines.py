@@ -149,6 +149,8 @@ def burn(
             key = i if outline.group is None else (label, outline.group)
             objects[i] = groups.setdefault(key, len(groups) + 1)
 
+    # Each pixel of `ids` gets its shape's number from 1, or 0 for none. A plane without any shape
+    # gets the number after the last, which stands for unlabelled.
     outer = shape[:-2]
     places = [_place(outline, outer, axes) for outline in kept]
     planes = [p for p in np.ndindex(outer) if canvas.frame is None or p[0] == canvas.frame]
@@ -191,7 +193,10 @@ def _name(label: Any) -> str:
 
 
 def _number(labels: Sequence[str], classes: Sequence[str], on_map: bool) -> dict[str, int]:
-    """Give each name a label. Classes that are whole numbers keep them, if 0 is not the ground."""
+    """Give each name a label.
+
+    Names that are all whole numbers are their own labels, unless that clashes with the background.
+    """
     fixed = {BACKGROUND: 0, IGNORE: VOID}
     names = [n for n in dict.fromkeys([*map(_name, classes), *sorted(labels)]) if n not in fixed]
     least = 0 if on_map and BACKGROUND not in labels else 1

@@ -151,7 +151,7 @@ def read_raster(
 
 
 def read_header(path: StrPath) -> Header:
-    """Read an image's size, axes and metadata; of a file of several, the first's, and all names."""
+    """Read an image's header. For a file of several images it is the first's, and names all."""
     with open_stored(path, False) as stored:
         return _upright(stored.header)
 
@@ -217,7 +217,7 @@ def open_stored(path: StrPath, as_mask: bool) -> Iterator[Stored]:
         row = detect_format(file, as_mask)
         assert row.open is not None
         stack.enter_context(_naming_extra(path, row))
-        first = _first_series(file, name) if row is DICOM else None
+        first = _dicom_series_number(file, name) if row is DICOM else None
         stored = stack.enter_context(row.open(file, as_mask, first))
         names = _series_names(stored.header.series)
         if name and first is None:
@@ -235,8 +235,8 @@ def open_stored(path: StrPath, as_mask: bool) -> Iterator[Stored]:
         yield stored
 
 
-def _first_series(folder: Path, name: str) -> int | None:
-    """Find a DICOM series without opening the folder's first, which may be unusable."""
+def _dicom_series_number(folder: Path, name: str) -> int | None:
+    """Find a DICOM series by its name. Other series of the folder may be unusable."""
     names = list(dicom_series(folder)) if name and folder.is_dir() else []
     return names.index(name) if name in names else None
 

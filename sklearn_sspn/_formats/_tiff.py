@@ -37,7 +37,7 @@ from sklearn_sspn._formats._header import (
 from sklearn_sspn._utils import Array, StrPath, atomic_write, require_memory
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
-_ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_ALPHA = [(EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)]
 _DOUBT = (
     "it is marked as colour, but was saved from {n} planes without naming their axis. If they are "
     "slices, save it again with tifffile.imwrite(..., photometric='minisblack')"
@@ -66,8 +66,8 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
     names = []
     if images[0].kind == "ome":
         # Where each position has a file of its own, that file stands for it alone.
-        own = [s for s in images if files and all(p is not None and p.parent is tiff for p in s)]
-        images, files = (own, ()) if own else (images, files)
+        here = [s for s in images if files and all(p is not None and p.parent is tiff for p in s)]
+        images, files = (here, ()) if here else (images, files)
         names = [str(one.name or "") for one in images]
         images, series = [images[series or 0]], 0
         if any(page is None for page in images[0]):
@@ -75,7 +75,7 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
     number = tiff.series.index(images[0])
     page, shape = images[0].keyframe, images[0].shape
     read: Callable[[Slices], Array] = partial(_read, images)
-    _mend_gaps(page)
+    _read_gaps_as_gdal(page)
     places = {"lsm": "PM", "mmstack": "R", "ndtiff": "R"}.get(images[0].kind, "")
     axes = "".join(
         axis if axis in "TZYXCS" else POSITION if axis in places else UNKNOWN
@@ -123,7 +123,7 @@ def _describe(tiff: Any, as_mask: bool, series: int | None) -> Stored:
         partial(_read, masks) if [s.shape for s in masks] == [shape] else None,
         _rgb_converter(page) if is_rgb else _grey_converter(page, inverts, palette is not None),
         palette,
-        has_alpha="S" in axes and "C" not in axes and page.extrasamples[-1:] in zip(_ALPHA),
+        has_alpha="S" in axes and "C" not in axes and page.extrasamples[-1:] in _ALPHA,
         lossy=_is_lossy(page),
         is_windowed=all(map(_is_windowed, images + masks)),
     )
@@ -152,8 +152,8 @@ def _find_series(tiff: Any) -> tuple[list[Any], list[Any]]:
     return images, masks
 
 
-def _mend_gaps(page: Any) -> None:
-    """Make a page of floats give what GDAL gives where it stores nothing."""
+def _read_gaps_as_gdal(page: Any) -> None:
+    """Make the missing tiles and pixels of a page of floats read as no data, as in GDAL."""
     if page.dtype.kind != "f":
         return
     if (mark := _nodata(page)) is not None:  # tifffile rejects the lowest float, as it is printed
@@ -313,9 +313,8 @@ def _value(tag: Any) -> Any:
 def _imagej(tiff: Any, page: Any) -> dict[str, Any]:
     entries = tiff.imagej_metadata or {}
     unit = entries.get("unit")
-    lengths = {
-        "Z": (entries.get("spacing", 1), entries.get("zunit", unit))
-    }  # ImageJ leaves out a 1
+    # ImageJ leaves out a spacing of 1.
+    lengths = {"Z": (entries.get("spacing", 1), entries.get("zunit", unit))}
     for letter, axis_unit in ("X", unit), ("Y", entries.get("yunit", unit)):
         pixels, length = page.tags.valueof(f"{letter}Resolution", (1, 1))
         lengths[letter] = (length / pixels if pixels else None, axis_unit)
@@ -545,7 +544,7 @@ def write_tiff(
             metadata={
                 "axes": axes,
                 **_calibration(metadata, dialect, n_planes),
-                **_titles(dialect, names, bands, n_planes),
+                **_dialect_names(dialect, names, bands, n_planes),
             },
             extratags=tags,
             **options,
@@ -574,10 +573,10 @@ def _gdal_items(classes: dict[int, str], bands: list[str]) -> str:
     return text.encode("ascii", "xmlcharrefreplace").decode()
 
 
-def _titles(
+def _dialect_names(
     dialect: str, classes: dict[int, str], bands: list[str], n_planes: int
 ) -> dict[str, Any]:
-    """Spell the same names as ImageJ or OME does."""
+    """Spell the names of classes and bands as ImageJ or OME does."""
     legend = "\n".join(f"class {label} = {name}" for label, name in classes.items())
     entries: dict[str, Any] = {}
     if dialect == "imagej":

@@ -47,8 +47,8 @@ class StrokeClassifier:
         self._frame = frames[tiles]
         self._positions = np.column_stack([depths[tiles], samples.places[:, 1:] * steps[tiles]])
 
-        similar = _gaussian(self._coarse)
-        near = _gaussian(self._positions) * (self._frame[:, None] == self._frame)
+        similar = _gaussian_kernel(self._coarse)
+        near = _gaussian_kernel(self._positions) * (self._frame[:, None] == self._frame)
         kernel = 1 + rows @ rows.T + similar * (_APPEARANCE + _POSITION * near)
         self._dual = _solve(kernel.astype(np.float32), targets, _C / len(targets))
         self._linear = rows.T @ self._dual
@@ -67,20 +67,20 @@ class StrokeClassifier:
         )
 
         frame, depth, steps = self._locate(tile)
-        bells = []
+        profiles = []
         for axis, span in enumerate(cells):
             centres = (np.arange(span.start, span.stop) + 0.5) * grid.strides[axis] - 0.5
             along = (tile.corner[axis] - grid.origin[axis] + centres) * steps[axis]
-            bells.append(_bell(along[:, None] - self._positions[:, 1 + axis]))
-        down, across = bells
-        down *= _POSITION * (self._frame == frame) * _bell(depth - self._positions[:, 0])
+            profiles.append(_gaussian_of(along[:, None] - self._positions[:, 1 + axis]))
+        down, across = profiles
+        down *= _POSITION * (self._frame == frame) * _gaussian_of(depth - self._positions[:, 0])
         weights = self._linear[:n] * self._scale[:n, None]
         coarse = blocks @ self._linear[n:] + (self._dual.sum(axis=0) - self._mean[:n] @ weights)
         coarse = coarse.reshape(len(down), len(across), -1)
         # One row of blocks at a time stays in the processor's cache.
         left, right = _factors(blocks, self._coarse)
-        for out, row, bell in zip(coarse, np.split(left, len(down)), down, strict=True):
-            out += (_exp(row @ right) * (bell * across + np.float32(_APPEARANCE))) @ self._dual
+        for out, row, profile in zip(coarse, np.split(left, len(down)), down, strict=True):
+            out += (_exp(row @ right) * (profile * across + np.float32(_APPEARANCE))) @ self._dual
 
         shape = shape_of(window)
         scores = Coarse(coarse, grid.strides, origin=origin).window(
@@ -103,13 +103,14 @@ class StrokeClassifier:
         return self._frames.setdefault(frame, len(self._frames)), depth, steps[-2:]
 
 
-def _bell(distances: Array) -> Array:
+def _gaussian_of(distances: Array) -> Array:
+    """Return the Gaussian of width 1 at some distances."""
     # Smaller values would become subnormal numbers, which are slow.
     heights: Array = np.exp(-np.minimum(distances**2 / 2, 20), dtype=np.float32)
     return heights
 
 
-def _gaussian(rows: Array) -> Array:
+def _gaussian_kernel(rows: Array) -> Array:
     """Return the Gaussian kernel of width 1 between all pairs of rows."""
     return _exp(np.matmul(*_factors(rows, rows)))
 

@@ -33,7 +33,7 @@ from sklearn_sspn.features._internal import Coarse, Extractor, Frame, cells_of, 
 
 Item = TypeVar("Item")
 
-# A plane is one tile if it is no longer than the first, and is otherwise cut into the second.
+# A plane of up to _LONGEST_SIDE pixels a side is one tile. Larger ones are cut into smaller tiles.
 _LONGEST_SIDE, _TILE_SIDE = 512, 256
 _CACHE_BYTES = 2**29
 # The filters' scale is taken from this many tiles.
@@ -294,7 +294,7 @@ class Images:
             if source is not None and (lazy := LazyImage(source)).is_windowed:
                 return lazy, 0
             array = load_masked(self.items, i) if source is None else lazy[...]
-            # An image that must be decoded whole is not to push out all the features.
+            # An image that must be decoded whole counts for less, or it would empty the cache.
             return array, min(array.nbytes, _CACHE_BYTES // 4)
 
         return self._cached(source or i, load), place

@@ -29,15 +29,15 @@ from sklearn_sspn.interactive._strokes import UNPAINTED, Strokes, spread
 from sklearn_sspn.learning._internal import PLAIN, Contrast
 
 _BOUNDARY, _CONTRAST = 3.0, Contrast(blur=1.0, floor=0.1)
-# An image of up to this many pixels is parsed whole, whatever the view. The second limit is for a
-# grammar that counts instances, which takes the whole image.
+# An image of up to this many pixels is parsed whole, whatever the view. A grammar that limits the
+# number of instances needs the whole image, so it gets the higher limit.
 _WHOLE, _WHOLE_TO_COUNT = 2**18, 2**20
 # The pixels that are parsed around a view, within its planes.
 _MARGIN = 16
 # A pixel stays in its object if the background costs this much more, at odds of 20 to 1.
 _SURE = 3.0
-# A suggestion searches this many tiles, for the most doubt in a square of this side.
-_N_SEARCHED, _DOUBT_SIDE = 24, 15
+# `suggest` searches this many tiles, and averages their uncertainty over squares of this side.
+_N_SEARCHED, _PATCH_SIDE = 24, 15
 
 
 class _View(NamedTuple):
@@ -219,7 +219,7 @@ class LiveSegmenter:
 
         def doubt(view: _View) -> Array:
             labels = view.labels.clip(max=1) if self._strokes.are_objects else view.labels
-            return _doubt(view.costs, labels[..., None] == view.classes) * ~view.is_settled
+            return _uncertainty(view.costs, labels[..., None] == view.classes) * ~view.is_settled
 
         return self._gather(i, window, doubt, np.float32)
 
@@ -253,15 +253,17 @@ class LiveSegmenter:
             report_progress("Searching", count, len(tiles))
             layout = self._images.layout(tile.image)
             box = layout.box(tile)
-            is_open = self._strokes.read(tile.image, layout, box).reshape(shape_of(box[-2:])) < 0
-            doubt = is_open.astype(np.float32)
+            is_unpainted = (
+                self._strokes.read(tile.image, layout, box).reshape(shape_of(box[-2:])) < 0
+            )
+            doubt = is_unpainted.astype(np.float32)
             if classifier is not None:
                 features = self._images.features(tile)
                 costs = classifier.costs(tile, features, overlap(box, box)[0][-2:])
-                is_open &= True if features.valid is None else features.valid
+                is_unpainted &= True if features.valid is None else features.valid
                 is_best = costs.argmin(axis=-1)[..., None] == np.arange(costs.shape[-1])
-                doubt = _doubt(costs, is_best) * is_open
-            around = ndimage.uniform_filter(doubt, _DOUBT_SIDE, mode="constant") * is_open
+                doubt = _uncertainty(costs, is_best) * is_unpainted
+            around = ndimage.uniform_filter(doubt, _PATCH_SIDE, mode="constant") * is_unpainted
             point = np.add(tile.corner, np.unravel_index(around.argmax(), around.shape))
             found.append((around.max(), tile.image, (*tile.plane, *point.tolist())))
         return max(found, key=lambda place: place[0])[1:]
@@ -427,7 +429,7 @@ class LiveSegmenter:
         return costs, pixels, valid
 
 
-def _doubt(costs: Array, is_chosen: Array) -> Array:
+def _uncertainty(costs: Array, is_chosen: Array) -> Array:
     """Return 1 minus the lead of the chosen class's probability over the best of the others."""
     if costs.shape[-1] < 2:
         return np.ones(costs.shape[:-1], np.float32)

@@ -10,7 +10,7 @@ from sklearn_sspn._objects import BasinGraph, Merger, distance_transform, overla
 from sklearn_sspn._utils import Array
 from sklearn_sspn.features._internal import blur
 
-# An object keeps what is this deep, as a share of the greatest depth within so many pixels.
+# A pixel is in the core of its object if it has this share of the greatest depth within reach.
 _CORE_DEPTH, _CORE_REACH = 0.8, 7
 # An outline may move outwards by this many pixels.
 _GROWTH = 2

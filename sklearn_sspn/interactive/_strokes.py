@@ -32,13 +32,14 @@ class Painted:
     def candidates(self) -> dict[int, tuple[int, Array, Array]]:
         """For each class: its number of pixels, and the flat indices and ranks of the first few.
 
-        A pixel's luck is fixed by its place, so a new stroke changes little of what is drawn. Those
-        of small strokes come earlier, or a correction would be lost beside a filled region.
+        A pixel's rank comes from a random key that is fixed by its place, so a new stroke changes
+        little of the sample. The pixels of small strokes rank earlier, or a correction would be
+        lost beside a filled region.
         """
         strokes = measure.label(self.labels, background=UNPAINTED).ravel()
         pixels = np.flatnonzero(strokes)
-        luck = np.random.default_rng(self.seed).random(strokes.size, np.float32)[pixels]
-        ranks = luck * np.sqrt(np.bincount(strokes[pixels])[strokes[pixels]])
+        keys = np.random.default_rng(self.seed).random(strokes.size, np.float32)[pixels]
+        ranks = keys * np.sqrt(np.bincount(strokes[pixels])[strokes[pixels]])
         classes = self.labels.ravel()[pixels]
         classes = classes.clip(max=1) if self.are_objects else classes
         found = {}
@@ -122,7 +123,7 @@ class Strokes:
     def sample(self, images: Images, in_view: Sequence[Tile]) -> Samples | None:
         """Draw pixels of each class, or return None if none has data.
 
-        At least half come from the tiles in view, so that a stroke always tells where it is.
+        At least half come from the tiles in view, so that a stroke always has an effect there.
         """
         here = sorted(set(in_view) & self.tiles.keys())
         groups = [group for group in (here, sorted(self.tiles.keys() - set(here))) if group]
@@ -130,7 +131,7 @@ class Strokes:
         for group in groups:
             for tile, pixel, label in self._draw(group, N_SAMPLES // len(groups)):
                 drawn.setdefault(tile, []).append((pixel, label))
-        rows, facts, moments = [], [], []
+        rows, records, moments = [], [], []
         for number, (tile, pairs) in enumerate(drawn.items()):
             report_progress("Learning from the strokes", number, len(drawn))
             painted = self.tiles[tile]
@@ -141,10 +142,10 @@ class Strokes:
                     y, x = divmod(pixel, painted.labels.shape[1])
                     rows.append(row)
                     moments.append(painted.moments)
-                    facts.append((label, number, tile.corner[0] + y, tile.corner[1] + x))
+                    records.append((label, number, tile.corner[0] + y, tile.corner[1] + x))
         if not rows:
             return None
-        table, (means, variances) = np.array(facts), np.array(moments).transpose(1, 0, 2)
+        table, (means, variances) = np.array(records), np.array(moments).transpose(1, 0, 2)
         pooled = np.array([means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)])
         return Samples(np.array(rows), table[:, 0], list(drawn), table[:, 1:], pooled)
 

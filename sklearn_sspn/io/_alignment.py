@@ -21,8 +21,11 @@ from sklearn_sspn._utils import Array, Shape, listing
 from sklearn_sspn.io._pairing import File
 from sklearn_sspn.io._raw import MaskSource, map_files, warn
 
-# In pixels. Programs round coordinates, and disagree on whether they are a corner's or a centre's.
-_SAME_PLACE, _WHOLE = 0.51, 0.05
+# A mask of its image's size may be this many pixels off. Programs round coordinates, and disagree
+# on whether they are those of a pixel's corner or of its centre.
+_SAME_PLACE = 0.51
+# A mask of another size must be shifted by whole pixels, to within this.
+_WHOLE = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,8 @@ class Shift:
         result = np.full(labels.shape[:n_outer] + self.shape, self.fill, labels.dtype)
         starts = np.maximum(self.offset, 0)
         stops = np.minimum(np.add(self.offset, labels.shape[n_outer:]), self.shape)
-        outer, within = (
-            (slice(None),) * n_outer,
-            map(slice, starts - self.offset, stops - self.offset),
-        )
-        result[(*outer, *map(slice, starts, stops))] = labels[(*outer, *within)]
+        within = map(slice, starts - self.offset, stops - self.offset)
+        result[(..., *map(slice, starts, stops))] = labels[(..., *within)]
         return result
 
 
@@ -67,18 +67,18 @@ def place(
     """Return what lays a mask of this `shape` on its image's grid, and the shape that it gets."""
     if mask is None or len(shape) > len(header.shape):
         return None, shape
-    ours, theirs = header.metadata, mask.metadata
-    in_one_space = (ours.grid and theirs.grid) or (ours.geotags and theirs.geotags)
-    if in_one_space and ours.affine and theirs.affine:
-        shift = _shift(image, source, header, theirs, shape)
+    of_image, of_mask = header.metadata, mask.metadata
+    in_one_space = (of_image.grid and of_mask.grid) or (of_image.geotags and of_mask.geotags)
+    if in_one_space and of_image.affine and of_mask.affine:
+        shift = _shift(image, source, header, of_mask, shape)
         return shift, shape if shift is None else shape[: -len(shift.shape)] + shift.shape
-    if (ours.stored_axes or theirs.stored_axes) and (
-        ours.grid or theirs.grid or UNKNOWN in theirs.axes
+    if (of_image.stored_axes or of_mask.stored_axes) and (
+        of_image.grid or of_mask.grid or UNKNOWN in of_mask.axes
     ):
-        turn = Turn(theirs, ours)
+        turn = Turn(of_mask, of_image)
         turned = turn(np.broadcast_to(0, shape)).shape
-        if turned == header.shape[-len(shape) :] or (theirs.grid and theirs.stored_axes):
-            if ours.grid:
+        if turned == header.shape[-len(shape) :] or (of_mask.grid and of_mask.stored_axes):
+            if of_image.grid:
                 warn(
                     "Some masks have no coordinates, and are taken to lie as their images' files "
                     "store the voxels. To be sure of that, save them as NIfTI or NRRD."
@@ -90,27 +90,29 @@ def place(
 def _shift(
     image: File, source: MaskSource, header: Header, mask: Metadata, shape: Shape
 ) -> Shift | None:
-    ours = header.metadata
-    n = min(3 if "Z" in ours.axes else 2, len(shape))
-    sides, own = np.array(header.shape[-n:]), np.array(shape[-n:])
-    # From the mask's (column, row, slice) to the image's.
-    change = np.linalg.solve(np.array(ours.affine), np.array(mask.affine))
-    drift = np.abs(change[:3, :n] - np.eye(3, n)) @ (own[::-1] - 1)
+    """Compare the coordinates of a mask and its image. Return None if their pixels are the same."""
+    metadata = header.metadata
+    n = min(3 if "Z" in metadata.axes else 2, len(shape))
+    sides, mask_sides = np.array(header.shape[-n:]), np.array(shape[-n:])
+    # `change` takes the mask's (column, row, slice) to the image's. `drift` is how far any rotation
+    # or scaling in it moves the farthest pixel.
+    change = np.linalg.solve(np.array(metadata.affine), np.array(mask.affine))
+    drift = np.abs(change[:3, :n] - np.eye(3, n)) @ (mask_sides[::-1] - 1)
     shift, offset = change[:3, 3], np.rint(change[:n, 3][::-1]).astype(int)
-    if (sides == own).all():
+    if (sides == mask_sides).all():
         if (drift + np.abs(shift)).max() <= _SAME_PLACE:
             return None
     elif (
         (drift + np.abs(shift - np.pad(offset[::-1], (0, 3 - n)))).max() <= _WHOLE
         and (offset < sides).all()
-        and (offset + own > 0).all()
+        and (offset + mask_sides > 0).all()
     ):
-        rest = "background" if ours.grid else "unlabelled"
+        rest = "background" if metadata.grid else "unlabelled"
         warn(
             "Some masks cover more or less than their images, and are aligned by their "
             f"coordinates. What they leave out is {rest}."
         )
-        return Shift(tuple(offset.tolist()), header.shape[-n:], 0 if ours.grid else VOID)
+        return Shift(tuple(offset.tolist()), header.shape[-n:], 0 if metadata.grid else VOID)
     raise ValueError(
         f"The coordinates of the mask {source.label} differ from those of its image {image.path}: "
         "their pixels do not coincide. Resample the mask onto the image's grid or, if only its "

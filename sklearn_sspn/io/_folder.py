@@ -315,8 +315,8 @@ def load_set(
     objects = [f for f in mask_list if f.names_objects and not f.format.draw]
     classes = [f for f in mask_list if not f.names_objects or f.format.draw]
     preferred, others = (objects, classes) if instances else (classes, objects)
-    is_open = strokes and masks is None and mask_suffix is None
-    if pairs := pair_strokes(image_list, instances) if is_open else {}:
+    may_use_strokes = strokes and masks is None and mask_suffix is None
+    if pairs := pair_strokes(image_list, instances) if may_use_strokes else {}:
         if unused := [f.name for f in mask_list if f.format.is_image or f.format.draw]:
             warn(
                 f"The strokes in {STROKES} are used, and {len(unused)} other mask(s) are not: "

@@ -111,8 +111,8 @@ class MaskFormat:
     polygon would not be. JPEG masks are written as PNG.
 
     JPEG, anti-aliasing and stray pixels add values that are not classes. These are moved to the
-    likest class nearby, and a warning names them and the files. The judgement is made over the
-    whole set:
+    most similar class nearby, and a warning names them and the files. The judgement is made over
+    the whole set:
 
     - A value that forms areas is a class. In a clean mask, so is one that forms lines or 2x2 dots.
     - A value that is scattered in single pixels, or is one of many blends along edges, is snapped.

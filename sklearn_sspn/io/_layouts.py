@@ -63,7 +63,7 @@ def pair_files(images: list[File], masks: list[File], mask_suffix: str | None) -
 
 
 def _pair_nnunet(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
-    """Pair imagesTr with labelsTr, or else imagesTs with labelsTs. A case is its first channel."""
+    """Pair imagesTr with labelsTr, or else imagesTs with labelsTs, by the first channel's file."""
     cases = [f for f in images if nnunet_description(f.path, "images")]
     if not cases:
         return {}
@@ -140,7 +140,7 @@ def _pair_cvat(images: list[File], masks: list[File], mask_suffix: str | None) -
 
 
 def _pair_outlines(images: list[File], masks: list[File], mask_suffix: str | None) -> Pairs:
-    """Pair files of outlines by name. One without a namesake labels the images around it."""
+    """Pair files of outlines by name, or by their folders if no name matches."""
     files = [f for f in masks if _has_outlines(f)]
     # A file of ROIs is as often in a folder of that name as in one for masks.
     named = [replace(f, name=_FOLDERS.sub("", f.name)) for f in files]
@@ -168,7 +168,10 @@ def _without_added(file: File) -> File:
 
 
 def _pair_nearest(images: list[File], files: list[File]) -> Pairs:
-    """Give each image the nearest file: a map's to any number, and any other to one alone."""
+    """Pair each image with the file of outlines in the nearest folder.
+
+    Shapes on a map may label any number of images. Other files must be nearest to just one.
+    """
     claimed: dict[File, list[File]] = defaultdict(list)
     for image in images if files else ():
         depths = {f: len({*f.path.parents} & {*image.path.parents}) for f in files}
@@ -195,8 +198,8 @@ def _is_map(image: Path) -> bool:
     return bool(read_header(image).metadata.geotags)
 
 
-# ``sspn label`` keeps what is painted in a subfolder named `STROKES`. That holds the settings, and a
-# folder of masks each for classes and for objects. A mask has its image's path within the outer
+# ``sspn label`` keeps what is painted in a subfolder named `STROKES`. That holds the settings,
+# a folder of masks for classes, and one for objects. A mask has its image's path within the outer
 # folder, and -1 where nothing is painted.
 SETTINGS = "settings.json"
 _STROKE_SUFFIXES = (".tif", ".nii.gz", ".nii", ".nrrd")

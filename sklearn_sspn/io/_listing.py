@@ -155,11 +155,11 @@ def sort_images(
 def pair_series(image: File, series: list[File], source: MaskSource) -> dict[File, MaskSource]:
     """Share a mask among the series of its image: by its own series, or by its first axis."""
     mask, header = File(source.path, source.path.name), read_header(image.path)
-    if len(own := series_of(mask)) == len(series):
-        by_name = {split_series(one.path)[1]: one for one in own}
+    if len(masks := series_of(mask)) == len(series):
+        by_name = {split_series(one.path)[1]: one for one in masks}
         names = [split_series(one.path)[1] for one in series]
-        own = [by_name[name] for name in names] if by_name.keys() == set(names) else own
-        return {one: replace(source, path=m.path) for one, m in zip(series, own, strict=True)}
+        masks = [by_name[name] for name in names] if by_name.keys() == set(names) else masks
+        return {one: replace(source, path=m.path) for one, m in zip(series, masks, strict=True)}
     is_stack = mask.format.is_image and not source.parts and "T" not in header.metadata.axes
     if is_stack and read_header(mask.path).shape == (len(series), *header.shape):
         return {one: replace(source, frame=i) for i, one in enumerate(series)}

@@ -78,7 +78,7 @@ def write_geojson(
     -----
     This needs rasterio, which the extras ``geo`` and ``microscopy`` install.
     """
-    _given(labels, objects, image, class_names, background).write_geojson(Path(path))
+    _make_outliner(labels, objects, image, class_names, background).write_geojson(Path(path))
 
 
 def write_imagej_rois(
@@ -101,7 +101,7 @@ def write_imagej_rois(
     -----
     This needs the extra ``microscopy``.
     """
-    _given(labels, objects, image, class_names, background).write_rois(Path(path))
+    _make_outliner(labels, objects, image, class_names, background).write_rois(Path(path))
 
 
 def require_libraries(*kinds: str) -> None:
@@ -191,10 +191,10 @@ class Outliner:
         metadata, outer = self._header().metadata, tuple(self.values.shape[:-2])
         axes = "t" if len(outer) == 1 and metadata.axes[:-2] == "T" else "tz"[2 - len(outer) :]
         values, shape = self.values, tuple(self.values.shape)
-        places, names_at = (
-            list(np.ndindex(outer)),
-            lru_cache(1024 if metadata.grid else 1)(self.name_of),
-        )
+        places = list(np.ndindex(outer))
+        names_at = lru_cache(1024 if metadata.grid else 1)(self.name_of)
+        # `origins` tells which planes of the map each written plane draws from. That is just one,
+        # unless a medical file stores its axes in another order.
         origins = np.arange(len(places)).reshape(*outer, 1, 1)
         if metadata.grid:  # a medical image's results lie as its file does
             values = to_stored(values[...], metadata, len(shape))
@@ -319,14 +319,14 @@ def _java_text(text: str) -> str:
     return json.dumps(" ".join(text.split()))[1:-1]
 
 
-def _given(
+def _make_outliner(
     labels: Any,
     objects: Any,
     image: StrPath | None,
     class_names: Mapping[Any, str] | None,
     background: Any,
 ) -> Outliner:
-    """Make sense of the public functions' arguments."""
+    """Check the public functions' arguments, and name each object by most of its labels."""
     if labels is None and objects is None:
         raise ValueError("There is nothing to outline. Give labels, objects or both.")
     files = (one for one in (image, objects, labels) if isinstance(one, str | os.PathLike))
@@ -359,8 +359,8 @@ def _given(
             # An object none of whose pixels has a class keeps this one.
             votes.update({(k, OBJECT): 0 for k in count_labels(ids, IGNORED, "objects") if k > 0})
             for label, name in names.items():
-                own = count_labels(ids[np.asarray(labels[window] == label)], IGNORED, "objects")
-                votes.update({(k, name): n for k, n in own.items() if k > 0})
+                counts = count_labels(ids[np.asarray(labels[window] == label)], IGNORED, "objects")
+                votes.update({(k, name): n for k, n in counts.items() if k > 0})
         return dict(pair for pair, _ in reversed(votes.most_common()))
 
     return Outliner(values, objects is not None, name_of, image, dict.fromkeys(names.values()))

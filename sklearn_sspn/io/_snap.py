@@ -91,8 +91,8 @@ def refuse_scattered(surveys: list[MaskSurvey], colors: Collection[int]) -> None
 def snap_colors(colors: Array, classes: Array) -> Array:
     """Move every colour to one of the sorted `classes`; return its position among them.
 
-    A blend goes to the likest class nearby, so that the grey rim between black and white does
-    not become a halo of a third, grey class.
+    A blend goes to the most similar class nearby, so that the grey rim between black and white
+    does not become a halo of a third, grey class.
     """
     shades = np.unique(colors)
     nearest, gap = np.zeros(len(shades), np.int32), np.full(len(shades), np.inf)
@@ -102,7 +102,8 @@ def snap_colors(colors: Array, classes: Array) -> Array:
         gap = np.minimum(gap, step)
     where = np.searchsorted(shades, colors)
     positions, unsure = nearest[where], (gap > _APART)[where]
-    # A blend may have a third class's very colour, so its like among other blends is in doubt too.
+    # A blend may happen to have a third class's colour. So a pixel near other blends is in doubt
+    # too, if it lies between a lower class and a higher one.
     near, far = ((1,) * (colors.ndim - 2) + (side, side) for side in (3, 5))
     unsure |= (
         ndimage.maximum_filter(unsure, far)

@@ -14,7 +14,15 @@ from sklearn_sspn._formats import masked
 from sklearn_sspn._objects import number_objects, object_symbols
 from sklearn_sspn._prediction import ObjectPredictor, Predictor
 from sklearn_sspn._tiling import LinkedObjects, Linker, SlicedImage
-from sklearn_sspn._utils import Array, Shape, Window, available_memory, listing, padded, tiles
+from sklearn_sspn._utils import (
+    Array,
+    Shape,
+    Window,
+    listing,
+    padded,
+    require_memory,
+    tiles,
+)
 from sklearn_sspn.grammar._internal import resolve_terminals
 from sklearn_sspn.inference import Parse
 from sklearn_sspn.measure._tables import Measurer, area_table
@@ -121,7 +129,11 @@ class ObjectFinder:
         """Give the same tables as `measure`, reading a group of nearby objects at a time."""
         parts = []
         for members, box in _groups(objects, measurer.margin):
-            _check_memory(box)
+            require_memory(
+                _BYTES_PER_MEASURED_PIXEL * math.prod(span.stop - span.start for span in box),
+                "Measuring one of its objects",
+                "Add that object's class to --background.",
+            )
             ids, classes, image = objects.read(box), labels[box], source.part(box).load()
             if measurer.ring is None:  # only rings depend on the other objects
                 ids = ids * np.isin(ids, members)
@@ -196,12 +208,3 @@ def _groups(objects: LinkedObjects, margin: Shape) -> Iterator[tuple[Array, Wind
         if len(members):
             box = tuple(map(slice, starts[members].min(axis=0), stops[members].max(axis=0)))
             yield members + 1, padded(box, margin, shape)[0]
-
-
-def _check_memory(box: Window) -> None:
-    needed = _BYTES_PER_MEASURED_PIXEL * math.prod(span.stop - span.start for span in box)
-    if needed > available_memory():
-        raise ValueError(
-            f"it has an object so large that measuring it takes {needed / 1e9:.0f} GB of "
-            "memory. Add its class to --background."
-        )

@@ -1,6 +1,5 @@
 """What ``measure`` offers the rest of the package, beside its public names."""
 
-from sklearn_sspn.measure import _case_scores as case_scores
 from sklearn_sspn.measure._finding import ObjectFinder, Tables
 from sklearn_sspn.measure._scale import Scale
 from sklearn_sspn.measure._tables import Measurer

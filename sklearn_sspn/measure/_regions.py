@@ -185,7 +185,7 @@ class Regions:
 
 
 def intensities(values: Array, owners: Array, count: int) -> dict[str, Array]:
-    """Sum up each owner's values. Masked ones are left out, and an owner of none gets NaN."""
+    """Summarise the values of each object. Masked ones are left out, and no values give NaN."""
     if np.ma.is_masked(values):
         values, owners = np.ma.compressed(values), owners[~np.ma.getmaskarray(values)]
     values, n = np.asarray(values, float), np.bincount(owners, minlength=count)

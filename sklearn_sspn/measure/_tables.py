@@ -202,7 +202,7 @@ class Measurer:
 
     @property
     def margin(self) -> tuple[int, ...]:
-        """The pixels around an object that matter to it: its ring, and others' claims on that."""
+        """The pixels around an object that hold its ring, and the objects that compete for that."""
         return tuple(1 + math.ceil(2 * (self.ring or 0) / side) for side in self.scale.spacing)
 
     def instances(

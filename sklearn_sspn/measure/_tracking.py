@@ -11,23 +11,23 @@ from sklearn_sspn._objects import ObjectMasks, overlaps
 from sklearn_sspn._utils import Array, Shape, tiles
 
 _PIXELS_PER_READ = 2**22
+# Objects whose intersection over union is less than this are not linked.
 _MIN_IOU = 0.1
 
 
-def track_objects(frames: Any, *, min_iou: float = _MIN_IOU) -> Array:
+def track_objects(frames: Any) -> Array:
     """Renumber the objects of a time series, so that each keeps its id from frame to frame.
 
-    An object takes the id of the one in the frame before that it overlaps best, and each id is
-    passed on once. Divisions are not followed: one daughter keeps the id, and the other gets a new
-    one. So does an object that comes back after it was missed.
+    An object takes the id of the one in the frame before that it overlaps best, if their
+    intersection over union is at least 0.1. Each id is passed on once. Divisions are not followed:
+    one daughter keeps the id, and the other gets a new one. So does an object that comes back after
+    it was missed.
 
     Parameters
     ----------
     frames : collection of masks
         A 2-D or 3-D map of ids for each time, as ``SSPNInstanceSegmenter.predict`` gives them. If
         all hold only one id between them, the objects are the connected regions.
-    min_iou : float, default=0.1
-        The least intersection over union of two objects that are linked.
 
     Returns
     -------
@@ -40,8 +40,6 @@ def track_objects(frames: Any, *, min_iou: float = _MIN_IOU) -> Array:
     >>> track_objects([[[0, 0, 1, 1, 0]], [[1, 0, 0, 2, 2]]]).tolist()
     [[[0, 0, 1, 1, 0]], [[2, 0, 0, 1, 1]]]
     """
-    if not 0 <= min_iou <= 1:
-        raise ValueError(f"min_iou must be from 0 to 1; got {min_iou!r}.")
     frames = as_collection(frames, "frames")
     masks, shape = ObjectMasks.survey(frames, IGNORED), load_labels(frames, 0).shape
     stack = np.empty((len(frames), *shape), np.int32)
@@ -52,14 +50,12 @@ def track_objects(frames: Any, *, min_iou: float = _MIN_IOU) -> Array:
                 "frames of one time series."
             )
         stack[i] = numbers.clip(0)
-    for place, ids in link_frames(stack, (len(stack),), 0, min_iou).items():
+    for place, ids in link_frames(stack, (len(stack),), 0).items():
         stack[place] = ids[stack[place]]
     return stack
 
 
-def link_frames(
-    stack: Any, frames: Shape, axis: int, min_iou: float = _MIN_IOU
-) -> dict[tuple[int, ...], Array]:
+def link_frames(stack: Any, frames: Shape, axis: int) -> dict[tuple[int, ...], Array]:
     """Return the lasting ids of each frame's objects, indexed by their numbers in that frame.
 
     The `frames` lie along the first axes of the `stack`, of which `axis` is time. Each frame's
@@ -72,7 +68,7 @@ def link_frames(
         before = (*place[:axis], max(place[axis] - 1, 0), *place[axis + 1 :])
         table = _add(overlaps(stack[(*before, *w)], stack[(*place, *w)]) for w in windows)
         ids = np.zeros(table.shape[1], np.int64)
-        for old, new in _best_pairs(table, min_iou) if place[axis] else []:
+        for old, new in _best_pairs(table) if place[axis] else []:
             ids[new] = lasting[before][old]
         fresh = np.flatnonzero(ids == 0)[1:]
         ids[fresh] = n_ids + 1 + np.arange(len(fresh))
@@ -90,10 +86,10 @@ def _add(tables: Iterable[coo_array]) -> coo_array:
     return coo_array((data, (rows, columns)), shape).tocsr().tocoo()
 
 
-def _best_pairs(table: coo_array, min_iou: float) -> list[tuple[int, int]]:
+def _best_pairs(table: coo_array) -> list[tuple[int, int]]:
     """Pair the objects of two frames one to one, starting with the greatest overlap."""
     iou = table.data / (table.sum(axis=1)[table.row] + table.sum(axis=0)[table.col] - table.data)
-    good = np.flatnonzero((table.row > 0) & (table.col > 0) & (iou >= min_iou))
+    good = np.flatnonzero((table.row > 0) & (table.col > 0) & (iou >= _MIN_IOU))
     order = good[np.argsort(-iou[good], kind="stable")]
     pairs, taken = dict[int, int](), set()
     for old, new in zip(table.row[order].tolist(), table.col[order].tolist(), strict=True):

@@ -20,9 +20,10 @@ from sklearn_sspn._utils import Array, Shape, Window, tiles
 from sklearn_sspn.plot._drawing import plain
 from sklearn_sspn.plot._overlay import class_colors, overlay, to_grey, to_rgb
 
-# The longest side of a panel is at least the first of these, and at most the second if there are
-# several. A single panel is reduced only if its image is too large to be held.
-_PANEL_SIDES, _LONGEST_SIDE = (256, 768), 2048
+# The least and the greatest length of a panel's longer side, in pixels.
+_PANEL_SIDES = (256, 768)
+# A single flat image keeps its size, unless it is too large for memory. Then it is reduced to this.
+_LONGEST_SIDE = 2048
 _PIXELS_PER_READ, _N_SAMPLED = 2**22, 2**18
 # How many frames are shown, by the number of spatial axes.
 _N_FRAMES = {2: 6, 3: 3}

@@ -67,6 +67,15 @@ def test_fit_and_score(model, sspn):
     assert {row["class"] for row in rows("predictions/objects.csv")} == {"nucleus"}
 
 
+def test_masks_keep_the_pixel_size_of_their_images(model, sspn):
+    Image.fromarray(X[0]).save("cells/images/plain.png")
+    assert "cannot keep" not in sspn("predict model.sspn cells/images").err
+    with tifffile.TiffFile("predictions/masks/b.tif") as mask:
+        assert (mask.pages[0].resolution, mask.imagej_metadata["unit"]) == ((2, 2), "um")
+        assert_array_equal(mask.asarray(), model.predict(X)[2] > 0)
+    assert Path("predictions/masks/plain.png").exists()
+
+
 def test_shapes_with_names_give_kinds(model, sspn):
     Path("drawn").mkdir()
     boxes = {"bright": [(2, 2), (12, 12)], "dim": [(16, 6), (28, 18)]}

@@ -345,13 +345,19 @@ def test_a_bad_yolo_line_is_named(folder, line):
         load_folder(folder)
 
 
-@pytest.mark.parametrize("suffix", [".geojson", ".txt", ".roi"])
+@pytest.mark.parametrize("suffix", [".geojson", ".json", ".txt", ".roi"])
 def test_a_missing_library_is_named(folder, monkeypatch, suffix):
     path = folder / f"a{suffix}"
-    if suffix == ".geojson":
+    if suffix.endswith("json"):
         geojson(path, [feature(box(0, 0, 2, 2))])
     else:
         path.write_bytes(roi("RECT").tobytes() if suffix == ".roi" else b"0 0.1 0.1 0.5 0.1 0 1")
     monkeypatch.setitem(sys.modules, "rasterio", None)
     with pytest.raises(ImportError, match=r"pip install.*rasterio"):
         load_folder(folder)
+
+
+def test_yolo_polygons_fit_an_array_whose_channels_are_not_declared(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((*SHAPE, 3), "u1"))
+    (tmp_path / "a.txt").write_text("0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5")
+    assert_array_equal(load_folder(tmp_path).masks[0], within(3, 2, 15, 10))

@@ -188,7 +188,7 @@ def test_ids_follow_the_best_overlap_and_divisions_get_one_new_id():
     frames = [[[5, 5, 5, 5, 5, 0, 9]], [[2, 2, 1, 1, 1, 0, 0]], [[0, 7, 7, 7, 7, 0, 3]]]
     expected = [[[1, 1, 1, 1, 1, 0, 2]], [[3, 3, 1, 1, 1, 0, 0]], [[0, 1, 1, 1, 1, 0, 4]]]
     assert_array_equal(track_objects(frames), expected)
-    assert track_objects(frames, min_iou=0.9).max() == 6
+    assert track_objects([np.ones((1, 11), int), np.eye(1, 11, dtype=int)]).max() == 2  # IoU 1/11
     assert_array_equal(track_objects([[[1, 0]], [[0, 0]], [[1, 0]]])[:, 0, 0], [1, 0, 2])
     with pytest.raises(ValueError, match=r"Frame 1 has shape \(2, 1\)"):
         track_objects([[[1, 0]], [[1], [0]]])
