@@ -283,8 +283,8 @@ def _score_cases(
     y_true, y_pred = as_collection(y_true, "y_true"), as_collection(y_pred, "y_pred")
     matrix, found = pixel_confusion_matrix(y_true, y_pred, ignore_label=ignore_label)
     if labels is None:
-        true = (label for label, row in zip(found, matrix, strict=True) if row.any())
-        labels = [label for label in true if label not in (0, "background")]
+        present = (label for label, row in zip(found, matrix, strict=True) if row.any())
+        labels = [label for label in present if label not in (0, "background")]
     scores = np.empty((len(y_true), len(labels)))
     for i in range(len(y_true)):
         true, predicted = _scored_classes(y_true, y_pred, i, labels, ignore_label)

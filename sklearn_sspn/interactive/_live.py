@@ -296,7 +296,8 @@ class LiveSegmenter:
         axis = layout.channel_axis
         if axis is not None and axis >= 0:
             axis -= len(place)  # the model gets single frames, which lack the first axes
-        options = self._options | {"channel_axis": axis, "random_state": self._random_state}
+        options = self._options.copy()
+        options.update(channel_axis=axis, random_state=self._random_state)
         if self._strokes.are_objects:
             model: Any = SSPNInstanceSegmenter(**options | params)
         else:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -56,8 +57,9 @@ class Shift:
         result = np.full(labels.shape[:n_outer] + self.shape, self.fill, labels.dtype)
         starts = np.maximum(self.offset, 0)
         stops = np.minimum(np.add(self.offset, labels.shape[n_outer:]), self.shape)
-        within = map(slice, starts - self.offset, stops - self.offset)
-        result[(..., *map(slice, starts, stops))] = labels[(..., *within)]
+        target: Any = (..., *map(slice, starts, stops))
+        source: Any = (..., *map(slice, starts - self.offset, stops - self.offset))
+        result[target] = labels[source]
         return result
 
 
