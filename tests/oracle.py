@@ -10,25 +10,57 @@ from sklearn_sspn import Grammar, Production
 from sklearn_sspn.grammar import Repeated
 
 
-def pixel_pairs(shape, image=None, spacing=None, valid=None):
-    """List (p, q, contrast) for all neighbours, with flat pixel indices."""
-    spacing = spacing or [1] * len(shape)
-    found = []
-    for p in np.ndindex(shape):
-        for axis in range(len(shape)):
-            q = tuple(i + (a == axis) for a, i in enumerate(p))
-            if q[axis] < shape[axis] and (valid is None or (valid[p] and valid[q])):
+def pixel_pairs(shape, image=None, spacing=None, valid=None, weights=None, diagonal=False):
+    """List (p, q, contrast) for the neighbours that share a side, with flat pixel indices.
+
+    `weights` has the weight of each offset, if diagonals count. Those are listed with `diagonal`.
+    """
+    spacing, axes = spacing or [1] * len(shape), np.eye(len(shape), dtype=int).tolist()
+    weights = weights or {tuple(a): min(spacing) / s for a, s in zip(axes, spacing, strict=True)}
+    found = {}
+    for offset in weights:
+        rows = []
+        for p in np.ndindex(shape):
+            q = tuple(i + step for i, step in zip(p, offset, strict=True))
+            is_inside = all(0 <= i < n for i, n in zip(q, shape, strict=True))
+            if is_inside and (valid is None or (valid[p] and valid[q])):
                 step = 0 if image is None else np.array(image[p], float) - np.array(image[q], float)
-                ends = np.ravel_multi_index(np.transpose([p, q]), shape)
-                found.append((*ends, axis, np.sum(step**2)))
-    u, v, axes, squares = np.array(found, float).reshape(-1, 4).T
-    contrast = np.ones(len(u))
-    for axis in range(len(shape)):
-        pool = squares[axes == axis] if len(set(spacing)) > 1 else squares
-        if pool.sum() > 0:
-            contrast[axes == axis] = np.exp(-squares[axes == axis] / (pool.mean() / 2))
-        contrast[axes == axis] *= min(spacing) / spacing[axis]
+                rows.append((*np.ravel_multi_index(np.transpose([p, q]), shape), np.sum(step**2)))
+        found[offset] = np.array(rows, float).reshape(-1, 3)
+    pools = [found[tuple(axis)][:, 2] for axis in axes]
+    pools = pools if len(set(spacing)) > 1 else [np.concatenate(pools)] * len(shape)
+    betas = np.array([pool.sum() / max(len(pool), 1) / 2 for pool in pools])
+    listed = [np.empty((0, 3))]
+    for offset, rows in found.items():
+        if (np.count_nonzero(offset) == 2) == diagonal:
+            beta = betas[np.nonzero(offset)].mean() or np.inf
+            listed.append(np.c_[rows[:, :2], weights[offset] * np.exp(-rows[:, 2] / beta)])
+    u, v, contrast = np.concatenate(listed).T
     return u.astype(int), v.astype(int), contrast
+
+
+def diagonal_energy(parse, pairs, objects=None):
+    """Charge each pair of pixels what it would pay if the two shared a side."""
+    nodes = [[] for _ in range(parse.labels.size)]
+    for node in parse.root.walk():
+        for p in np.flatnonzero(node.mask):
+            nodes[p].append(node)
+
+    def boundary(p, q):
+        are_parted, around = objects is not None and objects.flat[p] != objects.flat[q], None
+        for above, a, b in zip(nodes[p], nodes[p][1:], nodes[q][1:], strict=False):
+            if a.is_instance and b.is_instance and a.symbol == b.symbol:
+                if are_parted or a.production != b.production:
+                    return above.production.boundary
+                around = above
+            elif (a.symbol, a.is_instance) != (b.symbol, b.is_instance):
+                return above.production.boundary
+            elif a.production != b.production:
+                # They could not be one instance.
+                return around.production.boundary
+        return 0.0
+
+    return sum(boundary(p, q) * contrast for p, q, contrast in zip(*pairs, strict=True))
 
 
 def breaks_layout(production, place, u, v, shape):
@@ -54,13 +86,19 @@ def places(node):
             yield np.array(found)
 
 
-def tree_energy(parse, costs, image=None, spacing=None, valid=None, objects=None):
-    """Check that the tree is a valid parse with written weights, and add up its energy."""
+def tree_energy(parse, costs, image=None, spacing=None, valid=None, objects=None, weights=None):
+    """Check that the tree is a valid parse with written weights, and add up its energy.
+
+    With the `weights` of diagonals, it is for grammars in which no symbol stands twice in one body.
+    """
     shape = costs.shape[:-1]
-    u, v, contrast = pixel_pairs(shape, image, spacing, valid)
+    u, v, contrast = pixel_pairs(shape, image, spacing, valid, weights)
     assert (parse.root.mask == (True if valid is None else valid)).all()
     assert parse.root.symbol == parse.grammar.start
     energy = 0.0
+    if weights:
+        diagonals = pixel_pairs(shape, image, spacing, valid, weights, diagonal=True)
+        energy += diagonal_energy(parse, diagonals, objects)
     pending = [(parse.root, False)]
     while pending:
         node, in_instance = pending.pop()
@@ -157,10 +195,11 @@ def energy_with_exceptions(parse, is_exception, costs, image=None):
     return energy
 
 
-def best_energy(grammar, costs, image=None):
+def best_energy(grammar, costs, image=None, weights=None):
     """Try every derivation, and every way to put the pixels in its leaves."""
     shape = costs.shape[:-1]
-    u, v, contrast = pixel_pairs(shape, image)
+    u, v, contrast = pixel_pairs(shape, image, weights=weights)
+    far_u, far_v, far = pixel_pairs(shape, image, weights=weights, diagonal=True)
     costs = costs.reshape(-1, costs.shape[-1])
 
     def derivations(symbol):
@@ -189,6 +228,7 @@ def best_energy(grammar, costs, image=None):
         pair = np.array([[boundary(a, b) for b, _ in leaves] for a, _ in leaves])
         x = np.indices([len(leaves)] * len(costs), np.int8).reshape(len(costs), -1).T
         energies = unary[x, np.arange(len(costs))].sum(axis=1) + pair[x[:, u], x[:, v]] @ contrast
+        energies += pair[x[:, far_u], x[:, far_v]] @ far
         nodes = {(path[:i], p) for path, _ in leaves for i, (p, _) in enumerate(path) if p.layout}
         for prefix, production in nodes:
             n = len(prefix)

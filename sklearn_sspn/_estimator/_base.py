@@ -20,7 +20,7 @@ from sklearn_sspn.features._internal import ImageEstimator
 from sklearn_sspn.grammar import Grammar
 from sklearn_sspn.grammar._internal import as_grammar, check_boundary_factor, scale_boundaries
 from sklearn_sspn.inference import Parse
-from sklearn_sspn.inference._internal import check_method
+from sklearn_sspn.inference._internal import check_connectivity, check_method
 from sklearn_sspn.learning._internal import DEFAULT_OBJECTIVE, check_objective
 
 
@@ -42,6 +42,7 @@ class Segmenter(ImageEstimator):
         normalize: str | None = "auto",
         nodata: float | Sequence[float] | None = None,
         boundary_factor: float | Mapping[str, float] = 1.0,
+        connectivity: int | str = "auto",
         fit_weights: bool | str = "auto",
         objective: str = DEFAULT_OBJECTIVE,
         method: str = "multiscale",
@@ -68,6 +69,7 @@ class Segmenter(ImageEstimator):
         self.normalize = normalize
         self.nodata = nodata
         self.boundary_factor = boundary_factor
+        self.connectivity = connectivity
         self.fit_weights = fit_weights
         self.objective = objective
         self.method = method
@@ -189,6 +191,8 @@ class Segmenter(ImageEstimator):
         """Check the parameters, before any slow work."""
         check_method(self.method)
         check_objective(self.objective)
+        if not (isinstance(self.connectivity, str) and self.connectivity == "auto"):
+            check_connectivity(self.connectivity)
         if isinstance(self.superpixels, str) and self.superpixels not in ("slic", "felzenszwalb"):
             raise ValueError(
                 "superpixels must be 'slic', 'felzenszwalb' or a function of one image; got "

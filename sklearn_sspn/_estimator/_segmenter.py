@@ -67,6 +67,10 @@ class SSPNSegmenter(Segmenter):
         Multiplies every boundary, or those of the heads that a dict names. Larger values give
         smoother outlines and erase small regions. It acts at prediction only, so changing it needs
         no refit. Search it on a logarithmic scale, from about 0.25 to 4.
+    connectivity : "auto", 1 or 2, default="auto"
+        With 2, diagonal neighbours pay the boundary too, which gives round outlines. With 1,
+        outlines tend to run along the axes, and parsing is faster. ``"auto"`` is 2 for pictures and
+        1 for volumes. The grammar is fitted under it, so changing it needs a refit.
     fit_weights : "auto" or bool, default="auto"
         Fit the weights that the grammar leaves unwritten, all of them (True) or none (False).
     objective : {"regions", "accuracy", "mean_iou"}, default="regions"

@@ -63,6 +63,7 @@ class Settings:
     features: Any
     boundary_features: Any
     classifier: Any
+    connectivity: int | str
     fit_weights: bool | str
     objective: str
     ignore_label: Any
@@ -176,7 +177,11 @@ def fit_features(fit: Fit, masks: Any) -> tuple[Extractor, ContrastModel]:
         source = "raw"
     features = Extractor.fit(source, "features", X, masks, spec, spacing)
     edges = Extractor.fit(settings.boundary_features, "boundary_features", X, masks, spec, spacing)
-    return features, ContrastModel.fit(edges, X, spec, spacing)
+    # A voxel has three times as many diagonal neighbours as a pixel, which slows a parse too much.
+    usual = 2 if spec.n_spatial == 2 else 1
+    connectivity = usual if settings.connectivity == "auto" else int(settings.connectivity)
+    contrast = ContrastModel.fit(edges, X, spec, spacing)
+    return features, replace(contrast, form=PLAIN._replace(connectivity=connectivity))
 
 
 def choose_classes(fit: Fit, labels: Labels, features: Extractor) -> Array:
@@ -323,6 +328,7 @@ def hold_out(
     unseen = held_out.subset(data)
     candidates = MaskStatistics({i: summaries[i] for i in unseen.labelled})
     forms = CONTRASTS if tries_contrasts else (PLAIN,)
+    forms = tuple(form._replace(connectivity=contrast.form.connectivity) for form in forms)
     sample = HeldOutSample.choose(candidates, forms, fit.spacing, fit.seed, has_objects)
     crops = unseen.map(_crop_costs, (held_out, contrast, sample), "Held-out costs", sample.images)
     return Evaluator(task, sample, [x for windows in crops for x in windows], fit.workers.n_jobs)

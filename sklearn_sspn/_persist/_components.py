@@ -38,7 +38,7 @@ from sklearn_sspn._utils import Array
 from sklearn_sspn.features import DeepFeatures, FilterFeatures, PerImageTransformer
 from sklearn_sspn.features._internal import Extractor, FilterSettings
 from sklearn_sspn.grammar import Grammar
-from sklearn_sspn.inference._internal import Price
+from sklearn_sspn.inference._internal import Price, check_connectivity
 from sklearn_sspn.learning._internal import Contrast
 from sklearn_sspn.networks import UNet
 from sklearn_sspn.networks._internal import Mixture, Network, NetworkInput
@@ -185,21 +185,30 @@ _FEATURES = [
 
 
 def _write_contrast(contrast: ContrastModel) -> Fields:
-    return named(contrast, "features scale spacing") | named(contrast.form, "blur floor")
+    return named(contrast, "features scale spacing") | named(
+        contrast.form, "blur floor connectivity"
+    )
 
 
 def _read_contrast(
-    features: Extractor, scale: Array | None, spacing: Sequence[float], blur: float, floor: float
+    features: Extractor,
+    scale: Array | None,
+    spacing: Sequence[float],
+    blur: float,
+    floor: float,
+    connectivity: int = 1,
 ) -> ContrastModel:
     if not (0 <= blur <= 100 and 0 <= floor <= 1):
         raise ValueError(f"The contrast cannot have blur={blur} and floor={floor}.")
-    return ContrastModel(features, scale, spacing, Contrast(blur, floor))
+    return ContrastModel(
+        features, scale, spacing, Contrast(blur, floor, check_connectivity(connectivity))
+    )
 
 
 # The segmenter and its parts.
 
 # A model that was saved before these parameters existed goes on behaving as it did.
-_EARLIER_DEFAULTS: Fields = {"resample": False}
+_EARLIER_DEFAULTS: Fields = {"resample": False, "connectivity": 1}
 
 
 def _write_segmenter(segmenter: SSPNSegmenter) -> Fields:

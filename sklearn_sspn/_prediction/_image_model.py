@@ -28,7 +28,7 @@ class ContrastModel:
     scale : ndarray or None
         Divides the boundary features, if their units differ too much to be compared.
     form : Contrast
-        The blur and the floor, which are fitted with the grammar.
+        The blur and the floor, which are fitted with the grammar, and the connectivity.
     """
 
     features: Extractor
@@ -70,9 +70,9 @@ class ContrastModel:
     def measure(
         self, channels: Array, valid: Array | None = None, beta: Sequence[float] | None = None
     ) -> Array:
-        """Return the contrast between each pixel and the next, along each axis."""
+        """Return the contrast between each pixel and the next, in each direction."""
         edges = self.form.edges(channels, self.spacing, valid, beta)
-        return self.form.floored(edges, self.spacing, valid)
+        return self.form.floored(edges, self.spacing)
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class PreparedImage:
 
     @cached_property
     def contrast(self) -> Array:
-        """The contrast between each pixel and the next, along each axis."""
+        """The contrast between each pixel and the next, in each direction."""
         return self.model.contrast.measure(self.channels, self.valid)
 
     def restore(self, values: Array, *, are_labels: bool = False) -> Array:

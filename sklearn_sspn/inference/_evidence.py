@@ -10,8 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_sspn._utils import Array, kernel, threaded
-from sklearn_sspn.inference._graph import HAS_DATA, Lattice, connected_components
-from sklearn_sspn.inference._input import read_only
+from sklearn_sspn.inference._graph import (
+    HAS_DATA,
+    Lattice,
+    connected_components,
+    read_only,
+    slabs_of,
+)
 
 
 class Price(NamedTuple):
@@ -86,7 +91,7 @@ def sure_regions(
         pixels, gains = _gains(*arrays, *tables)
         return pixels + span.start, gains
 
-    pixels, gains = map(np.concatenate, zip(*threaded(scan, lattice.slabs()), strict=True))
+    pixels, gains = map(np.concatenate, zip(*threaded(scan, slabs_of(lattice.shape)), strict=True))
     edges = _neighbours(pixels, lattice.links, lattice.strides)
     regions, n_regions = connected_components(*edges, len(pixels))
     return SureRegions(pixels, regions, np.bincount(regions, gains, n_regions))

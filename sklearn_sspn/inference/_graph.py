@@ -4,10 +4,14 @@
 All moves work on it. The whole image is too large for that form, so it stays in plain arrays.
 `Lattice` says which pixels are neighbours, in one byte per pixel, and `Grid` adds their costs and
 contrast. `Grid.contract` makes a `Graph` of any grouping of the pixels.
+
+Diagonal neighbours only pay the boundary. They join no regions and break no rules, so they have no
+links, and their edges have no sides. An edge joins them wherever their contrast is above 0.
 """
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +28,12 @@ FORBIDDEN = 1e30
 BACKWARDS = 3
 ALL_SIDES = 63
 CROSSES_OBJECTS = 64
+
+
+def is_joining(sides: Array) -> Array:
+    """Mark the edges whose ends share a side, within one object."""
+    joins: Array = (sides > 0) & (sides < CROSSES_OBJECTS)
+    return joins
 
 
 class Graph(NamedTuple):
@@ -82,7 +92,7 @@ class Graph(NamedTuple):
 
         No set reaches from one object into another.
         """
-        same = (values.take(self.u) == values.take(self.v)) & (self.sides < CROSSES_OBJECTS)
+        same = (values.take(self.u) == values.take(self.v)) & is_joining(self.sides)
         return connected_components(self.u[same], self.v[same], self.n_nodes)
 
     def separated(self) -> "Graph":
@@ -256,6 +266,31 @@ _SLAB = 2**17
 SLAB_UNIT, _LEAST_ROWS = 16, 48
 
 
+def strides_of(shape: Shape) -> tuple[int, ...]:
+    """Return how far the next pixel is along each axis, in C order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def slabs_of(shape: Shape) -> list[tuple[int, int]]:
+    """Cover the first axis with spans of rows."""
+    n_slabs = math.ceil(math.prod(shape) / _SLAB)
+    rows = SLAB_UNIT * math.ceil(shape[0] / n_slabs / SLAB_UNIT)
+    rows = max(rows, _LEAST_ROWS if len(shape) == 2 else 0)
+    return [(i, min(i + rows, shape[0])) for i in range(0, shape[0], rows)]
+
+
+def directions(n_axes: int, connectivity: int) -> Array:
+    """Return the offset to one of each two opposite neighbours. The axes come first."""
+    axes = np.eye(n_axes, dtype=int)
+    diagonals = [a + sign * b for a, b in combinations(axes, 2) for sign in (1, -1)]
+    return np.array([*axes, *diagonals] if connectivity == 2 else axes)
+
+
+def connectivity_of(contrast: Array, n_axes: int) -> int:
+    """Tell whether a contrast, which has a row for each direction, includes the diagonals."""
+    return 1 if len(contrast) == n_axes else 2
+
+
 class Lattice(NamedTuple):
     """An image's shape, and the links of its pixels in C order."""
 
@@ -282,14 +317,7 @@ class Lattice(NamedTuple):
     @property
     def strides(self) -> tuple[int, ...]:
         """How far the next pixel is along each axis."""
-        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-
-    def slabs(self) -> list[tuple[int, int]]:
-        """Cover the first axis with spans of rows."""
-        n_slabs = math.ceil(len(self.links) / _SLAB)
-        rows = SLAB_UNIT * math.ceil(self.shape[0] / n_slabs / SLAB_UNIT)
-        rows = max(rows, _LEAST_ROWS if len(self.shape) == 2 else 0)
-        return [(i, min(i + rows, self.shape[0])) for i in range(0, self.shape[0], rows)]
+        return strides_of(self.shape)
 
     def rows(self, start: int, stop: int) -> "Lattice":
         """Return some rows, without their edges to the others."""
@@ -377,67 +405,134 @@ def _runs(bonds: Array, strides: tuple[int, ...]) -> tuple[Array, int, Array, Ar
 
 
 class Grid(NamedTuple):
-    """Some rows of an image, or all.
+    """Some rows of an image, or all. Make one with `Grid.of`.
 
     Attributes
     ----------
     costs : read-only array of shape (n_pixels, n_classes)
-    contrast : read-only array of shape (n_axes, n_pixels of the whole image)
-        The contrast between each pixel and the next along each axis, in the costs' dtype.
+    contrast : read-only array of shape (n_directions, n_pixels of the whole image)
+        The contrast between each pixel and the next in each direction, in the costs' dtype.
+    strides : int64 array of shape (n_directions,)
+        How far that next pixel is.
+    unit : float
+        The contrast along an axis where the image is flat. Diagonals take some of it over.
+    objects : int64 array
+        The id of each pixel of the whole image. It is empty unless diagonal edges need it.
     origin : int
-        Where these rows start in `contrast`.
+        Where these rows start in `contrast` and `objects`.
     """
 
     lattice: Lattice
     costs: Array
     contrast: Array
+    strides: Array
+    unit: float
+    objects: Array
     origin: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        shape: Shape,
+        costs: Array,
+        contrast: Array,
+        valid: Array | None = None,
+        objects: Array | None = None,
+    ) -> "Grid":
+        """Return the grid of a whole image."""
+        lattice, n_axes = Lattice.of(shape, valid, objects), len(shape)
+        costs, contrast = costs.reshape(-1, costs.shape[-1]), contrast.reshape(len(contrast), -1)
+        strides = directions(n_axes, connectivity_of(contrast, n_axes)) @ lattice.strides
+        unit, ids = 1.0, np.empty(0, np.int64)
+        if len(contrast) > n_axes:
+            unit = float(contrast[:n_axes].max())
+            ids = ids if objects is None else objects.astype(np.int64).ravel()
+        return cls(lattice, read_only(costs), read_only(contrast), strides, unit, ids)
 
     def rows(self, start: int, stop: int) -> "Grid":
         """Return some rows, without their edges to the others."""
         first, last = start * self.lattice.strides[0], stop * self.lattice.strides[0]
-        lattice = self.lattice.rows(start, stop)
-        return Grid(lattice, self.costs[first:last], self.contrast, self.origin + first)
+        lattice, costs = self.lattice.rows(start, stop), self.costs[first:last]
+        return self._replace(lattice=lattice, costs=costs, origin=self.origin + first)
 
     def contract(self, groups: Array, n_groups: int) -> tuple[Graph, float]:
         """Return the graph of groups of pixels, and the constant that its energies leave out."""
         require_memory(
-            n_groups * (8 * self.costs.shape[1] + 120 * len(self.lattice.shape)),
+            n_groups * (8 * self.costs.shape[1] + 120 * len(self.strides)),
             f"A graph of {n_groups:,} nodes and {self.costs.shape[1]:,} classes",
             "Use method='multiscale', or a smaller image.",
         )
         costs, sizes = sum_rows(self.costs, groups, n_groups)
-        parts = threaded(lambda span: self.outlines(groups, *span), self.lattice.slabs())
+        parts = threaded(lambda span: self.outlines(groups, *span), slabs_of(self.lattice.shape))
         edges = parts.pop() if len(parts) == 1 else concatenate_edges(parts)
         edges = join_edges(*edges, np.arange(n_groups, dtype=np.int32), n_groups)
         return Graph.whole(costs, sizes, edges), lower_rows(costs)
 
-    def outlines(self, groups: Array, start: int, stop: int, axes: int = 7) -> Edges:
-        """List the edges between groups that start in some rows, along `axes` (as bits)."""
-        strides = self.lattice.strides
-        first, last = start * strides[0], stop * strides[0]
-        links, origin = self.lattice.links[first:last], self.origin + first
-        return _outlines(groups[first:], links, self.contrast, origin, strides, axes)
+    def outlines(self, groups: Array, start: int, stop: int) -> Edges:
+        """List the edges between groups that start in some rows."""
+        width = self.lattice.strides[0]
+        return _outlines(self.pixel_edges, groups, start * width, stop * width)
+
+    @property
+    def pixel_edges(self) -> "PixelEdges":
+        """What kernels need to know of the edges."""
+        links, n_axes = self.lattice.links, len(self.lattice.shape)
+        return PixelEdges(links, n_axes, self.strides, self.contrast, self.objects, self.origin)
+
+
+class PixelEdges(NamedTuple):
+    """The edges of a `Grid`, which `has_edge` and `sides_of` read."""
+
+    links: Array
+    n_axes: int
+    strides: Array
+    contrast: Array
+    objects: Array
+    origin: int
+
+
+def read_only(array: Array) -> Array:
+    """Return a read-only view, so that kernels compile once for writable and other input."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel(forceinline=True, _nrt=False)
+def has_edge(edges: PixelEdges, k: int, p: int) -> bool:
+    """Tell whether pixel `p` has an edge in direction `k`. The other end must lie in the grid."""
+    if k < edges.n_axes:
+        return bool(edges.links[np.uint64(p)] >> k & 1)
+    return bool(edges.contrast[k, np.uint64(edges.origin + p)] > 0)
+
+
+@kernel(forceinline=True, _nrt=False)
+def sides_of(edges: PixelEdges, k: int, p: int) -> int:
+    """Return the sides of the edge from pixel `p` in direction `k`."""
+    if k < edges.n_axes:
+        return int(1 << k | CROSSES_OBJECTS * (edges.links[np.uint64(p)] >> (BETWEEN + k) & 1))
+    ids, at = edges.objects, edges.origin + p
+    return CROSSES_OBJECTS if len(ids) and ids[at] != ids[at + edges.strides[k]] else 0
 
 
 @kernel()
-def _outlines(
-    groups: Array, links: Array, contrast: Array, origin: int, strides: tuple[int, ...], axes: int
-) -> Edges:
-    pixels, count = np.empty(len(links) * len(strides) + 1, np.uint32), 0
-    ends = np.zeros(len(strides) + 1, np.uint32)
-    for axis in range(len(strides)):
-        following = groups[strides[axis] :]
-        for p in range(min(len(links), len(following)) * (axes >> axis & 1)):
+def _outlines(edges: PixelEdges, groups: Array, first: int, last: int) -> Edges:
+    n_directions, count = len(edges.strides), 0
+    pixels = np.empty((last - first) * n_directions + 1, np.uint32)
+    ends = np.empty(n_directions + 1, np.uint32)
+    ends[0] = 0
+    for k in range(n_directions):
+        following = groups[edges.strides[k] :]
+        for p in range(first, min(last, len(following))):
             pixels[np.uint64(count)] = p
-            count += (links[p] >> axis & 1) & (groups[p] != following[p])
-        ends[axis + 1] = count
+            count += has_edge(edges, k, p) & (groups[np.uint64(p)] != following[np.uint64(p)])
+        ends[k + 1] = count
     u, v = np.empty(count, np.uint32), np.empty(count, np.uint32)
     weights, sides = np.zeros(count), np.zeros(count, np.uint8)
-    for axis in range(len(strides)):
-        following = groups[strides[axis] :]
-        for e in range(ends[axis], ends[axis + 1]):
+    for k in range(n_directions):
+        following = groups[edges.strides[k] :]
+        for e in range(ends[k], ends[k + 1]):
             p = pixels[e]
-            u[e], v[e], weights[e] = groups[p], following[p], contrast[axis, np.uint64(origin + p)]
-            sides[e] = 1 << axis | CROSSES_OBJECTS * (links[p] >> (BETWEEN + axis) & 1)
+            u[e], v[e], sides[e] = groups[p], following[p], sides_of(edges, k, p)
+            weights[e] = edges.contrast[k, np.uint64(edges.origin + p)]
     return u, v, weights, sides

@@ -25,13 +25,13 @@ from sklearn_sspn.inference._input import (
     Superpixels,
     as_costs,
     check_classes,
+    check_connectivity,
     check_costs,
     check_image,
     check_objects,
     check_valid,
     make_superpixels,
     measure_contrast,
-    read_only,
     warn_of_probabilities,
 )
 from sklearn_sspn.inference._instances import expand_seeds
@@ -62,6 +62,7 @@ def infer_sspn(
     spacing: Sequence[float] | None = None,
     objects: ArrayLike | None = None,
     valid: ArrayLike | None = None,
+    connectivity: int = 1,
 ) -> Parse:
     """Find a low-energy parse of one image, with graph cuts.
 
@@ -96,6 +97,10 @@ def infer_sspn(
     valid : array-like of bool, of shape (*spatial,), optional
         False where there are no data. Such pixels have no class, no cost and no edges, whatever
         they hold. So have those that are masked, if `costs` or `image` is a masked array.
+    connectivity : {1, 2}, default=1
+        With 1, neighbours share a side, so outlines tend to run along the axes. With 2, diagonal
+        neighbours pay the boundary as well, so that an outline costs about its length whichever
+        way it runs. Rules and instances still concern only pixels that share a side.
 
     Returns
     -------
@@ -210,6 +215,7 @@ def infer_sspn(
     (array([[0, 0, 0]]), 1.0)
     """
     check_method(method)
+    connectivity = check_connectivity(connectivity)
     grammar, array = as_grammar(grammar), as_costs(costs)
     shape = array.shape[:-1]
     has_data = check_valid(valid, shape, costs, image)
@@ -217,7 +223,9 @@ def infer_sspn(
     warn_of_probabilities(array, has_data)
     labels, sizes = check_classes(classes, array.shape[-1]), check_spacing(spacing, len(shape))
     channels = None if image is None else np.asarray(image)
-    contrast = measure_contrast(channels, shape, sizes, valid=has_data, dtype=array.dtype)
+    contrast = measure_contrast(
+        channels, shape, sizes, connectivity=connectivity, valid=has_data, dtype=array.dtype
+    )
     segments = None
     if method == "superpixel":
         if channels is None:
@@ -284,12 +292,12 @@ class Problem:
         n_remembered: int = 2,
         known: Array | None = None,
     ) -> None:
-        self.shape, self.n_remembered = costs.shape[:-1], n_remembered
-        if contrast.shape != (len(self.shape), *self.shape):
+        self.shape, self.n_remembered, n_axes = costs.shape[:-1], n_remembered, costs.ndim - 1
+        if contrast.shape[1:] != self.shape or len(contrast) not in (n_axes, n_axes**2):
             raise ValueError(f"The contrast has shape {contrast.shape}, the costs {costs.shape}.")
         dtype = np.float32 if costs.dtype == np.float32 else float
         self.costs = np.ascontiguousarray(costs, dtype).reshape(-1, costs.shape[-1])
-        self.contrast = np.ascontiguousarray(contrast, dtype).reshape(len(self.shape), -1)
+        self.contrast = np.ascontiguousarray(contrast, dtype)
         self.valid = None if (valid := check_valid(valid, self.shape)) is None else valid.copy()
         self._pyramids: dict[tuple[object, ...], Pyramid] = {}
         self._known = np.empty((2, 0), np.intp)
@@ -460,8 +468,7 @@ class Problem:
         costs = self.costs
         if len(rules.columns) < costs.shape[1]:
             costs = costs.take(rules.columns, axis=1)
-        lattice = Lattice.of(self.shape, self.valid, ids)
-        return Grid(lattice, read_only(costs), read_only(self.contrast))
+        return Grid.of(self.shape, costs, self.contrast, self.valid, ids)
 
     def _pyramid(self, grid: Grid, boundary: float, columns: tuple[int, ...] | None) -> Pyramid:
         """Return the cells for a boundary. Without `columns` to name them by, they are not kept."""

@@ -7,23 +7,17 @@ their colours.
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from sklearn_sspn._data import check_spacing
 from sklearn_sspn._utils import Array, Shape, kernel, require_memory, threaded
-from sklearn_sspn.inference._graph import FORBIDDEN, Lattice
+from sklearn_sspn.inference._graph import FORBIDDEN, directions, read_only, slabs_of, strides_of
 
 _MAX_PIXELS = 2**31 - 1
-
-
-def read_only(array: Array) -> Array:
-    """Return a read-only view, so that kernels compile once for writable and other input."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def as_costs(costs: ArrayLike) -> Array:
@@ -152,7 +146,40 @@ def check_classes(classes: ArrayLike | None, n_classes: int) -> Array:
 
 
 # Lower exponents give subnormal numbers, which are slow and as good as zero.
-_LEAST_EXPONENT = -80.0
+_LEAST_EXPONENT = -60.0
+
+
+def check_connectivity(connectivity: object) -> int:
+    """Return 1 or 2."""
+    if not isinstance(connectivity, int | np.integer) or connectivity not in (1, 2):
+        raise ValueError(
+            "connectivity must be 1, for neighbours that share a side, or 2, for diagonal ones as "
+            f"well; got {connectivity!r}."
+        )
+    return int(connectivity)
+
+
+@lru_cache(maxsize=16)
+def direction_weights(spacing: tuple[float, ...], connectivity: int) -> tuple[float, ...]:
+    """Return the contrast in each direction where the image is flat.
+
+    With diagonals, these follow from the Cauchy-Crofton formula (Boykov and Kolmogorov, ICCV 2003).
+    Either way, the outline along the longest side of a pixel has a weight of about 1.
+    """
+    steps = directions(len(spacing), connectivity) * np.divide(spacing, min(spacing))
+    lengths = np.linalg.norm(steps, axis=1)
+    if connectivity == 1:
+        return tuple((1 / lengths).tolist())
+    # Each direction stands for all those that are nearer to it than to another.
+    if len(spacing) == 2:
+        slope = math.atan2(spacing[1], spacing[0])
+        angles = np.array([slope, math.pi / 2 - slope, math.pi / 4, math.pi / 4])
+        return tuple((angles / lengths / 2).tolist())
+    from scipy.spatial import SphericalVoronoi
+
+    units = np.concatenate([steps, -steps]) / np.tile(lengths, 2)[:, None]
+    angles = SphericalVoronoi(units, threshold=1e-12).calculate_areas()[: len(steps)]
+    return tuple((angles / lengths / math.pi).tolist())
 
 
 def measure_contrast(
@@ -160,35 +187,38 @@ def measure_contrast(
     shape: Shape,
     spacing: Sequence[float] | None,
     *,
+    connectivity: int = 1,
     valid: Array | None = None,
     beta: Sequence[float] | float | None = None,
     dtype: DTypeLike = np.float32,
 ) -> Array:
-    """Return the contrast to the next pixel along each axis: (n_axes, *shape).
+    """Return the contrast to the next pixel in each direction: (n_directions, *shape).
 
-    It is 0 where there is no next pixel, or either has no data. `beta` is one number or one per
-    axis; by default it is the image's own, as `measure_beta` gives it.
+    It is 0 where there is no next pixel, or either has no data, and positive elsewhere. `beta` is
+    one number or one per axis; by default it is the image's own, as `measure_beta` gives it.
     """
-    sizes = check_spacing(spacing, len(shape))
-    lattice = Lattice.of(shape, valid := check_valid(valid, shape))
-    contrast = np.zeros((len(shape), len(lattice.links)), dtype)
-    betas, unit = _squares(image, lattice, valid, sizes, contrast)
+    sizes, offsets = check_spacing(spacing, len(shape)), directions(len(shape), connectivity)
+    pairs = _Pairs.of(shape, offsets, check_valid(valid, shape))
+    contrast = np.zeros((len(offsets), len(pairs.links)), dtype)
+    betas, unit = _squares(image, pairs, sizes, contrast)
     if beta is not None:
         betas = np.broadcast_to(np.asarray(beta, float), len(shape)) * unit * unit
         if not (betas >= 0).all():
             raise ValueError(f"beta must be 0 or more; got {beta!r}.")
-    rates = [min(1 / b, 1e300) if b > 0 else 0.0 for b in betas.tolist()]
-    width = lattice.strides[0]
+    # A diagonal has the mean of the betas of its two axes.
+    by_direction = (betas[offset != 0].mean() for offset in offsets)
+    rates = [min(1 / float(b), 1e300) if b > 0 else 0.0 for b in by_direction]
+    factors, width = direction_weights(tuple(sizes), connectivity), math.prod(shape[1:])
 
     def finish(rows: tuple[int, int]) -> None:
         span = slice(rows[0] * width, rows[1] * width)
-        for axis, weights in enumerate(contrast[:, span]):
-            _exponents(weights, lattice.links[span], axis, rates[axis])
+        for k, weights in enumerate(contrast[:, span]):
+            _exponents(weights, pairs.links[span], k, rates[k])
             np.exp(weights, out=weights)
-            if sizes[axis] > min(sizes):
-                weights *= min(sizes) / sizes[axis]
+            if factors[k] != 1:
+                weights *= factors[k]
 
-    threaded(finish, lattice.slabs())
+    threaded(finish, slabs_of(shape))
     return contrast.reshape(-1, *shape)
 
 
@@ -199,24 +229,44 @@ def measure_beta(
 
     With equal spacing, the axes are pooled. A beta of 0 stands for a contrast of 1 everywhere.
     """
-    lattice = Lattice.of(shape, valid := check_valid(valid, shape))
-    squares = np.zeros((len(shape), len(lattice.links)), np.float32)
-    betas, unit = _squares(image, lattice, valid, check_spacing(spacing, len(shape)), squares)
+    pairs = _Pairs.of(shape, directions(len(shape), 1), check_valid(valid, shape))
+    squares = np.zeros((len(shape), len(pairs.links)), np.float32)
+    betas, unit = _squares(image, pairs, check_spacing(spacing, len(shape)), squares)
     return tuple((betas / unit / unit).tolist())
 
 
+class _Pairs(NamedTuple):
+    """The pairs of neighbours with data. Bit k of a pixel's links is for the kth of `offsets`."""
+
+    shape: Shape
+    offsets: Array
+    valid: Array | None
+    links: Array
+
+    @classmethod
+    def of(cls, shape: Shape, offsets: Array, valid: Array | None) -> "_Pairs":
+        links = np.zeros(shape, np.uint16)
+        spans = {1: slice(None, -1), 0: slice(None), -1: slice(1, None)}
+        for k, offset in enumerate(offsets.tolist()):
+            here, there = (tuple(spans[sign * step] for step in offset) for sign in (1, -1))
+            bit = np.uint16(1 << k)
+            links[here] |= bit if valid is None else (valid[here] & valid[there]) * bit
+        return cls(shape, offsets, valid, links.ravel())
+
+
 def _squares(
-    image: Array | None, lattice: Lattice, valid: Array | None, sizes: Sequence[float], out: Array
+    image: Array | None, pairs: _Pairs, sizes: Sequence[float], out: Array
 ) -> tuple[Array, float]:
-    """Write the squared distances of the image times a unit. Return their betas, and the unit."""
+    """Write the squared distances of the image times a unit. Return the betas, and the unit."""
+    shape, valid = pairs.shape, pairs.valid
     if image is None:
-        return np.zeros(len(out)), 1.0
-    image = check_image(image, lattice.shape, valid)
+        return np.zeros(len(shape)), 1.0
+    image = check_image(image, shape, valid)
     # Contrast does not depend on the image's scale, but squares can overflow or vanish.
     exponent = math.frexp(peak_of(image, valid))[1]
     unit = 1.0 if abs(exponent) <= 32 else math.ldexp(1, min(-exponent, 1000))
-    dtype, width = np.result_type(image.dtype, out.dtype), lattice.strides[0]
-    few = (0,) * image.shape[-1] if image.shape[-1] <= 4 else ()
+    dtype, strides = np.result_type(image.dtype, out.dtype), pairs.offsets @ strides_of(shape)
+    few, width = (0,) * image.shape[-1] if image.shape[-1] <= 4 else (), int(strides[0])
 
     def measure(rows: tuple[int, int]) -> Array:
         start, stop = rows
@@ -225,28 +275,28 @@ def _squares(
             slab = np.where(valid[start : stop + 1, ..., None], slab, 0)
         slab = slab.astype(dtype, order="C", copy=False).reshape(-1, image.shape[-1])
         slab = read_only(slab if unit == 1 else slab * dtype.type(unit))
-        links, totals = lattice.links[start * width : stop * width], np.zeros((2, len(out)))
-        for axis, stride in enumerate(lattice.strides):
-            squares = out[axis, start * width : stop * width]
-            totals[:, axis] = _square_steps(slab, slab[stride:], few, links, axis, squares)
-        return totals
+        links, totals = pairs.links[start * width : stop * width], np.zeros((2, len(out)))
+        for k, stride in enumerate(strides):
+            squares = out[k, start * width : stop * width]
+            totals[:, k] = _square_steps(slab, slab[stride:], few, links, k, squares)
+        return totals[:, : len(shape)]
 
-    sums, counts = np.sum(threaded(measure, lattice.slabs()), axis=0)
+    sums, counts = np.sum(threaded(measure, slabs_of(shape)), axis=0)
     if min(sizes) == max(sizes):
         sums[:], counts[:] = sums.sum(), counts.sum()
     return sums / np.maximum(counts, 1) / 2, unit
 
 
 @kernel()
-def _exponents(squares: Array, links: Array, axis: int, rate: float) -> None:
+def _exponents(squares: Array, links: Array, k: int, rate: float) -> None:
     for p in range(len(squares)):
         exponent = max(-rate * squares[p], _LEAST_EXPONENT)
-        squares[p] = exponent if links[p] >> axis & 1 else -np.inf
+        squares[p] = exponent if links[p] >> k & 1 else -np.inf
 
 
 @kernel(fastmath={"reassoc"})
 def _square_steps(
-    pixels: Array, following: Array, few: tuple[int, ...], links: Array, axis: int, out: Array
+    pixels: Array, following: Array, few: tuple[int, ...], links: Array, k: int, out: Array
 ) -> tuple[float, int]:
     # A tuple's length is known to the compiler, which can then vectorise across pixels.
     n_channels = len(few) if len(few) else pixels.shape[1]
@@ -260,7 +310,7 @@ def _square_steps(
                 - here[np.uint64(p * n_channels + channel)]
             )
             square += step * step
-        has_edge = links[p] >> axis & 1
+        has_edge = links[p] >> k & 1
         out[p] = square if has_edge else np.float32(0)
         total, count = total + out[p], count + has_edge
     return total, count

@@ -13,11 +13,12 @@ import numpy as np
 from sklearn_sspn._utils import Array, kernel
 from sklearn_sspn.inference._energy import Labelling, part_energies
 from sklearn_sspn.inference._graph import (
-    CROSSES_OBJECTS,
     FORBIDDEN,
     Graph,
     Grid,
+    PixelEdges,
     group_values,
+    is_joining,
     join_edges,
 )
 from sklearn_sspn.inference._rules import NESTED, Path
@@ -180,7 +181,7 @@ def _overfills(
         for kind in np.unique(there.kinds[under]):
             is_kind, touches = (there.kinds == kind).take(parse.leaf), np.zeros(parts.count, bool)
             for u, v in ((graph.u, graph.v), (graph.v, graph.u)):
-                touches[parts.of_node[u[is_kind.take(v) & (graph.sides < CROSSES_OBJECTS)]]] = True
+                touches[parts.of_node[u[is_kind.take(v) & is_joining(graph.sides)]]] = True
             overfills |= (there.kinds[taken] == kind) & ~touches
     return overfills
 
@@ -207,7 +208,7 @@ class _Components:
         a, b, _, sides = join_edges(*graph.edges, self.of_node, self.count)
         # Parts a[i] and b[i] touch; each pair is listed both ways.
         self.a, self.b = np.concatenate([a, b]), np.concatenate([b, a])
-        self.may_join = np.tile(sides < CROSSES_OBJECTS, 2)
+        self.may_join = np.tile(is_joining(sides), 2)
 
     def price(self, new: Array) -> tuple[Array, Array]:
         """Return what each part would pay if it alone took `new`, and if it would join another."""
@@ -232,15 +233,15 @@ def expand_seeds(grid: Grid, seeds: Array, instances: Array) -> Array:
     lattice = grid.lattice
     ids, marked = np.zeros(len(seeds), np.int64), seeds > 0
     ids[marked] = 1 + np.unique(seeds[marked], return_inverse=True)[1]
-    _flood(ids, lattice.bonds(instances) * (instances > 0), grid.contrast, lattice.strides)
+    _flood(ids, lattice.bonds(instances) * (instances > 0), grid.pixel_edges, grid.unit)
     unseeded = (ids == 0) & (instances > 0)
     ids[unseeded] = ids.max() + instances[unseeded]
-    _flood(ids, lattice.links, grid.contrast, lattice.strides)
+    _flood(ids, lattice.links, grid.pixel_edges, grid.unit)
     return ids.astype(np.min_scalar_type(ids.max()))
 
 
 @kernel()
-def _flood(ids: Array, links: Array, contrast: Array, strides: tuple[int, ...]) -> None:
+def _flood(ids: Array, links: Array, edges: PixelEdges, unit: float) -> None:
     """Give each pixel without an id the one that reaches it first, along `links`."""
     age = np.zeros(len(ids), np.uint8)
     front, following = np.empty(len(ids), np.uint32), np.empty(len(ids), np.uint32)
@@ -252,15 +253,13 @@ def _flood(ids: Array, links: Array, contrast: Array, strides: tuple[int, ...]) 
         count = 0
         for i in range(size):
             p, waits = np.int64(front[i]), False
-            for axis in range(len(strides)):
-                for q in (p + strides[axis], p - strides[axis]):
+            for axis in range(edges.n_axes):
+                for q in (p + edges.strides[axis], p - edges.strides[axis]):
                     edge = min(p, q)
                     if edge < 0 or not links[edge] >> axis & 1 or ids[q]:
                         continue
-                    if (
-                        age[p] + 1 > _EDGE_DELAY * (1 - contrast[axis, edge])
-                        or age[p] >= _EDGE_DELAY
-                    ):
+                    delay = _EDGE_DELAY * (1 - edges.contrast[axis, edge] / unit)
+                    if age[p] + 1 > delay or age[p] >= _EDGE_DELAY:
                         ids[q], following[count] = ids[p], q
                         count += 1
                     else:

@@ -12,8 +12,10 @@ from sklearn_sspn.inference._infer import (
 )
 from sklearn_sspn.inference._input import (
     check_classes,
+    check_connectivity,
     check_costs,
     check_image,
+    direction_weights,
     make_superpixels,
     measure_beta,
     measure_contrast,

@@ -18,13 +18,15 @@ from sklearn_sspn._utils import Array, kernel, threaded
 from sklearn_sspn.inference._cut import fuse, ishikawa_cut
 from sklearn_sspn.inference._energy import Labelling, Leaves, Terms, all_costs, with_empty_leaves
 from sklearn_sspn.inference._graph import (
-    BETWEEN,
-    CROSSES_OBJECTS,
     Edges,
     Graph,
     Grid,
+    PixelEdges,
     dilate_bits,
+    has_edge,
     lower_rows,
+    sides_of,
+    slabs_of,
 )
 from sklearn_sspn.inference._rules import NESTED, Path, Rules
 
@@ -312,7 +314,7 @@ def band_move(grid: Grid, leaves: Leaves, index: Array) -> float:
         return total
 
     # Slabs that overlap never run at the same time.
-    slabs = grid.lattice.slabs()
+    slabs = slabs_of(grid.lattice.shape)
     return sum(threaded(work, slabs[::2]) + threaded(work, slabs[1::2]))
 
 
@@ -320,10 +322,8 @@ def _band_cut(
     grid: Grid, leaves: Leaves, index: Array, seeds: Array, free: tuple[int, int]
 ) -> tuple[Array, float]:
     """Move the outlines at `seeds`. Return the pixels that moved, and the energy saved."""
-    geometry = grid.lattice.links, grid.contrast, grid.origin, grid.lattice.strides
-    pixels, across, number = _band_pixels(
-        index, seeds, *geometry, *free, _BAND_RADIUS, _FREE_CONTRAST
-    )
+    edges, least = grid.pixel_edges, _FREE_CONTRAST * grid.unit
+    pixels, across, number = _band_pixels(edges, index, seeds, *free, _BAND_RADIUS, least)
     if len(pixels) == 0:
         return seeds[:0], 0.0
     # All other pixels of a leaf are one node, which comes after the band's and has no choice.
@@ -331,7 +331,7 @@ def _band_cut(
     costs, sizes = np.zeros((n + len(fixed), grid.costs.shape[1])), np.zeros(n + len(fixed))
     costs[:n], sizes[:n] = grid.costs.take(pixels, 0), 1
     lower_rows(costs)
-    graph = Graph.whole(costs, sizes, _band_edges(index, pixels, number, *geometry))
+    graph = Graph.whole(costs, sizes, _band_edges(edges, index, pixels, number))
     now, other = np.concatenate([index.take(pixels), fixed]), np.concatenate([across, fixed])
 
     # Ordering both options alike on either side of an outline makes its edges submodular.
@@ -350,12 +350,9 @@ def _band_cut(
 
 @kernel()
 def _band_pixels(
+    edges: PixelEdges,
     index: Array,
     seeds: Array,
-    links: Array,
-    contrast: Array,
-    origin: int,
-    strides: tuple[int, ...],
     low: int,
     high: int,
     radius: int,
@@ -365,19 +362,19 @@ def _band_pixels(
 
     Returns them, the leaf across the outline from each, and each pixel's place among them plus 1.
     """
-    number = np.zeros(len(index), np.uint32)
+    links, strides, number = edges.links, edges.strides, np.zeros(len(index), np.uint32)
     pixels, across = np.empty(len(index), np.uint32), np.empty(len(index), np.uint32)
     count = done = 0
     for ring in range(radius + 1):
         if ring == 0 or ring == radius:
             # Bands grow from costly outlines. The free ones get a pixel on each side at the end.
             for p in seeds:
-                for axis in range(len(strides)):
+                for axis in range(edges.n_axes):
                     for a in (p, p - strides[axis]):
                         b = a + strides[axis]
                         if a < 0 or not links[a] >> axis & 1 or index[a] == index[b]:
                             continue
-                        if ring == 0 and contrast[axis, origin + a] < free_contrast:
+                        if ring == 0 and edges.contrast[axis, edges.origin + a] < free_contrast:
                             continue
                         for here, there in ((a, b), (b, a)):
                             if number[here] == 0 and low <= here < high:
@@ -388,7 +385,7 @@ def _band_pixels(
         last, done = range(done, count), count
         for i in last:
             p = np.int64(pixels[i])
-            for axis in range(len(strides)):
+            for axis in range(edges.n_axes):
                 for q in (p + strides[axis], p - strides[axis]):
                     is_new = low <= q < high and number[q] == 0 and index[q] != across[i]
                     if is_new and links[min(p, q)] >> axis & 1:
@@ -398,27 +395,19 @@ def _band_pixels(
 
 
 @kernel()
-def _band_edges(
-    index: Array,
-    pixels: Array,
-    number: Array,
-    links: Array,
-    contrast: Array,
-    origin: int,
-    strides: tuple[int, ...],
-) -> Edges:
-    size, count = 2 * len(strides) * len(pixels), 0
+def _band_edges(edges: PixelEdges, index: Array, pixels: Array, number: Array) -> Edges:
+    size, count = 2 * len(edges.strides) * len(pixels), 0
     u, v = np.empty(size, np.uint32), np.empty(size, np.uint32)
     weights, sides = np.zeros(size), np.zeros(size, np.uint8)
     for p in pixels:
-        for axis in range(len(strides)):
-            for a in (np.int64(p), p - strides[axis]):
-                b = a + strides[axis]
-                if a >= 0 and links[a] >> axis & 1:
+        for k in range(len(edges.strides)):
+            for a in (np.int64(p), p - edges.strides[k]):
+                b = a + edges.strides[k]
+                if a >= 0 and b < len(index) and has_edge(edges, k, a):
                     u[count] = number[a] - 1 if number[a] else len(pixels) + index[a]
                     v[count] = number[b] - 1 if number[b] else len(pixels) + index[b]
-                    weights[count] = contrast[axis, origin + a]
-                    sides[count] = 1 << axis | CROSSES_OBJECTS * (links[a] >> (BETWEEN + axis) & 1)
+                    weights[count] = edges.contrast[k, edges.origin + a]
+                    sides[count] = sides_of(edges, k, a)
                     count += (a == p) | (number[a] == 0)
     return u[:count], v[:count], weights[:count], sides[:count]
 

@@ -15,15 +15,17 @@ from sklearn_sspn._utils import Array, kernel, neighbours, require_memory, threa
 from sklearn_sspn.inference._energy import add_empty_leaves, kept_apart, leaves_of
 from sklearn_sspn.inference._graph import (
     BETWEEN,
-    CROSSES_OBJECTS,
     Edges,
     Graph,
     Grid,
     Lattice,
+    PixelEdges,
     concatenate_edges,
     connected_components,
     group_values,
+    is_joining,
     join_edges,
+    slabs_of,
 )
 from sklearn_sspn.inference._rules import STACKED, Rules
 
@@ -72,7 +74,7 @@ def build_pyramid(grid: Grid, boundary: float, apart: Array | None = None) -> Py
 
 def _finest(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Array, float]:
     """Return the finest graph of cells, each pixel's cell, and the base of the energy."""
-    spans, width = grid.lattice.slabs(), grid.lattice.strides[0]
+    spans, width = slabs_of(grid.lattice.shape), grid.lattice.strides[0]
     if len(spans) == 1:
         return _slab_cells(grid, boundary, apart)
     cells = np.empty(len(grid.costs), np.int32)
@@ -104,7 +106,10 @@ def _finest(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Ar
 
 def _seam(grid: Grid, cells: Array, row: int) -> Edges:
     """Return the edges between the cells on either side of the start of `row`."""
-    u, v, contrast, sides = grid.outlines(cells, row - 1, row, axes=1)
+    edges, width = grid.outlines(cells, row - 1, row), grid.lattice.strides[0]
+    # Cells are numbered slab by slab.
+    is_across = edges[1] > cells[(row - 1) * width : row * width].max()
+    u, v, contrast, sides = (column[is_across] for column in edges)
     ids, ends = np.unique([u, v], return_inverse=True)
     u, v = ends.reshape(2, -1).astype(np.uint32)
     u, v, contrast, sides = join_edges(
@@ -119,7 +124,7 @@ def _slab_cells(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph
     bonds = lattice.bonds(best, block=8 if len(lattice.shape) == 2 else 4)
     if apart is not None:
         bonds &= lattice.bonds(apart)
-    _keep_strong(bonds, is_sure, grid.contrast, grid.origin, lattice.strides)
+    _keep_strong(bonds, is_sure, grid.pixel_edges, grid.unit)
     cells, n_cells = lattice.connect(bonds)
     graph, base = grid.contract(cells, n_cells)
     apart = None if apart is None else group_values(apart, cells, n_cells)
@@ -141,7 +146,7 @@ def _coarsen(
     """
     levels = []
     while graph.n_nodes > max_nodes:
-        closed = graph.sides >= CROSSES_OBJECTS
+        closed = ~is_joining(graph.sides)
         if apart is not None:
             closed |= apart.take(graph.u) != apart.take(graph.v)
         largest = _OVERSIZE * graph.sizes.mean()
@@ -185,30 +190,26 @@ def _cheapest(costs: Array) -> Array:
 
 
 @kernel()
-def _keep_strong(
-    bonds: Array, is_sure: Array, contrast: Array, origin: int, strides: tuple[int, ...]
-) -> None:
+def _keep_strong(bonds: Array, is_sure: Array, edges: PixelEdges, unit: float) -> None:
     """Keep the bonds that are strong, that join sure pixels, or that are a pixel's strongest."""
     strongest = np.zeros(len(bonds), np.float32)
-    for axis in range(len(strides)):
+    contrast, origin, strides = edges.contrast, edges.origin, edges.strides
+    least, strong = np.float32(_LEAST_CONTRAST * unit), np.float32(_STRONG_CONTRAST * unit)
+    for axis in range(edges.n_axes):
         stride, weights = strides[axis], contrast[axis, origin:]
         for shift in (0, stride):
             ends = strongest[shift:]
             for p in range(len(bonds) - stride):
                 weight = np.float32(weights[p]) if bonds[p] >> axis & 1 else np.float32(0)
                 ends[p] = weight if weight > ends[p] else ends[p]
-    for axis in range(len(strides)):
+    for axis in range(edges.n_axes):
         weights, following = contrast[axis, origin:], strongest[strides[axis] :]
         next_is_sure = is_sure[strides[axis] :]
         for p in range(len(following)):
             weight = np.float32(weights[p])
-            is_closest = (weight > _LEAST_CONTRAST) & (
-                (weight == strongest[p]) | (weight == following[p])
-            )
-            bonds[p] &= ~(
-                (not ((weight > _STRONG_CONTRAST) | is_closest | (is_sure[p] & next_is_sure[p])))
-                << axis
-            )
+            is_closest = (weight > least) & ((weight == strongest[p]) | (weight == following[p]))
+            is_kept = (weight > strong) | is_closest | (is_sure[p] & next_is_sure[p])
+            bonds[p] &= ~((not is_kept) << axis)
 
 
 @kernel()

@@ -80,7 +80,7 @@ def parse_pixels(grid: Grid, rules: Rules, start: Labelling | None) -> PixelPars
     """Search with one node per pixel."""
     n_pixels, n_classes = grid.costs.shape
     require_memory(
-        n_pixels * (16 * n_classes + 100 + 220 * len(grid.lattice.shape)),
+        n_pixels * (16 * n_classes + 100 + 220 * len(grid.strides)),
         f"Parsing {n_pixels:,} pixels at full resolution",
         "Use method='multiscale', or a smaller image.",
     )

@@ -15,9 +15,8 @@ from sklearn_sspn._utils import Array
 from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import fill_weights
 from sklearn_sspn.inference._energy import kept_apart, leaves_of
-from sklearn_sspn.inference._graph import Graph, Grid, Lattice, concatenate_edges
+from sklearn_sspn.inference._graph import Graph, Grid, concatenate_edges
 from sklearn_sspn.inference._infer import parse_image
-from sklearn_sspn.inference._input import read_only
 from sklearn_sspn.inference._moves import FULL
 from sklearn_sspn.inference._parse import Parse
 from sklearn_sspn.inference._rules import STACKED, Path, rules_for
@@ -152,8 +151,7 @@ class TiledGrammar:
         groups = (is_present.cumsum(dtype=np.int32) - 1)[pairs]
         if valid is not None:
             groups[~valid.ravel()] = -1
-        arrays = costs.reshape(-1, n), contrast.reshape(len(shape), -1)
-        grid = Grid(Lattice.of(shape, valid), read_only(arrays[0]), read_only(arrays[1]))
+        grid = Grid.of(shape, costs, contrast, valid)
         return ProductionStatistics(
             np.flatnonzero(is_present), grid.contract(groups, int(is_present.sum()))[0]
         )

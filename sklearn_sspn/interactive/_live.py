@@ -390,7 +390,7 @@ class LiveSegmenter:
         )
         has_data = None if valid.all() else valid
         edges = _CONTRAST.edges(pixels, layout.spacing, has_data)
-        contrast = _CONTRAST.floored(edges, layout.spacing, has_data)
+        contrast = _CONTRAST.floored(edges.copy(), layout.spacing)
         # Blurring widens an edge, which would stop a stroke short of it.
         sharp = PLAIN.edges(pixels, layout.spacing, has_data)
         spread(every, known, np.maximum(edges, sharp, out=sharp), layout.spacing)

@@ -332,7 +332,7 @@ class Evaluator:
         """Return image `i` ready to be parsed. It keeps its cells until the contrast changes."""
         if i not in self._problems or self._problems[i][0] != contrast:
             image = self.images[i]
-            edges = contrast.floored(image.edges[contrast.blur], self.sample.spacing, image.valid)
+            edges = contrast.floored(image.edges[contrast.blur].copy(), self.sample.spacing)
             self._problems[i] = contrast, Problem(image.costs, edges, image.valid)
         return self._problems[i][1]
 

@@ -25,7 +25,7 @@ from sklearn_sspn.grammar._internal import (
     symbol_of,
     with_weights,
 )
-from sklearn_sspn.learning._contrast import PLAIN, Contrast
+from sklearn_sspn.learning._contrast import Contrast
 from sklearn_sspn.learning._held_out import Agreement, Evaluator, GrammarTask, work
 from sklearn_sspn.learning._structure import (
     PROPOSERS,
@@ -248,7 +248,7 @@ class _GrammarSearch:
         best = self._fit_shared(best, factor=2.5, step=0.5)
         if weights.free[BOUNDARY].any():
             for contrast in self._contrasts[1:]:
-                if contrast != PLAIN:
+                if contrast.floor:
                     best = self._search(best, [[replace(best.point, contrast=contrast)]])
             best = self._fit_smoothing(best, 2.5)
         if learns_structure and not self._masks.are_scribbles:
