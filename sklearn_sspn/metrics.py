@@ -144,7 +144,7 @@ def dice_score(
     y_true: Any,
     y_pred: Any,
     *,
-    labels: Sequence[Any] | None = None,
+    labels: Any = None,
     average: str | None = "macro",
     ignore_label: Any = -1,
     sample_weight: Any = None,
@@ -155,7 +155,7 @@ def dice_score(
     ----------
     y_true, y_pred, ignore_label
         As for :func:`pixel_confusion_matrix`.
-    labels : sequence, optional
+    labels : label or list of labels, optional
         The classes to score. By default, all in the true masks but 0 and "background", sorted.
     average : {"macro", None}, default="macro"
         "macro" averages over the images, and then over the classes. None gives every score.
@@ -183,7 +183,7 @@ def surface_distance(
     *,
     percentile: float = 95,
     spacing: Any = None,
-    labels: Sequence[Any] | None = None,
+    labels: Any = None,
     average: str | None = "macro",
     ignore_label: Any = -1,
     sample_weight: Any = None,
@@ -272,7 +272,7 @@ def _score_cases(
     score: Callable[[int, Array, Array], float],
     y_true: Any,
     y_pred: Any,
-    labels: Sequence[Any] | None,
+    labels: Any,
     average: str | None,
     ignore_label: Any,
     sample_weight: Any,
@@ -285,6 +285,7 @@ def _score_cases(
     if labels is None:
         present = (label for label, row in zip(found, matrix, strict=True) if row.any())
         labels = [label for label in present if label not in (0, "background")]
+    labels = np.array(labels, object).ravel().tolist()
     scores = np.empty((len(y_true), len(labels)))
     for i in range(len(y_true)):
         true, predicted = _scored_classes(y_true, y_pred, i, labels, ignore_label)

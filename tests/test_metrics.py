@@ -115,7 +115,7 @@ def test_dice_is_taken_for_each_image_and_class():
     scores = metrics.dice_score(TRUE, PREDICTED, average=None)
     np.testing.assert_allclose(scores, [[4 / 5, 4 / 6, np.nan], [2 / 3, np.nan, 0]])
     assert metrics.dice_score(TRUE, PREDICTED) == pytest.approx((11 / 15 + 4 / 6 + 0) / 3)
-    weighted = metrics.dice_score(TRUE, PREDICTED, labels=[3], sample_weight=[3, 1])
+    weighted = metrics.dice_score(TRUE, PREDICTED, labels=3, sample_weight=[3, 1])
     assert weighted == pytest.approx((3 * 4 / 5 + 2 / 3) / 4)
     assert metrics.dice_score([[[0, 0, 1]]], [[[0, 1, 1]]]) == pytest.approx(2 / 3)
     with pytest.raises(ValueError, match="only background"):

@@ -75,6 +75,16 @@ def check_label_count(n_labels: int) -> None:
         )
 
 
+def check_class_names(class_names: Mapping[Any, str] | None) -> Mapping[Any, str]:
+    """Return the name of each label that has one."""
+    if class_names is not None and not isinstance(class_names, Mapping):
+        raise TypeError(
+            "class_names must be a dict from label to name, such as dict(enumerate(names)); got "
+            f"{type(class_names).__name__}."
+        )
+    return class_names or {}
+
+
 def class_numbers(mask: Array, classes: Sequence[Any]) -> Array:
     """Return each pixel's position in `classes`, and IGNORED for any other label."""
     position = {label: i for i, label in enumerate(classes)}

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_sspn._data import IGNORED, count_labels
+from sklearn_sspn._data import IGNORED, check_class_names, count_labels
 from sklearn_sspn._formats import (
     BACKGROUND,
     OBJECT,
@@ -71,7 +71,7 @@ def write_geojson(
         the file of `objects` or of `labels`.
     class_names : dict, optional
         Maps labels to names.
-    background : label or list of labels, optional
+    background : label, name or list of those, optional
         The classes that get no outlines. By default, that is only one named "background".
 
     Notes
@@ -345,10 +345,12 @@ def _make_outliner(
     classes: dict[Any, int] = {}
     for window in tiles(values.shape, _PIXELS_PER_READ) if labels is not None else ():
         classes |= count_labels(labels[window], IGNORED, "labels")
-    names = {label: str((class_names or {}).get(label, label)) for label in sorted(classes)}
-    left_out = [label for label, name in names.items() if name.lower() == BACKGROUND]
-    left_out = left_out if background is None else np.ravel(background).tolist()
-    names = {label: name for label, name in names.items() if label not in left_out}
+    class_names = check_class_names(class_names)
+    names = {label: str(class_names.get(label, label)) for label in sorted(classes)}
+    if background is None:
+        background = [name for name in names.values() if name.lower() == BACKGROUND]
+    left_out = set(np.array(background, object).ravel().tolist())
+    names = {label: name for label, name in names.items() if left_out.isdisjoint((label, name))}
 
     def name_of(place: tuple[int, ...]) -> Mapping[Any, str]:
         if objects is None:

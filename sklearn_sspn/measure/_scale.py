@@ -49,6 +49,12 @@ class Scale:
         """Take the `spacing`, or else that of the first of the `sources` whose file gives one."""
         for i in range(len(sources)):
             header = header_of(sources, i)
+            if header is not None and header.metadata.axes == "TYX" and n_axes == 3:
+                warnings.warn(
+                    f"{path_of(sources, i)} is a time series, but is measured as one volume. To "
+                    "measure each moment, give its frames one by one.",
+                    stacklevel=3,
+                )
             if header is not None and header.metadata.pixel_size(n_axes):
                 return cls.of_file(path_of(sources, i), header, n_axes, spacing)
         return cls(check_spacing(spacing, n_axes))

@@ -12,6 +12,7 @@ from skimage.segmentation import expand_labels
 
 from sklearn_sspn._data import (
     IGNORED,
+    check_class_names,
     class_numbers,
     count_labels,
     header_of,
@@ -80,6 +81,7 @@ def object_table(
     >>> table["label"], table["area"]
     (array([1, 7]), array([1.  , 0.25]))
     """
+    class_names = check_class_names(class_names)
     if isinstance(objects, Parse):
         if not object_symbols(objects.grammar):
             raise ValueError(
@@ -108,7 +110,7 @@ def object_table(
     if labels is None:
         return measurer.objects(numbers, ids, pixels)
     mask = load_labels([labels], 0)
-    names = {k: (class_names or {}).get(k, k) for k in count_labels(mask, IGNORED, "labels")}
+    names = {k: class_names.get(k, k) for k in count_labels(mask, IGNORED, "labels")}
     return measurer.objects(numbers, ids, pixels, mask, names, list(names.values()))
 
 
@@ -148,7 +150,7 @@ def class_areas(
     >>> table["class"], table["area"], table["fraction"]
     (array([0, 2]), array([30., 10.]), array([0.75, 0.25]))
     """
-    source = labels
+    source, class_names = labels, check_class_names(class_names)
     if isinstance(labels, Parse):
         class_names = _names(labels, class_names)
         classes = labels.classes.tolist() if classes is None else classes
@@ -156,7 +158,7 @@ def class_areas(
     mask = load_labels([labels], 0)
     scale = Scale.of(spacing, mask.ndim, source)
     listed = [] if classes is None else np.asarray(classes).tolist()
-    return area_table(mask, listed, class_names or {}, scale, ignore_label)
+    return area_table(mask, listed, class_names, scale, ignore_label)
 
 
 def area_table(
@@ -206,7 +208,7 @@ class Measurer:
         return tuple(1 + math.ceil(2 * (self.ring or 0) / side) for side in self.scale.spacing)
 
     def instances(
-        self, parse: Parse, image: Array | None, class_names: Mapping[Any, str] | None
+        self, parse: Parse, image: Array | None, class_names: Mapping[Any, str]
     ) -> dict[str, Array]:
         """Measure a parse's instances, whose classes are their kinds if they have parts."""
         numbers = np.where(np.ma.getmask(parse.labels), np.int32(IGNORED), parse.instances)
@@ -289,13 +291,11 @@ class Measurer:
         return positions, names
 
 
-def _names(
-    parse: Parse, given: Mapping[Any, str] | None, within_objects: bool = False
-) -> dict[Any, Any]:
+def _names(parse: Parse, given: Mapping[Any, str], within_objects: bool = False) -> dict[Any, Any]:
     """Map the labels that a parse's grammar has, or has within objects, to their names."""
     inner = object_symbols(parse.grammar)
     return {
-        label: (given or {}).get(label, name_or_label(terminal))
+        label: given.get(label, name_or_label(terminal))
         for terminal, label in terminals_of(parse)
         if terminal in inner or not within_objects
     }

@@ -1,12 +1,13 @@
 """Link objects from frame to frame by their overlap."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 
-from sklearn_sspn._data import IGNORED, as_collection, load_labels
+from sklearn_sspn._data import IGNORED, as_collection, load_labels, load_mask
 from sklearn_sspn._objects import ObjectMasks, overlaps
 from sklearn_sspn._utils import Array, Shape, tiles
 
@@ -25,9 +26,9 @@ def track_objects(frames: Any) -> Array:
 
     Parameters
     ----------
-    frames : collection of masks
-        A 2-D or 3-D map of ids for each time, as ``SSPNInstanceSegmenter.predict`` gives them. If
-        all hold only one id between them, the objects are the connected regions.
+    frames : collection of masks, or path
+        A 2-D or 3-D map of ids for each time, as ``SSPNInstanceSegmenter.predict`` gives them, or
+        one file of those. If they hold only one id in all, the objects are the connected regions.
 
     Returns
     -------
@@ -40,6 +41,8 @@ def track_objects(frames: Any) -> Array:
     >>> track_objects([[[0, 0, 1, 1, 0]], [[1, 0, 0, 2, 2]]]).tolist()
     [[[0, 0, 1, 1, 0]], [[2, 0, 0, 1, 1]]]
     """
+    if isinstance(frames, str | os.PathLike):
+        frames = load_mask([frames], 0)
     frames = as_collection(frames, "frames")
     masks, shape = ObjectMasks.survey(frames, IGNORED), load_labels(frames, 0).shape
     stack = np.empty((len(frames), *shape), np.int32)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.isotonic import isotonic_regression
 
-from sklearn_sspn._data import check_count
+from sklearn_sspn._data import check_class_names, check_count
 from sklearn_sspn.grammar import Grammar, Production, Repeated
 from sklearn_sspn.grammar._internal import (
     HARD_RULES,
@@ -27,7 +27,7 @@ from sklearn_sspn.grammar._internal import (
     symbol_of,
 )
 from sklearn_sspn.plot._drawing import LINE, plain, text_width, wrap
-from sklearn_sspn.plot._input import FittedModel, as_names, with_named
+from sklearn_sspn.plot._input import FittedModel, with_named
 from sklearn_sspn.plot._overlay import class_colors
 
 if TYPE_CHECKING:
@@ -201,7 +201,7 @@ class GrammarDisplay:
 
     def _terminals(self, grammar: Grammar) -> tuple[dict[Symbol, str], dict[Symbol, Any]]:
         """Return the name and the colour of each terminal."""
-        given = as_names(self.class_names)
+        given = check_class_names(self.class_names)
         classes = [] if self.classes is None else np.array(self.classes, object).tolist()
         table = ClassTable(classes, given)
         labels = {t: table.label_of(t) for t in grammar.terminals}

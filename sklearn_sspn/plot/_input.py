@@ -53,16 +53,6 @@ def as_classes(classes: Any, labels: Array, ignore_label: Any = -1) -> list[Any]
     return listed
 
 
-def as_names(class_names: Mapping[Any, str] | None) -> Mapping[Any, str]:
-    """Return the names of the labels."""
-    if class_names is not None and not isinstance(class_names, Mapping):
-        raise TypeError(
-            "class_names must be a dict from label to name, such as dict(enumerate(names)); got "
-            f"{type(class_names).__name__}."
-        )
-    return class_names or {}
-
-
 def with_named(labels: Iterable[Any], names: Mapping[Any, str], ignore_label: Any) -> list[Any]:
     """Sort labels together with those that have names, so that absent ones keep their colours."""
     named = set(names) - set(np.array(ignore_label, object).ravel().tolist())

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_sspn._data import as_collection, check_count, load_labels, load_masked, path_of
+from sklearn_sspn._data import (
+    as_collection,
+    check_class_names,
+    check_count,
+    load_labels,
+    load_masked,
+    path_of,
+)
 from sklearn_sspn._utils import Array, Window
 from sklearn_sspn.inspection import (
     Explanation,
@@ -26,14 +33,7 @@ from sklearn_sspn.plot._drawing import (
     plain,
     subsampling,
 )
-from sklearn_sspn.plot._input import (
-    FittedModel,
-    as_image,
-    as_names,
-    pixel_aspect,
-    slice_of,
-    with_named,
-)
+from sklearn_sspn.plot._input import FittedModel, as_image, pixel_aspect, slice_of, with_named
 from sklearn_sspn.plot._overlay import to_rgb
 from sklearn_sspn.plot._segmentation import SegmentationDisplay
 
@@ -112,7 +112,7 @@ class ValidationDisplay:
         alone, parsed = self.validation.classifier, self.validation.grammar
         present = np.flatnonzero(parsed.confusion.any(axis=1))
         shown = np.sort(present[np.argsort(parsed.iou[present], kind="stable")[:max_classes]])
-        known = as_names(self.class_names or self.validation.class_names)
+        known = check_class_names(self.class_names or self.validation.class_names)
         names = [plain(known.get(k, k)) for k in self.validation.classes[shown].tolist()]
         places = np.arange(len(shown))
 
@@ -350,7 +350,7 @@ class ExplanationDisplay:
         self
             The display, with its artists.
         """
-        result, names = self.explanation, as_names(self.class_names)
+        result, names = self.explanation, check_class_names(self.class_names)
         winner, loser = (
             plain(names.get(label, label)) for label in (result.label, result.runner_up)
         )
@@ -487,7 +487,7 @@ class MaskReviewDisplay:
         self.images_ = chosen.astype(int).tolist()
         self.figure_ = _as_figure(figure, 10, 0.3 + 2.4 * len(chosen))
         self.axes_ = self.figure_.subplots(len(chosen), 3, squeeze=False)
-        classes = with_named(review.classes.tolist(), as_names(self.class_names), -1)
+        classes = with_named(review.classes.tolist(), check_class_names(self.class_names), -1)
         style: dict[str, Any] = {"class_names": self.class_names, "colors": self.colors}
 
         for i, axes in zip(self.images_, self.axes_, strict=True):

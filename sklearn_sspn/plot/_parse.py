@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sklearn_sspn._data import check_count, class_numbers
+from sklearn_sspn._data import check_class_names, check_count, class_numbers
 from sklearn_sspn._utils import Array, Shape, Window
 from sklearn_sspn.grammar._internal import HARD_RULES
 from sklearn_sspn.inference import Node, Parse
 from sklearn_sspn.inference._internal import region_of
 from sklearn_sspn.plot._drawing import LINE, plain, text_width, wrap
-from sklearn_sspn.plot._input import FittedModel, as_image, as_names, pixel_aspect, slice_of
+from sklearn_sspn.plot._input import FittedModel, as_image, pixel_aspect, slice_of
 from sklearn_sspn.plot._overlay import class_colors, overlay, to_rgb
 
 if TYPE_CHECKING:
@@ -256,7 +256,7 @@ class ParseDisplay:
     def _name(self, node: Node) -> str:
         if isinstance(node.symbol, str):
             return plain(node.symbol) + _rules(node)
-        return plain(as_names(self.class_names).get(node.label, node.symbol))
+        return plain(check_class_names(self.class_names).get(node.label, node.symbol))
 
 
 def _rules(node: Node) -> str:

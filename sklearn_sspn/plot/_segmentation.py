@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from sklearn_sspn._data import IGNORED, class_numbers, count_labels
+from sklearn_sspn._data import IGNORED, check_class_names, class_numbers, count_labels
 from sklearn_sspn._estimator import SSPNInstanceSegmenter
 from sklearn_sspn._objects import ObjectErrors
 from sklearn_sspn._utils import Array, padded
@@ -21,7 +21,6 @@ from sklearn_sspn.plot._input import (
     as_classes,
     as_image,
     as_labels,
-    as_names,
     pixel_aspect,
     slice_of,
     with_named,
@@ -144,7 +143,7 @@ class SegmentationDisplay:
 
         labels = as_labels(self.labels)
         classes = as_classes(self.classes, labels, self.ignore_label)
-        names = as_names(self.class_names)
+        names = check_class_names(self.class_names)
         if self.classes is None:
             classes = with_named(classes, names, self.ignore_label)
         aspect = pixel_aspect(self.spacing, labels.ndim)

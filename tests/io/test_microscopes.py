@@ -274,3 +274,16 @@ def test_a_unit_outside_ascii_is_kept():
     tifffile.imwrite("a.tif", PLANES[0], description=text, metadata=None, resolution=(2, 2))
     MaskFormat().write("m.tif", MASKS[0], image="a.tif")
     assert read_header("m.tif").metadata.pixel_size(2) == ((0.5, 0.5), "µm")
+
+
+@pytest.mark.parametrize(
+    ("unit", "seconds"), [("day", 172800), ("microsecond", 2e-6), (None, None)]
+)
+def test_the_time_step_of_an_ome_zarr_image(tmp_path, unit, seconds):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    group.create_array("0", data=np.zeros((3, 8, 8), np.uint8))
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [2, 1, 1]}]}
+    group.attrs["multiscales"] = [
+        {"axes": [{"name": "t", "unit": unit}, "y", "x"], "datasets": [level]}
+    ]
+    assert read_header(tmp_path / "a.zarr").metadata.seconds_per_frame == seconds

@@ -151,3 +151,10 @@ def test_bad_input_is_refused_and_writes_nothing(tmp_path):
         with pytest.raises(ValueError, match=message):
             write_geojson(tmp_path / "a.geojson", **options)
     assert [path.name for path in tmp_path.iterdir()] == ["a.tif"]
+
+
+@pytest.mark.parametrize("background", ["slide", 0, ["slide"], [0, "absent"]])
+def test_the_background_is_given_by_label_or_by_name(tmp_path, background):
+    path, names = tmp_path / "a.geojson", {0: "slide", 1: "cell"}
+    write_geojson(path, labels=[[0, 1]], class_names=names, background=background)
+    assert [f["properties"]["class"] for f in json.loads(path.read_text())["features"]] == ["cell"]

@@ -192,3 +192,18 @@ def test_ids_follow_the_best_overlap_and_divisions_get_one_new_id():
     assert_array_equal(track_objects([[[1, 0]], [[0, 0]], [[1, 0]]])[:, 0, 0], [1, 0, 2])
     with pytest.raises(ValueError, match=r"Frame 1 has shape \(2, 1\)"):
         track_objects([[[1, 0]], [[1], [0]]])
+
+
+def test_a_film_in_a_file_is_tracked_and_not_quietly_measured_as_a_volume(tmp_path):
+    path, film = tmp_path / "film.tif", np.array([[[1, 1, 0, 2]], [[0, 2, 0, 1]]], np.uint8)
+    tifffile.imwrite(path, film.repeat(2, axis=1), imagej=True, metadata={"axes": "TYX"})
+    assert_array_equal(track_objects(path)[:, 0], [[1, 1, 0, 2], [0, 1, 0, 2]])
+    for function in object_table, class_areas:
+        with pytest.warns(UserWarning, match="is a time series"):
+            function(path)
+
+
+@pytest.mark.parametrize("function", [object_table, class_areas])
+def test_class_names_must_be_a_dict(function):
+    with pytest.raises(TypeError, match="dict from label to name"):
+        function([[0, 1]], class_names=["ground", "cell"])
