@@ -79,11 +79,11 @@ class Version:
             self.run("fit", path, self.bench.data / "stanford" / "train", self.bench.n_images)
         return path
 
-    def predict(self, images: Path, n_jobs: int = 1, repeats: int = 1, **variables: str) -> dict:
-        return self.run("predict", self.model, images, n_jobs, repeats, **variables)
+    def predict(self, images: Path, n_jobs: int = 1, repeats: int = 1) -> dict:
+        return self.run("predict", self.model, images, n_jobs, repeats)
 
-    def run(self, *arguments, **variables: str) -> dict:
-        variables |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    def run(self, *arguments) -> dict:
+        variables = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
         command = [sys.executable, Path(__file__).with_name("probe.py"), *map(str, arguments)]
         environment = os.environ | variables | {"PYTHONPATH": str(self.folder)}
         result = json.loads(subprocess.check_output(command, env=environment))
@@ -139,29 +139,6 @@ def large(bench: Bench) -> None:
             f"with n_jobs=2: {ours['wall'] / two['wall']:.2f} times faster by the clock; peak "
             f"{two['peak']:.2f} GB; identical: {ours['labels'] == two['labels']}"
         )
-
-
-def startup(bench: Bench) -> None:
-    """Time new processes that import the package, load a model and predict one small image."""
-
-    def spent(*arguments, version=bench.versions[0], **variables) -> float:
-        before = sum(os.times()[2:4])
-        version.run(*arguments, **variables)
-        return sum(os.times()[2:4]) - before
-
-    images = bench.images("scenes")
-    jobs = [(version, ("predict", version.model, images, 1, 0)) for version in bench.versions]
-    fit = ("fit", bench.scratch / "start.sspn", bench.data / "stanford" / "train", 2)
-    with tempfile.TemporaryDirectory() as empty:
-        first, later = (spent(*jobs[0][1], NUMBA_CACHE_DIR=empty) for _ in range(2))
-        first_fit, later_fit = (spent(*fit, NUMBA_CACHE_DIR=empty) for _ in range(2))
-    print(
-        f"the first predict compiles for {first - later:.1f} s, and the first fit for "
-        f"{first_fit - later_fit:.1f} s more"
-    )
-    times = np.median([[spent(*job, version=v) for v, job in jobs] for _ in range(5)], axis=0)
-    for version, own in zip(bench.versions, times, strict=True):
-        print(f"a later start, up to the first result, {version.name}: {own:.2f} s")
 
 
 def pixels(bench: Bench) -> None:
@@ -245,9 +222,7 @@ def fit(bench: Bench) -> None:
     print(f"with n_jobs=2: {_fit_stanford(bench.data, 2):.0f} s")
 
 
-PARTS = {
-    part.__name__: part for part in (small, large, startup, pixels, classes, objects, workers, fit)
-}
+PARTS = {part.__name__: part for part in (small, large, pixels, classes, objects, workers, fit)}
 
 
 def main() -> None:
