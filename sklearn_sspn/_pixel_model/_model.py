@@ -8,13 +8,14 @@ auto-context (Tu and Bai, 2010).
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from sklearn_sspn._pixel_model._protocol import CoarsePass, PixelModel
 from sklearn_sspn._pixel_model._template import Template
-from sklearn_sspn._utils import Array, Shape, Window, kernel, padded
+from sklearn_sspn._utils import Array, Shape, Window, kernel, padded, threaded
 from sklearn_sspn.features._internal import (
     Coarse,
     Frame,
@@ -175,41 +176,71 @@ class Context:
         values, inner = grid[read], shifted(cells, [-span.start for span in read])
         probabilities = np.ascontiguousarray(values[..., :-1])
         weights = values[..., -1] if values[..., -1].min() < 1 else None
-        parts = [blur(probabilities, sigmas, _TRUNCATE, inner, weights) for sigmas in self.sigmas]
-        if bands is not None:
-            parts += [np.broadcast_to(band[cells[:-1]], parts[0].shape) for band in bands]
-        corner = np.multiply([span.start for span in cells], self.strides)
-        return Coarse(
-            self._features(parts), self.strides, "context", np.subtract(origin, corner).tolist()
-        )
+        n_blurs, n_bands = len(self.sigmas), 0 if bands is None else len(bands)
+        roots = np.empty((n_blurs + n_bands, *probabilities[inner].shape), np.float32)
 
-    def _features(self, parts: list[Array]) -> Array:
-        """Join the summaries of each block, and those that are read at the offsets."""
-        # Roots spread out the small probabilities of rare classes.
-        roots = np.stack(parts, dtype=np.float32)
-        np.sqrt(np.maximum(roots, 0, out=roots), out=roots)
-        cells, offsets = roots.shape[1:-1], [] if self.offsets is None else self.offsets.tolist()
-        readings = [[number, 0, 0, 0] for number in range(len(parts))]
-        readings += [[number, *[0] * (3 - len(cells)), *offset] for number, *offset in offsets]
-        roots = roots.reshape(len(parts), -1, *roots.shape[-3:])
-        return _read_around(roots, np.array(readings, np.intp)).reshape(*cells, -1)
+        def fill(i: int) -> None:
+            if bands is not None and i >= n_blurs:
+                part = bands[i - n_blurs][cells[:-1]]
+            else:
+                part = blur(probabilities, self.sigmas[i], _TRUNCATE, inner, weights)
+            # Roots spread out the small probabilities of rare classes.
+            np.sqrt(np.maximum(part, 0), out=roots[i])
+
+        threaded(fill, range(len(roots)))
+        corner = np.multiply([span.start for span in cells], self.strides)
+        features = _Summaries(roots, self.offsets)
+        return Coarse(features, self.strides, "context", np.subtract(origin, corner).tolist())
+
+
+@dataclass(frozen=True)
+class _Summaries:
+    """Stands for the array of each block's summaries, followed by those read at the `offsets`.
+
+    It is several times as large as its `parts`, so only the windows that are asked for are made.
+    """
+
+    parts: Array
+    offsets: Array | None
+
+    @property
+    def shape(self) -> Shape:
+        return (*self.parts.shape[1:-1], len(self._readings) * self.parts.shape[-1])
+
+    @property
+    def nbytes(self) -> int:
+        return self.parts.nbytes
+
+    @cached_property
+    def _readings(self) -> Array:
+        """The number of each part that is read, and its offset along three axes."""
+        readings = [[number, 0, 0, 0] for number in range(len(self.parts))]
+        for number, *offset in [] if self.offsets is None else self.offsets.tolist():
+            readings.append([number, *[0] * (3 - len(offset)), *offset])
+        return np.array(readings, np.intp)
+
+    def __getitem__(self, window: Window) -> Array:
+        flat, cells = 3 - len(window), self.parts[0][window].shape[:-1]
+        readings = self._readings + np.array([0] * (1 + flat) + [span.start for span in window])
+        values = np.empty((*[1] * flat, *cells, len(readings), self.parts.shape[-1]), np.float32)
+        parts = self.parts.reshape(len(self.parts), -1, *self.parts.shape[-3:])
+        _read_around(parts, readings, values)
+        return values.reshape(*cells, -1)
 
 
 @kernel()
-def _read_around(parts: Array, readings: Array) -> Array:
-    """Give each cell the values of some parts at some offsets, which stop at the edges."""
+def _read_around(parts: Array, readings: Array, out: Array) -> None:
+    """Give each cell of `out` the values of some parts at some offsets, which stop at the edges."""
     _, depth, height, width, n_classes = parts.shape
-    values = np.empty((depth, height, width, len(readings), n_classes), np.float32)
-    for z in range(depth):
-        for y in range(height):
+    for z in range(out.shape[0]):
+        for y in range(out.shape[1]):
             for i in range(len(readings)):
                 plane = parts[readings[i, 0], min(max(z + readings[i, 1], 0), depth - 1)]
                 row = plane[min(max(y + readings[i, 2], 0), height - 1)]
-                for x in range(width):
+                for x in range(out.shape[2]):
                     source = min(max(x + readings[i, 3], 0), width - 1)
                     for k in range(n_classes):
-                        values[z, y, x, i, k] = row[source, k]
-    return values
+                        out[z, y, x, i, k] = row[source, k]
 
 
 @dataclass(frozen=True)

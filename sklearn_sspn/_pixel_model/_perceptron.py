@@ -13,14 +13,16 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from sklearn_sspn._utils import Array, Shape, Window, kernel, threaded
 from sklearn_sspn.features._internal import Coarse, Maps, TilePart
 
 _SERIES = np.array([(-1 / 16) ** n / math.factorial(n) for n in range(6, -1, -1)], np.float32)
-# The rows and columns of a product that are summed together: 8 of AVX2's 16 registers.
-_UNITS, _LANES = 4, 16
+# The rows and columns of a product that are summed together. They fill 8 registers, which keeps
+# the multipliers busy, and AVX-512's registers are twice as wide as AVX2's.
+_UNITS, _LANES = 8 if "+avx512f" in get_host_cpu_features() else 4, 16
 
 _MATRIX = types.Array(types.float32, 2, "C")
 _VECTOR = ir.VectorType(ir.FloatType(), _LANES)
@@ -222,6 +224,7 @@ def _forward(
 ) -> None:
     """Write the costs of one tile into `out`, from `corner` on."""
     n_planes, depth, height, width = planes.shape
+    line, n_hidden = weights.ravel(), weights.shape[1]
     for z in range(depth):
         for y in range(height):
             for k in range(n_planes):
@@ -229,7 +232,7 @@ def _forward(
                 for x in range(width):
                     inputs[k, x] = min(max((planes[k, z, y, x] - mean) * factor, low), high)
             for run in range((width + _LANES - 1) // _LANES):
-                row = n_planes + 1
+                start = (n_planes + 1) * n_hidden
                 for i in range(len(steps)):
                     first = lows[i, 0, z] + lows[i, 1, y] + lows[i, 2, run]
                     _interpolate_cells(
@@ -239,17 +242,17 @@ def _forward(
                         shares[i, 0, z],
                         steps[i, 1],
                         shares[i, 1, y],
-                        weights,
-                        row,
+                        line,
+                        start,
                         steps[i, 2],
                     )
-                    row += steps[i, 2] // weights.shape[1]
+                    start += steps[i, 2]
                 _multiply(weights, inputs, run * _LANES, np.float32(0), hidden, 0)
                 _multiply(output_weights, hidden, 0, np.float32(-np.inf), scores, run * _LANES)
             _softmax(scores, width, out[corner[0] + z, corner[1] + y], corner[2])
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract"}, forceinline=True, _nrt=False)
 def _interpolate_cells(
     cells: Array,
     first: int,
@@ -257,22 +260,22 @@ def _interpolate_cells(
     z_share: float,
     y_step: int,
     y_share: float,
-    weights: Array,
-    row: int,
+    line: Array,
+    start: int,
     count: int,
 ) -> None:
-    """Interpolate `count` numbers between the rows of cells around a run, into `weights[row:]`."""
+    """Interpolate `count` numbers between the rows of cells around a run, into `line[start:]`."""
     # A cell that has no share may lie beyond the grid.
     below = y_step if y_share > 0 else 0
-    line, start = weights.ravel(), np.uintp(row * weights.shape[1])
+    at = np.uintp(start)
     a, b = np.uintp(first), np.uintp(first + below)
     for j in range(np.uintp(count)):
-        line[start + j] = cells[a + j] + y_share * (cells[b + j] - cells[a + j])
+        line[at + j] = cells[a + j] + y_share * (cells[b + j] - cells[a + j])
     if z_share > 0:
         a, b = np.uintp(first + z_step), np.uintp(first + z_step + below)
         for j in range(np.uintp(count)):
             behind = cells[a + j] + y_share * (cells[b + j] - cells[a + j])
-            line[start + j] += z_share * (behind - line[start + j])
+            line[at + j] += z_share * (behind - line[at + j])
 
 
 @kernel(fastmath={"contract", "nnan", "nsz"})

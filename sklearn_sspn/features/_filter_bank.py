@@ -186,12 +186,18 @@ class FilterBank:
 
     def _colours(self, image: Array) -> Array:
         """Return the decorrelated channels, as float32 planes along a first axis."""
-        centred = np.moveaxis(image, -1, 0).astype(float, order="C").reshape(len(self._mean), -1)
-        centred -= self._mean[:, None]
-        colours = np.empty((len(centred), *image.shape[:-1]), np.float32)
-        limit = self._settings.colour_limit
-        np.clip(self._components @ centred, -limit, limit, out=colours.reshape(centred.shape))
-        return colours
+        planes, limit = np.moveaxis(image, -1, 0), self._settings.colour_limit
+        # Single precision is twice as fast, and holds bytes and their mean well enough.
+        dtype = np.float32 if image.itemsize == 1 else float
+        centred = planes.astype(dtype, order="C").reshape(len(planes), -1)
+        centred -= self._mean.astype(dtype)[:, None]
+        mixing = self._components.astype(dtype)
+        # BLAS is slow for a single channel.
+        colours: Array = (
+            mixing @ centred if len(planes) > 1 else np.multiply(centred, mixing, centred)
+        )
+        np.clip(colours, -limit, limit, out=colours)
+        return colours.astype(np.float32, copy=False).reshape(planes.shape)
 
 
 def _choose(
@@ -390,7 +396,7 @@ class Surroundings:
         """
         steps = tuple(np.floor_divide(self.far_strides, self.near_strides).tolist())
         means, squares, shares = self._columns
-        summary = np.ones((*cell_counts(pooled.shape[:-1], steps), shares.stop + 1), np.float32)
+        summary = np.empty((*cell_counts(pooled.shape[:-1], steps), shares.stop + 1), np.float32)
 
         def fill(tile: Window) -> None:
             blocks = logged(pooled[tile], self.n_colours, self.settings.texture_floor)
@@ -401,8 +407,7 @@ class Surroundings:
             out[..., means] = pool(blocks, steps, counts)
             out[..., squares] = pool(blocks * blocks, steps, counts)[..., : self._n_varying]
             out[..., shares] = pool(self._texton_shares(blocks), steps, counts)
-            if counts is not None:
-                out[..., -1] = pool(counts, steps)
+            out[..., -1] = 1 if counts is None else pool(counts, steps)
 
         threaded(fill, tiles(pooled.shape[:-1], _TILE[2], steps))
         return summary

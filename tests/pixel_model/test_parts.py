@@ -76,7 +76,7 @@ def test_context_summarises_rows_and_reads_at_offsets():
             return -np.log(probabilities)
 
     context = Context(First(), (1, 1), np.zeros((1, 2)), True, np.array([[0, 2, -1]]))
-    found = context.layer(Maps((5, 6), ())).values[3, 2].reshape(-1, 2) ** 2
+    found = context.layer(Maps((5, 6), ())).values[3:4, 2:3].reshape(-1, 2) ** 2
     expected = [probabilities[3:4, 2:3], probabilities, probabilities[3:4], probabilities[:4]]
     expected += [probabilities[3:], probabilities[4:, 1:2]]
     np.testing.assert_allclose(found, [part.mean(axis=(0, 1)) for part in expected], atol=1e-5)
