@@ -78,15 +78,19 @@ def compare(found: np.ndarray, whole: np.ndarray, window: int) -> str:
 
 
 def agreement(kind: str, model_file: Path, image: np.ndarray, arguments) -> None:
-    shape, window = ((2000, 3000), 1024) if kind == "picture" else ((100, 200, 300), 128)
+    shape, window = ((2000, 3000), 1024) if kind == "picture" else ((96, 384, 384), 128)
     model, image = load_model(model_file), mirrored(image, *map(range, shape))
+    # Code is loaded at its first use, which is not to count for either.
+    small = image[(slice(40),) * len(shape)]
+    model.predict_into(small, np.empty_like(model.predict([small])[0]), window=32, relax=True)
     start = time.process_time()
     whole = model.predict([image])[0]
     middle = time.process_time()
     found = model.predict_into(image, np.empty_like(whole), window=window, relax=True)
     ratio = (time.process_time() - middle) / (middle - start)
     print(f"{kind} of {shape}, windows of {window}: {compare(found, whole, window)}")
-    print(f"  They take {ratio:.1f} times as long. The grammar:\n{model.grammar_}", flush=True)
+    print(f"  They take {ratio:.2f} times the whole's {middle - start:.1f} s of CPU. The grammar:")
+    print(model.grammar_, flush=True)
 
 
 def dask(kind: str, model_file: Path, image: np.ndarray, arguments) -> None:

@@ -145,15 +145,15 @@ def stitch(passes: Passes, windows: list[Window], codes: LeafCodes, leaves: NpyF
 def _mend_all(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array) -> None:
     """Mend the seams at some pairs with ever larger boxes, and report what is left."""
     tiling = passes.tiled.tiling
-    # A box, which is three radii wide, is to take no more memory than a window.
-    sides = (side for side, n in zip(tiling.sides, tiling.shape, strict=True) if side < n)
-    largest = max(tiling.overlap, max(sides, default=0) // 3)
-    radius = tiling.overlap
+    # A box is three radii wide. It is no larger than a window, and spans the same axes.
+    is_spanned = np.equal(tiling.sides, tiling.shape)
+    radii = np.where(is_spanned, tiling.shape, tiling.overlap)
+    largest = np.maximum(radii, np.floor_divide(tiling.sides, 3))
     while len(pairs):
-        pairs = _mend(passes, codes, leaves, pairs, radius)
-        if radius == largest:
+        pairs = _mend(passes, codes, leaves, pairs, radii)
+        if (radii == largest).all():
             break
-        radius = min(_GROWTH * radius, largest)
+        radii = np.minimum(_GROWTH * radii, largest)
     if not len(pairs):
         return
     forbidden = [
@@ -199,13 +199,12 @@ def _parse(tiled: TiledImage, job: WindowJob) -> tuple[Sequence[Any], Array, Ove
     return *LeafCodes.of_parse(parse), found
 
 
-def _mend(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array, radius: int) -> Array:
+def _mend(passes: Passes, codes: LeafCodes, leaves: NpyFile, pairs: Array, radii: Array) -> Array:
     """Parse a box around each cluster of pairs again. Return the pairs that need a larger one."""
     tiling = passes.tiled.tiling
-    corners, owners = np.unique(pairs[:, 0] // radius * radius, axis=0, return_inverse=True)
-    margins = tuple(n if a in tiling.grammar.stacks else radius for a, n in enumerate(tiling.shape))
-    cells = (tuple(slice(i, i + radius) for i in corner) for corner in corners.tolist())
-    boxes, left = [padded(cell, margins, tiling.shape)[0] for cell in cells], []
+    corners, owners = np.unique(pairs[:, 0] // radii * radii, axis=0, return_inverse=True)
+    cells = (tuple(map(slice, corner.tolist(), (corner + radii).tolist())) for corner in corners)
+    boxes, left = [padded(cell, tuple(radii.tolist()), tiling.shape)[0] for cell in cells], []
     for number, (paths, leaf, _) in enumerate(passes.map(_parse, boxes, "Mending seams")):
         overlay = Overlay(leaves, tiling.parsed(boxes[number]), codes.translate(paths, leaf))
         current = pairs[owners.ravel() == number]
@@ -320,7 +319,7 @@ def _parse_objects(
     """Return a window's leaves, and its objects as far around it as they can be trusted."""
     tiling, (parse, parsed, found) = tiled.tiling, _parse_window(tiled, job)
     paths, leaf = LeafCodes.of_parse(parse)
-    outer = padded(job.window, tiling.overlap // 2, tiling.shape)[0]
+    outer = padded(job.window, tuple(n // 2 for n in tiling.overlap), tiling.shape)[0]
     ids = parse.instances[within(outer, parsed)].copy()
     return paths, leaf[within(job.window, parsed)].copy(), outer, ids, found
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_sspn._data import ImageSpec, Loaded
+from sklearn_sspn._data import ImageSpec, Loaded, axis_scales
 from sklearn_sspn._formats import Header, LazyImage
 from sklearn_sspn._prediction import ObjectPredictor, Predictor
 from sklearn_sspn._utils import Array, Message, Option, Shape, Window, padded
@@ -106,7 +106,7 @@ class SlicedImage:
 
 # What the work on one window may take. It is fixed, so that all machines give the same result.
 _WINDOW_BYTES = 6e8
-# By the number of axes: the pixels around a window that are parsed with it.
+# By the number of axes: the pixels around a window that are parsed with it, along its finest axis.
 _PARSE_MARGIN = {2: 64, 3: 16}
 # Windows start at multiples of this, so that the parser's blocks are those of the whole image.
 _ALIGNMENT = 16
@@ -141,8 +141,8 @@ class Tiling:
         The shape of a window. The last along each axis may be shorter.
     multiple : tuple
         What is read starts at a multiple of this along each axis.
-    overlap : int
-        The pixels around a window that are parsed with it.
+    overlap : tuple
+        The pixels around a window that are parsed with it, along each axis.
     is_relaxed : bool
         Whether a rule may be broken where it cannot be kept.
     """
@@ -150,7 +150,7 @@ class Tiling:
     shape: Shape
     sides: Shape
     multiple: Shape
-    overlap: int
+    overlap: Shape
     grammar: TiledGrammar
     is_relaxed: bool
 
@@ -166,9 +166,12 @@ class Tiling:
         units = tuple(math.lcm(m, _ALIGNMENT) for m in multiple)
         grammar = TiledGrammar(predictor.grammar, predictor.classes, predictor.class_names, n)
         relax = relax or grammar.gives_way
-        budget, overlap = _WINDOW_BYTES / predictor.bytes_per_pixel, _PARSE_MARGIN[n]
+        budget = _WINDOW_BYTES / predictor.bytes_per_pixel
+        # Thick slices need fewer. Quarters of the margin still hold whole blocks of the parser.
+        quarters = np.ceil(4 * axis_scales(model.contrast.spacing, n))
+        overlap = tuple(math.ceil(_PARSE_MARGIN[n] * count / 4) for count in quarters)
         if isinstance(predictor, ObjectPredictor):
-            overlap = _object_margin(predictor, grammar, n)
+            overlap = (_object_margin(predictor, grammar, n),) * n
         wanted = None if window is None else _check_window(window, n)
 
         def sides_spanning(axes: Sequence[int]) -> Shape:
@@ -188,7 +191,7 @@ class Tiling:
             tiling = replace(tiling, grammar=(grammar := grammar.relaxed(stacks=False)))
         # What lies above a pixel in a stack may be any distance away.
         strips = sides_spanning(list(grammar.stacks))
-        size = math.prod(np.minimum(np.add(strips, 2 * overlap), shape).tolist())
+        size = math.prod(np.minimum(np.add(strips, np.multiply(2, overlap)), shape).tolist())
         if strips == tiling.sides or size <= _LARGEST_STRIP * budget or wanted:
             return replace(tiling, sides=strips)
         if relax:
@@ -244,17 +247,23 @@ def _object_margin(predictor: ObjectPredictor, grammar: TiledGrammar, n_axes: in
 
 
 def _affordable(
-    shape: Shape, spanned: Sequence[int], budget: float, overlap: int, multiple: Shape
+    shape: Shape, spanned: Sequence[int], budget: float, overlap: Shape, multiple: Shape
 ) -> Shape:
-    """Return sides that parse `budget` pixels at most. Short axes leave more for the others."""
+    """Return sides that parse `budget` pixels at most. Short axes leave more for the others.
+
+    The least is parsed twice if the sides are in proportion to the overlaps.
+    """
     sides = list(shape)
-    order = sorted(range(len(shape)), key=lambda axis: (axis not in spanned, shape[axis]))
+    order = sorted(range(len(shape)), key=lambda a: (a not in spanned, shape[a] / overlap[a]))
     for done, axis in enumerate(order):
-        side = budget ** (1 / (len(shape) - done))
+        left, margins, unit = order[done:], 2 * overlap[axis], multiple[axis]
+        side = overlap[axis] * (budget / math.prod(overlap[a] for a in left)) ** (1 / len(left))
         if axis not in spanned and side < shape[axis]:
-            sides[axis] = int(max(side - 2 * overlap, 2 * overlap, multiple[axis]))
-            sides[axis] -= sides[axis] % multiple[axis]
-        budget /= min(sides[axis] + 2 * overlap, shape[axis])
+            longest = int(max(side - margins, margins, unit)) // unit * unit
+            # As many windows of equal length leave more for the next axes.
+            count = math.ceil(shape[axis] / longest)
+            sides[axis] = unit * math.ceil(shape[axis] / count / unit)
+        budget /= min(sides[axis] + margins, shape[axis])
     return tuple(sides)
 
 

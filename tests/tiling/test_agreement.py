@@ -66,9 +66,14 @@ def test_windows_have_the_costs_of_the_whole(shape, window, is_summarised, has_g
         np.testing.assert_allclose(costs[valid[own]], expected[own][valid[own]], atol=2e-3)
 
 
-@pytest.mark.parametrize(("shape", "window"), [((150, 330), 80), ((20, 70, 40), 32)])
-def test_labels_agree_with_the_whole(shape, window):
-    model = parser("Scene -> 0 1 2 [boundary=1]", 3, len(shape))
+@pytest.mark.parametrize("connectivity", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "window", "spacing"),
+    [((150, 330), 80, None), ((20, 70, 40), 32, None), ((40, 70, 40), 16, (5, 1, 1))],
+)
+def test_labels_agree_with_the_whole(shape, window, spacing, connectivity):
+    options = {"spacing": spacing, "connectivity": connectivity}
+    model = parser("Scene -> 0 1 2 [boundary=1]", 3, len(shape), **options)
     image = probabilities(patches(shape, 3), 3, certainty=4)
     whole = model.predict([image])[0]
     assert (in_windows(model, image, window=window) == whole).mean() >= 0.999

@@ -16,7 +16,7 @@ def from_logits(logits):
     return (np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True)).astype(np.float32)
 
 
-def mend_nothing(passes, codes, leaves, pairs, radius):
+def mend_nothing(passes, codes, leaves, pairs, radii):
     return pairs[:0]
 
 
@@ -132,10 +132,13 @@ def bare(labels):
 
 
 @pytest.mark.filterwarnings("ignore:.*a seam shows")
-def test_nests_are_closed_across_seams(monkeypatch):
+@pytest.mark.parametrize("connectivity", [1, 2])
+def test_nests_are_closed_across_seams(connectivity, monkeypatch):
     # Without an overlap to speak of, the windows often disagree about where the walls are.
     monkeypatch.setattr("sklearn_sspn._tiling._windows._PARSE_MARGIN", {2: 2})
-    model = parser(RINGS.replace("0.1", "2"), 3, boundary_features=np.zeros_like)
+    model = parser(
+        RINGS.replace("0.1", "2"), 3, boundary_features=np.zeros_like, connectivity=connectivity
+    )
     image = probabilities(2 * patches((144, 144), 2, width=4), 3, certainty=1.5)
     assert bare(in_windows(model, image, window=48)) == 0
     monkeypatch.setattr(_stitching, "_mend", mend_nothing)
@@ -151,6 +154,16 @@ def test_windows_span_a_stack(axis):
     assert (np.diff(found, axis=0) >= 0).all()
     assert (found[:265] == 0).all()
     assert (found[275:] == 1).all()
+
+
+def test_thick_slices_get_flat_windows():
+    cubes, slices = (
+        Tiling.make(parser("flat", 2, 3, spacing=spacing)._predictor(), (1000, 2000, 2000))
+        for spacing in (None, (10, 1, 1))
+    )
+    assert (cubes.overlap, slices.overlap) == ((16, 16, 16), (4, 16, 16))
+    assert max(cubes.sides) < 1.5 * min(cubes.sides)
+    assert 3 * slices.sides[0] < min(slices.sides[1:])
 
 
 def test_a_stack_that_no_window_can_span():
