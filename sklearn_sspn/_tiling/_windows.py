@@ -105,7 +105,7 @@ class SlicedImage:
 
 
 # What the work on one window may take. It is fixed, so that all machines give the same result.
-_WINDOW_BYTES = 6e8
+_WINDOW_BYTES = 8e8
 # By the number of axes: the pixels around a window that are parsed with it, along its finest axis.
 _PARSE_MARGIN = {2: 64, 3: 16}
 # Windows start at multiples of this, so that the parser's blocks are those of the whole image.

@@ -143,8 +143,8 @@ class FilterBank:
         return order
 
     def planes(self, image: Array, window: Window) -> Array:
-        """Return the features at full resolution in a window of `image`, along a first axis."""
-        return self.respond(image, window, True, None)[0]
+        """Return the features in a window, whose slices may have steps, along a first axis."""
+        return self.respond(image, window, True, None)[0][..., :: window[-1].step]
 
     def respond(
         self, image: Array, window: Window, keep: bool, strides: Shape | None
@@ -153,12 +153,14 @@ class FilterBank:
 
         Returns the features at full resolution, as planes, and those that are averaged over
         blocks of `strides`, on a last axis. Without `keep` or `strides` there are none of a kind.
+        Without `strides`, the window's steps may leave out slices and rows.
         """
+        skips = (*(int(span.step or 1) for span in window[:-1]), 1)
         outer, window = padded(window, self.margin, image.shape[:-1])
         colours = self._colours(image[outer])
-        shape = tuple(span.stop - span.start for span in window)
+        shape = cell_counts(tuple(span.stop - span.start for span in window), skips)
         blocks = strides or shape
-        cells = tuple(math.ceil(n / side) for n, side in zip(shape, blocks, strict=True))
+        cells = cell_counts(shape, blocks)
         planes = np.empty((self.n_kept if keep else 0, *shape), np.float32)
         means = np.zeros((*cells, self.n_pooled if strides else 0), np.float32)
         flat = (1,) * (3 - len(shape))
@@ -171,6 +173,7 @@ class FilterBank:
             _respond(
                 colours[step.rank].reshape(flat + colours.shape[1:]),
                 (0,) * len(flat) + tuple(int(span.start) for span in window),
+                flat + skips,
                 smooth.ravel(),
                 np.array(smooth.strides, np.intp) // smooth.itemsize,
                 sigmas.astype(np.float32),
@@ -225,6 +228,7 @@ def _numbered(responses: list[int], first: int) -> list[tuple[int, int]]:
 def _respond(
     colour: Array,
     corner: Shape,
+    skips: Shape,
     smooth: Array,
     steps: Array,
     sigmas: Array,
@@ -248,8 +252,9 @@ def _respond(
         last = max(last, pooled[k, 0])
     for z in range(depth):
         for y in range(height):
-            start = (y + 1) * steps[-2] + 1 + ((z + 1) * steps[0] if len(steps) == 3 else 0)
-            sharp = colour[corner[0] + z, corner[1] + y][corner[2] :]
+            plane, row = z * skips[0], y * skips[1]
+            start = (row + 1) * steps[-2] + 1 + ((plane + 1) * steps[0] if len(steps) == 3 else 0)
+            sharp = colour[corner[0] + plane, corner[1] + row][corner[2] :]
             _respond_in_row(sharp, smooth, start, steps, sigmas, last, rows)
             for k in range(len(kept)):
                 source, target = rows[kept[k, 0]], planes[kept[k, 1], z, y]

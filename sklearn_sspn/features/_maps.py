@@ -218,8 +218,7 @@ class Tiled:
             if all(tile.start <= span.start and span.stop <= tile.stop for span, tile in pairs):
                 inner = (slice(s.start - t.start, s.stop - t.start, s.step) for s, t in pairs)
                 return np.moveaxis(planes, 0, -1)[tuple(inner)]
-        planes = self.compute(self.image, tuple(slice(span.start, span.stop) for span in window))
-        return np.moveaxis(planes, 0, -1)[tuple(slice(None, None, span.step) for span in window)]
+        return np.moveaxis(self.compute(self.image, window), 0, -1)
 
     def points(self, points: tuple[Array, ...]) -> Array:
         """Return the features at pixels."""
