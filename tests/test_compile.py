@@ -1,7 +1,6 @@
 """Kernels are cached, never stale, and work wherever the package is installed or sent."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,6 @@ import pytest
 from joblib import parallel_config
 
 from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._utils import _compile
 from tests.features.painting import assert_same, scenes
 
 ROOT = Path(__file__).parents[1]
@@ -28,9 +26,7 @@ FILES = {
 def toy(tmp_path):
     (tmp_path / "toy").mkdir()
     for name, text in FILES.items():
-        (tmp_path / "toy" / name).write_text(f"from toy.compile import kernel\n{text}\n")
-    # A copy, since importing the whole package would take most of each run.
-    shutil.copy(_compile.__file__, tmp_path / "toy" / "compile.py")
+        (tmp_path / "toy" / name).write_text(f"from sklearn_sspn._utils import kernel\n{text}\n")
     return tmp_path / "toy"
 
 
@@ -48,7 +44,7 @@ def python(*arguments, cwd, **variables):
 
 
 def answer_and_cache_hits(toy, **variables):
-    code = "from toy.outer import answer as f; print(f(), len(f.stats.cache_hits))"
+    code = "from toy.outer import answer as f; print(f(), len(f.compiled.stats.cache_hits))"
     return tuple(map(int, python("-c", code, cwd=toy.parent, **variables).split()))
 
 
@@ -76,6 +72,36 @@ def test_a_read_only_installation(toy, tmp_path):
         variables = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / home))
         assert answer_and_cache_hits(toy, **variables) == (23, 0)
         assert answer_and_cache_hits(toy, **variables) == (23, hits)
+
+
+def test_a_kernel_that_both_python_and_a_kernel_call(toy):
+    code = "from toy.outer import *; print(answer(), two(), answer())"
+    for _ in "compiled", "cached":
+        assert python("-c", code, cwd=toy.parent).split() == ["23", "2", "23"]
+
+
+def test_an_untested_numba_takes_no_shortcuts(toy):
+    code = (
+        "from sklearn_sspn._utils import _numba as n; n._LAST_TESTED = (0, 0); "
+        "del n._Compiler, n._load; "
+        "from toy.outer import answer as f; print(f(), len(f.compiled.stats.cache_hits))"
+    )
+    for hits in "0", "1":
+        assert python("-c", code, cwd=toy.parent).split() == ["23", hits]
+
+
+def test_a_users_own_functions_compile_as_ever(toy):
+    # They share Numba's own helpers, such as max, with the kernel that was compiled before.
+    (toy / "clip.py").write_text(
+        "from sklearn_sspn._utils import kernel\n@kernel()\ndef clip(x):\n    return max(x, 0.0)"
+    )
+    code = (
+        "import gc, numba; from toy.clip import clip; clip(1.0); "
+        "own = numba.cfunc('f8(f8)')(lambda x: max(x, 0.0) + clip(-x)); "
+        "print(own.ctypes(-2.0), own.ctypes(3.0), gc.isenabled())"
+    )
+    for _ in "compiled", "cached":
+        assert python("-c", code, cwd=toy.parent).split() == ["2.0", "3.0", "True"]
 
 
 def test_the_features_kernels_stay_within_their_arrays():

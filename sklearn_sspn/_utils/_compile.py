@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, update_wrapper
 from numbers import Number
 from pathlib import Path
 from types import ModuleType
@@ -11,33 +11,51 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from sklearn_sspn._utils._memory import without_collecting
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """Return a decorator that compiles a function, which then runs without the GIL."""
-    from numba import njit
-
-    options = {"nogil": True, "error_model": "numpy", **options}
-
-    def decorate(function: Function) -> Function:
-        try:
-            # Numba watches a function's own file only, but it files its cache under this name.
-            function.__qualname__ += "_" + _fingerprint(function.__globals__, options)
-            compiled = njit(cache=True, **options)(function)
-        except (OSError, RuntimeError):  # there is no source, or no writable folder for a cache
-            return cast(Function, njit(**options)(function))
-        # Numba has no option to go on when its cache cannot be written, as on a full disk.
-        if store := getattr(compiled, "_cache", None):
-            store.save_overload = partial(_if_writable, store.save_overload)
-        return cast(Function, compiled)
-
-    return decorate
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    return lambda function: cast(Function, _Kernel(function, options))
 
 
-def _if_writable(save: Callable[..., None], *arguments: Any) -> None:
-    with suppress(OSError):
-        save(*arguments)
+class _Kernel:
+    """A function for which Numba is neither imported nor run until it is called."""
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        update_wrapper(self, function)
+        self._function, self._options = function, options
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*arguments)
+
+    def __reduce__(self) -> str:
+        return str(self._function.__name__)
+
+    @cached_property
+    def compiled(self) -> Any:
+        """The version that Python calls."""
+        with without_collecting():
+            from sklearn_sspn._utils._numba import cached_function
+
+            function = self._function
+            with suppress(OSError):  # there is no source, and so no cache
+                # Numba watches a function's own file only, but files its cache under this name.
+                fingerprint = _fingerprint(function.__globals__, self._options)
+                function.__qualname__ = f"{function.__name__}_{fingerprint}"
+            # If threads get here together, they all take the first one's.
+            return vars(self).setdefault("compiled", cached_function(function, self._options))
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """What Numba takes this for inside another kernel: a version that Python cannot call."""
+        from numba import njit, typeof
+
+        self._inner = njit(no_cpython_wrapper=True, **self._options)(self._function)
+        return typeof(self._inner)  # which does not keep it alive
 
 
 def _fingerprint(namespace: dict[str, Any], options: dict[str, Any]) -> str:
@@ -46,6 +64,7 @@ def _fingerprint(namespace: dict[str, Any], options: dict[str, Any]) -> str:
 
     settings = {key: sorted(v) if isinstance(v, set) else v for key, v in options.items()}
     digest = hashlib.sha256(repr((settings, config.BOUNDSCHECK)).encode())
+    digest.update(Path(__file__).with_name("_numba.py").read_bytes())
     package, modules = namespace["__name__"].partition(".")[0], [namespace]
     for module in modules:
         digest.update(Path(module["__file__"]).read_bytes())
@@ -71,7 +90,9 @@ def _home(value: Any) -> dict[str, Any]:
     """Return the globals of a module, or of a kernel or an intrinsic, which wrap a function."""
     if isinstance(value, ModuleType):
         return vars(value)
-    is_compiled = type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__")
+    is_compiled = isinstance(value, _Kernel) or (
+        type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__")
+    )
     return cast(dict[str, Any], value.__wrapped__.__globals__) if is_compiled else {}
 
 

@@ -1,8 +1,9 @@
 """Refuse work that cannot fit in memory before it starts."""
 
+import gc
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -84,6 +85,18 @@ def _groups() -> Iterator[tuple[str, Path]]:
             inside = own[kind].relative_to(root) if own[kind].is_relative_to(root) else ""
             group = PurePosixPath(inside)
             yield from ((kind, Path(folder, part)) for part in (group, *group.parents))
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Pause the garbage collector, which slows importing and compiling but finds little there."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

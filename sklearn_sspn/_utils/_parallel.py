@@ -23,7 +23,6 @@ from typing import Any, TypeVar
 import psutil
 from joblib import effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import LokyBackend, MultiprocessingBackend, get_active_backend
-from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
@@ -91,6 +90,8 @@ class Workers:
 
 
 def _spread(jobs: Iterator["_Job"], n_jobs: int | None, backend: Any) -> Iterator[Any]:
+    from sklearn.utils.parallel import Parallel, delayed  # slow to import
+
     # Batches would leave workers idle at the end.
     calls = (delayed(_run)(job) for job in jobs)
     if _is_dask(backend):

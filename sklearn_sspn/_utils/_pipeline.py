@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-
 
 def unwrap(model: Any) -> tuple[list[Any], Any]:
     """Return the transformers before a model's last step, and that step, however they nest.
 
     A fitted search stands for its best estimator.
     """
+    from sklearn.pipeline import Pipeline  # slow to import
+
     steps = []
     while True:
         if isinstance(model, Pipeline):
