@@ -110,6 +110,7 @@ class Perceptron:
                 shares,
                 inputs,
                 weights,
+                weights.ravel(),
                 _aligned((len(second), _LANES), 1),
                 second,
                 _aligned((second.shape[1] + 2, inputs.shape[1]), 0),
@@ -198,7 +199,7 @@ def _project(
     return cells.ravel(), steps * n_hidden, lows * n_hidden, shares, np.concatenate(mixes)
 
 
-@kernel()
+@kernel(_nrt=False)
 def _standardise(rows: Array, limits: Array) -> None:
     for i in range(len(rows)):
         for j in range(rows.shape[1]):
@@ -206,7 +207,7 @@ def _standardise(rows: Array, limits: Array) -> None:
             rows[i, j] = min(max(value, limits[2, j]), limits[3, j])
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False)
 def _forward(
     planes: Array,
     limits: Array,
@@ -216,15 +217,16 @@ def _forward(
     shares: Array,
     inputs: Array,
     weights: Array,
+    line: Array,
     hidden: Array,
     output_weights: Array,
     scores: Array,
     corner: Shape,
     out: Array,
 ) -> None:
-    """Write the costs of one tile into `out`, from `corner` on."""
+    """Write the costs of one tile into `out`, from `corner` on. `line` is flat `weights`."""
     n_planes, depth, height, width = planes.shape
-    line, n_hidden = weights.ravel(), weights.shape[1]
+    n_hidden = weights.shape[1]
     for z in range(depth):
         for y in range(height):
             for k in range(n_planes):
@@ -278,7 +280,7 @@ def _interpolate_cells(
             line[at + j] += z_share * (behind - line[at + j])
 
 
-@kernel(fastmath={"contract", "nnan", "nsz"})
+@kernel(fastmath={"contract", "nnan", "nsz"}, _nrt=False)
 def _softmax(scores: Array, run: int, out: Array, start: int) -> None:
     """Write minus the log probabilities of `run` pixels to `out[start:]`.
 

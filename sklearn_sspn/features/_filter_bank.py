@@ -224,7 +224,7 @@ def _numbered(responses: list[int], first: int) -> list[tuple[int, int]]:
     return [(response, first + i) for i, response in enumerate(responses)]
 
 
-@kernel()
+@kernel(_nrt=False)
 def _respond(
     colour: Array,
     corner: Shape,
@@ -273,7 +273,7 @@ def _respond(
                     _close_blocks(total, width, block[2], cells, pooled[k, 1])
 
 
-@kernel()
+@kernel(_nrt=False)
 def _close_blocks(total: Array, width: int, side: int, cells: Array, feature: int) -> None:
     """Add each `side` columns' totals to their cell, and clear them."""
     for x in range(width, len(total)):
@@ -286,7 +286,7 @@ def _close_blocks(total: Array, width: int, side: int, cells: Array, feature: in
         total[x] = 0
 
 
-@kernel()
+@kernel(_nrt=False)
 def _respond_in_row(
     colour: Array, smooth: Array, start: int, steps: Array, sigmas: Array, last: int, rows: Array
 ) -> None:

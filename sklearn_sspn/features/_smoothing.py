@@ -108,7 +108,7 @@ def _filter_axis(values: Array, axis: int, sources: Array, weights: Array, step:
     return result
 
 
-@kernel()
+@kernel(_nrt=False)
 def _filter_lines(
     lines: Array,
     inner: int,
@@ -148,7 +148,7 @@ def _filter_lines(
             _weighted_sum(padded, starts, weights, result[first : first + _RUN])
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False)
 def _weighted_sum(values: Array, starts: Array, weights: Array, out: Array) -> None:
     """Set out[j] to the sum of weights[tap] * values[starts[tap] + j]."""
     last, zero = len(weights) - 1, np.float32(0)
