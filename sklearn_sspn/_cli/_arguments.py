@@ -77,6 +77,12 @@ def _fit_options(parser: Any) -> None:
         choices=_OBJECTIVES,
         help="what to fit for; mean_iou favours small classes",
     )
+    add(
+        "--connectivity",
+        type=int,
+        choices=[1, 2],
+        help="2 gives round outlines (default for pictures); 1 is faster (default for volumes)",
+    )
     add("--balanced", action="store_true", help="weigh all classes equally, whatever their size")
     add(
         "--features",

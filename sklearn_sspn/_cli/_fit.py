@@ -57,6 +57,7 @@ def fit(options: Namespace) -> int:
         verbose=int(options.progress),
         **parsing_parameters(options),
         **given(objective=options.objective, max_pixels=options.max_pixels),
+        **given(connectivity=options.connectivity),
     )
     data = load_labelled(options, instances=options.instances)
     painted = {painted_settings(path).get("grammar") for path in data.masks.paths} - {None, ""}

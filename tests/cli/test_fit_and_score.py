@@ -32,6 +32,14 @@ def test_fit_saves_the_model_and_prints_its_grammar(farm, sspn):
     assert model.score(farm.X, farm.y) > 0.8
 
 
+@pytest.mark.parametrize(
+    ("option", "expected"), [("", "auto"), ("--connectivity 1", 1), ("--connectivity 2", 2)]
+)
+def test_connectivity(farm, sspn, option, expected):
+    sspn(f"{FIT} -o m.sspn {option}")
+    assert load_model("m.sspn").connectivity == expected
+
+
 def test_a_grammar_file_and_names_in_pairs(farm, sspn):
     Path("g.txt").write_text("Scene -> sky Land [boundary=3]\nLand -> 1 cow")
     line = f"fit farm/images farm/masks -o m.sspn --ignore #000 --grammar g.txt {QUICK}"
