@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_sspn._data import as_collection, check_count, check_pairs, count_labels
@@ -187,6 +186,8 @@ def _choose(candidates: dict[int, _Candidates], n: int, seed: int) -> list[Regio
 
 def _doubt_by_cluster(candidates: list[_Candidates], seed: int) -> Array:
     """Cluster the sampled pixels, and return each window's doubt in each cluster."""
+    from sklearn.cluster import KMeans  # slow to import
+
     n_points = sum(len(c.embeddings) for c in candidates)
     step = math.ceil(n_points / _N_CLUSTERED)
     clusters = KMeans(_N_CLUSTERS, n_init=1, max_iter=20, random_state=seed)

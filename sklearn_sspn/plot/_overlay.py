@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import ImageColor
 
 from sklearn_sspn._data import class_numbers
 from sklearn_sspn._utils import Array
@@ -142,6 +143,8 @@ def _scaled(values: Array, low: float, high: float) -> Array:
 
 
 _N_COLORS = 256
+# matplotlib's "tab10", which is slow to import, without the grey that a grey image would hide.
+_USUAL = "#1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #8c564b #e377c2 #bcbd22 #17becf"
 _ALIKE = 24  # colours that differ by less in every channel are hard to tell apart
 
 
@@ -185,19 +188,16 @@ def _rgba(label: Any, color: Any) -> tuple[float, float, float, float]:
 @cache
 def _palette() -> Array:
     """Return matplotlib's usual colours, extended by farthest-point sampling in CIELAB."""
-    from matplotlib import color_sequences
-    from matplotlib.colors import to_rgba_array
     from skimage.color import rgb2lab
 
-    usual = np.rint(to_rgba_array(color_sequences["tab10"])[:, :3] * 255)
-    usual = np.delete(usual, 7, axis=0)  # grey would not show on a grey image
+    usual = np.array([ImageColor.getrgb(color) for color in _USUAL.split()], float)
     grid = np.indices((16, 16, 16)).reshape(3, -1).T * 17
     lightness, a, b = rgb2lab(grid / 255).T
     candidates = np.vstack([usual, grid[(lightness > 25) & (np.hypot(a, b) > 20)]])
-    lab = rgb2lab(candidates / 255)
-    chosen, nearest = [], np.full(len(lab), np.inf)
+    lab = rgb2lab(candidates / 255).T.copy()
+    chosen, nearest = [], np.full(len(candidates), np.inf)
     for i in range(_N_COLORS):
         chosen.append(i if i < len(usual) else int(nearest.argmax()))
-        nearest = np.minimum(nearest, np.linalg.norm(lab - lab[chosen[-1]], axis=1))
+        nearest = np.minimum(nearest, np.linalg.norm(lab - lab[:, chosen[-1:]], axis=0))
     palette: Array = candidates[chosen]
     return palette

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ _PIXELS_PER_READ, _N_SAMPLED = 2**22, 2**18
 # How many frames are shown, by the number of spatial axes.
 _N_FRAMES = {2: 6, 3: 3}
 _N_COLUMNS, _MOST_ENTRIES = 3, 30
+_FONT = "fonts/ttf/DejaVuSans.ttf"
 _STRONG_TINT, _LIGHT_TINT = 0.5, 0.2
 _OUTLINE_COLOR = (255, 230, 0)
 _UNITS = {"pixel": "pixels", "given": "units", "unit": "units"}
@@ -328,6 +330,10 @@ def _round_length(most: float) -> float:
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
     """Return matplotlib's font, which unlike Pillow's has letters such as µ."""
-    from matplotlib import get_data_path
+    package = find_spec("matplotlib")  # importing it takes longer than a small prediction
+    font = Path(getattr(package, "origin", "")).parent / "mpl-data" / _FONT
+    if not font.exists():  # some Linux distributions keep its data elsewhere
+        from matplotlib import get_data_path
 
-    return ImageFont.truetype(str(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")), size)
+        font = Path(get_data_path(), _FONT)
+    return ImageFont.truetype(str(font), size)
