@@ -35,8 +35,25 @@ The output folder lies in an input folder
     Results are not taken for images. It cannot be the input folder itself.
 """
 
-from sklearn_sspn._batch._folder import FileOutcome, describe_background, predict_folder
-from sklearn_sspn._batch._model import FileModel, SavedModel
-from sklearn_sspn._batch._prediction import PredictOptions
+from typing import TYPE_CHECKING
+
 from sklearn_sspn._batch._runner import Compiling, FileRunner, error_text, note_compiling
-from sklearn_sspn._batch._scoring import FolderScores, score_classes, score_objects
+
+if TYPE_CHECKING:
+    from sklearn_sspn._batch._folder import FileOutcome, describe_background, predict_folder
+    from sklearn_sspn._batch._model import FileModel, SavedModel
+    from sklearn_sspn._batch._prediction import PredictOptions
+    from sklearn_sspn._batch._scoring import FolderScores, score_classes, score_objects
+else:
+    import lazy_loader
+
+    # Every command needs the runner, but not every one needs scikit-learn.
+    __getattr__, __dir__, _ = lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "_folder": ["FileOutcome", "describe_background", "predict_folder"],
+            "_model": ["FileModel", "SavedModel"],
+            "_prediction": ["PredictOptions"],
+            "_scoring": ["FolderScores", "score_classes", "score_objects"],
+        },
+    )

@@ -4,8 +4,6 @@ Nothing slow is imported until the options have been read, so ``--help`` answers
 Ctrl-C is handled from the start.
 """
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -26,26 +24,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         options = make_parser().parse_args(argv)
 
-        if argv is None:  # the process is ours
-            _import_for_good()
         from sklearn_sspn._cli._console import run
 
-        return run(options)
+        return run(options, owns_process=argv is None)
     except BaseException as error:
         if not _is_interrupt(error):
             raise
         print("sspn: error: Interrupted. Run the same command again to finish.", file=sys.stderr)
         return 130
-
-
-def _import_for_good() -> None:
-    """Import the libraries, and keep the garbage collector from searching them again and again."""
-    gc.disable()
-    import sklearn_sspn._cli._console
-
-    gc.freeze()
-    gc.enable()
-    atexit.register(gc.freeze)
 
 
 def _is_interrupt(error: BaseException | None) -> bool:

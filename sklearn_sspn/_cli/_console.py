@@ -3,6 +3,8 @@
 Each message is one line. Results go to standard output, and all else to standard error.
 """
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -17,17 +19,22 @@ from tqdm import tqdm
 
 from sklearn_sspn._batch import Compiling, FileRunner, error_text, note_compiling
 from sklearn_sspn._cli import _is_interrupt
-from sklearn_sspn._utils import Message, Workers, printable
+from sklearn_sspn._utils import Message, Workers, printable, without_collecting
 
 _WORKER_WAIT_SECONDS = 3600  # a batch system may queue the workers for long
 
 
-def run(options: Namespace) -> int:
+def run(options: Namespace, owns_process: bool) -> int:
     """Run the function that has the command's name, in the module of that name."""
     try:
-        command = getattr(import_module(f"sklearn_sspn._cli._{options.command}"), options.command)
+        with without_collecting():
+            module = import_module(f"sklearn_sspn._cli._{options.command}")
+            if owns_process:
+                # The garbage collector need never search the libraries, nor anything at exit.
+                gc.freeze()
+                atexit.register(gc.freeze)
         with _one_line_warnings(), note_compiling(), _cluster(options.scheduler):
-            status: int = command(options)
+            status: int = getattr(module, options.command)(options)
             sys.stdout.flush()
             return status
     except BrokenPipeError:

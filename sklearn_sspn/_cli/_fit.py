@@ -21,10 +21,11 @@ from sklearn_sspn._cli._inputs import (
 from sklearn_sspn._data import IGNORED, Labels
 from sklearn_sspn._formats import PROBABILITIES, LazyImage, format_named, read_header
 from sklearn_sspn._objects import ObjectMasks
+from sklearn_sspn._persist import is_model_file
 from sklearn_sspn._utils import listing, table
 from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import MaskFormat, save_model
-from sklearn_sspn.io._internal import from_text, is_model_file, load_set, painted_settings, to_text
+from sklearn_sspn.io._internal import from_text, load_set, painted_settings, to_text
 from sklearn_sspn.networks import UNet
 
 _MOST_ROWS = 30

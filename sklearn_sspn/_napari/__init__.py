@@ -1,8 +1,9 @@
 """The napari plugin, and the window of ``sspn label``.
 
-``_store`` keeps the strokes on disk. ``_worker`` learns from them in other processes, and
-``_session`` joins the two with threads. None of these imports Qt. ``_canvas`` has napari's layers,
-and the remaining modules have the controls.
+``_store`` keeps the strokes on disk. ``_worker`` learns from them in processes that ``_process``
+starts, and ``_session`` joins the two with threads. None of these imports Qt. ``_canvas`` has
+napari's layers, and the remaining modules have the controls. Only ``_worker`` imports scikit-learn
+or calls kernels.
 """
 
 from pathlib import Path

@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import to_hex
 from napari.utils import Colormap, CyclicLabelColormap
 
 from sklearn_sspn._napari._session import MARK, Page
@@ -32,7 +31,8 @@ def color_of(label: int) -> str:
 def _object_colors() -> list[str]:
     """Return the background's blue, and then hues that avoid it and differ from one to the next."""
     hues = (0.7 + 0.8 * ((0.5 + 0.618 * np.arange(255)) % 1)) % 1
-    colors = [COLORS[0], *(to_hex(hsv_to_rgb(hue, 0.9, 1)) for hue in hues)]
+    rgbs = (bytes(round(255 * value) for value in hsv_to_rgb(hue, 0.9, 1)) for hue in hues)
+    colors = [COLORS[0], *(f"#{rgb.hex()}" for rgb in rgbs)]
     colors[(MARK - 1) % len(colors)] = "#ffffff"
     return colors
 

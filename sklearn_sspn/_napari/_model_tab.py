@@ -13,10 +13,9 @@ from qtpy.QtWidgets import QCheckBox, QFileDialog, QProgressBar, QWidget
 
 from sklearn_sspn._batch import error_text
 from sklearn_sspn._napari._controls import Relay, Text, button, column, row, text_box
+from sklearn_sspn._napari._process import Process
 from sklearn_sspn._napari._session import Session
-from sklearn_sspn._napari._worker import Process, apply_model, fit_model, open_model
 from sklearn_sspn._utils import atomic_write
-from sklearn_sspn.io._internal import is_model_file
 
 _MODELS = "Models (*.sspn)"
 
@@ -107,14 +106,16 @@ class ModelTab(QWidget):
         assert self.session is not None
         send, path = self._begin("Starting"), self._new_file()
         arguments = self.session.store.snapshot(), path, self.network.isChecked()
-        self.session.when_saved(lambda: send("due", fit_model, *arguments))
+        self.session.when_saved(lambda: send("due", "fit_model", *arguments))
 
     def _open(self) -> None:
         name = QFileDialog.getOpenFileName(self, "Open a model", self._folder(), _MODELS)[0]
         if name:
-            self._begin("Opening the model")("due", open_model, Path(name))
+            self._begin("Opening the model")("due", "open_model", Path(name))
 
     def _save(self) -> None:
+        from sklearn_sspn._persist import is_model_file  # slow to import
+
         assert self.path is not None
         start = str(Path(self._folder(), "model.sspn"))
         if not (name := QFileDialog.getSaveFileName(self, "Save the model", start, _MODELS)[0]):
@@ -144,7 +145,7 @@ class ModelTab(QWidget):
         outputs = (folder / f"predictions{f'_{n}' * (n > 1)}" for n in count(1))
         output = next(path for path in outputs if not path.exists())
         output = self._outputs.setdefault((self.path, folder), output)
-        self._begin("Starting")("due", apply_model, self.path, folder, output)
+        self._begin("Starting")("due", "apply_model", self.path, folder, output)
 
     def _cancel(self) -> None:
         self.on_ended(0)
@@ -156,7 +157,7 @@ class ModelTab(QWidget):
     def _folder(self) -> str:
         return "" if self.session is None else str(self.session.store.folder)
 
-    def on_due(self, function: Any, *arguments: Any) -> None:
+    def on_due(self, function: str, *arguments: Any) -> None:
         """Start a task."""
         assert self._relay is not None
         self._process = Process(self._relay.send, function, *arguments)

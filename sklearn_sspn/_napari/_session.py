@@ -14,10 +14,10 @@ import numpy as np
 
 from sklearn_sspn._batch import error_text
 from sklearn_sspn._formats import Header, read_raster
+from sklearn_sspn._napari._process import Process
 from sklearn_sspn._napari._store import PaintSettings, Store
-from sklearn_sspn._napari._worker import Process, follow_strokes
 from sklearn_sspn._utils import Array, Window
-from sklearn_sspn.interactive import LiveSegmenter
+from sklearn_sspn.interactive._internal import strokes_shape
 
 MARK = 2**16 - 1  # is painted while the user points at objects, and is never kept
 _SLAB_PIXELS = 2**20
@@ -131,7 +131,7 @@ class Session:
             if (page := self._unsaved.get((i, instances))) is None:
                 path = self.store.paths[i]
                 raster = read_raster(path)
-                shape, n_classes = LiveSegmenter([path]).shape(0), len(self.store.settings.classes)
+                shape, n_classes = strokes_shape(path), len(self.store.settings.classes)
                 strokes = self.store.read(i, shape, instances, n_classes)
                 image = np.asarray(raster.image())
                 page = Page(i, instances, raster.header, image, strokes, strokes, 0)
@@ -206,7 +206,7 @@ class Session:
         """Start the learner, unless it runs. It reads the strokes so far from their files."""
         if self._learner is None:
             self._wait_for_saving()
-            self._learner = Process(self._from_learner, follow_strokes, self.store.snapshot())
+            self._learner = Process(self._from_learner, "follow_strokes", self.store.snapshot())
             self._send("model", *self._model)
             for page in list(self._unsaved.values()):
                 if page.instances == self.store.settings.instances:

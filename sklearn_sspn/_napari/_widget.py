@@ -24,8 +24,7 @@ from sklearn_sspn._napari._rules_tab import RulesTab, with_grammar
 from sklearn_sspn._napari._session import MARK, Page, Request, Session
 from sklearn_sspn._napari._store import MOST_OBJECTS, PaintSettings, Store, check_objects
 from sklearn_sspn._utils import Array, Window
-from sklearn_sspn.interactive import LiveSegmenter
-from sklearn_sspn.interactive._internal import edit_objects
+from sklearn_sspn.interactive._internal import edit_objects, strokes_shape
 from sklearn_sspn.io._internal import STROKES
 
 # What to say if an edit finds nothing to do.
@@ -539,6 +538,6 @@ def _store_of(layers: list[Any]) -> Store:
         is_same = False
         with suppress(ValueError, ImportError):
             is_same = np.array_equal(read_raster(path).image(), image)
-        if is_same and len(LiveSegmenter([path]).shape(0)) == first.ndim:
+        if is_same and len(strokes_shape(path)) == first.ndim:
             return Store.open(Path(path))
     return Store.of_array(image, first.name, image.ndim > first.ndim)

@@ -19,7 +19,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """Return a decorator that compiles a function, which then runs without the GIL."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-    return lambda function: cast(Function, _Kernel(function, options))
+
+    def decorate(function: Function) -> Function:
+        return cast(Function, _Kernel(function, options))
+
+    return decorate
 
 
 class _Kernel:

@@ -235,6 +235,8 @@ def _one_blas_thread() -> Any:
 
 @cache
 def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (only a BLAS that is loaded by now is found)
+
     return ThreadpoolController()
 
 

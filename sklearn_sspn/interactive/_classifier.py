@@ -14,7 +14,8 @@ from scipy import linalg
 
 from sklearn_sspn._utils import Array, Window, padded
 from sklearn_sspn.features._internal import Coarse, cells_of, shifted
-from sklearn_sspn.interactive._images import Features, Images, Tile, shape_of
+from sklearn_sspn.interactive._images import Features, Images, shape_of
+from sklearn_sspn.interactive._layout import Tile
 from sklearn_sspn.interactive._strokes import Samples
 
 # The inverse of the penalty on the weights, for the mean loss.

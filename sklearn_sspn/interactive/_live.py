@@ -23,7 +23,8 @@ from sklearn_sspn.grammar._internal import (
 )
 from sklearn_sspn.inference._internal import Problem
 from sklearn_sspn.interactive._classifier import GREATEST_COST, StrokeClassifier
-from sklearn_sspn.interactive._images import Images, Selection, Tile, overlap, shape_of, size_of
+from sklearn_sspn.interactive._images import Images, Selection, overlap, shape_of, size_of
+from sklearn_sspn.interactive._layout import Tile
 from sklearn_sspn.interactive._objects import snap_outlines, split_objects
 from sklearn_sspn.interactive._strokes import UNPAINTED, Strokes, spread
 from sklearn_sspn.learning._internal import PLAIN, Contrast

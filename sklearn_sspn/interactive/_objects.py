@@ -8,7 +8,6 @@ from skimage import measure, segmentation
 
 from sklearn_sspn._objects import BasinGraph, Merger, distance_transform, overlaps
 from sklearn_sspn._utils import Array
-from sklearn_sspn.features._internal import blur
 
 # A pixel is in the core of its object if it has this share of the greatest depth within reach.
 _CORE_DEPTH, _CORE_REACH = 0.8, 7
@@ -24,6 +23,8 @@ def snap_outlines(
     Strokes lie in the middle of objects and far from them, so they say little about outlines, and
     a classifier takes an object's halo for part of it. This is the watershed of the gradient.
     """
+    from sklearn_sspn.features._internal import blur  # the window needs only `edit_objects`
+
     scales = min(spacing) / np.asarray(spacing)
 
     def widest(values: Array, reach: int) -> Array:
@@ -54,6 +55,8 @@ def split_objects(inside: Array, strokes: Array, spacing: Sequence[float], new_i
     Clumps are split at their waists. The strokes then overrule that: pieces with one id are joined,
     and a piece with several is divided among them. Other objects are numbered from `new_id`.
     """
+    from sklearn_sspn.features._internal import blur
+
     clumps: Array = measure.label(inside, connectivity=1).astype(np.int32)
     if not inside.any():
         return clumps

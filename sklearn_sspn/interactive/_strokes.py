@@ -10,7 +10,8 @@ from skimage import measure
 
 from sklearn_sspn._data import MAX_CLASSES
 from sklearn_sspn._utils import Array, Window, kernel, report_progress
-from sklearn_sspn.interactive._images import Images, Layout, Tile, overlap, shape_of
+from sklearn_sspn.interactive._images import Images, overlap, shape_of
+from sklearn_sspn.interactive._layout import Layout, Tile
 
 UNPAINTED = -1
 # A fit learns from about this many pixels, however many are painted.

@@ -11,10 +11,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
-from sklearn.utils import Bunch
 
 from sklearn_sspn._data import stamp
 from sklearn_sspn._formats import (
@@ -53,6 +52,9 @@ from sklearn_sspn.io._raw import (
     refusal,
     warn,
 )
+
+if TYPE_CHECKING:
+    from sklearn.utils import Bunch
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ def load_folder(
     image_suffix: str | None = None,
     instances: bool = False,
     class_attribute: str | None = None,
-) -> Bunch:
+) -> "Bunch":
     """Pair the images and masks in a folder by name, and load them lazily.
 
     Every mask is read once, to find the classes, and so is every image's header. No pixels are
@@ -300,7 +302,7 @@ def load_set(
     *,
     frames: bool = True,
     strokes: bool = True,
-) -> Bunch:
+) -> "Bunch":
     """Do as `load_folder`. Without `frames`, a time series stays one image.
 
     With `strokes`, what was painted with ``sspn label`` takes the place of any other masks.
@@ -512,7 +514,7 @@ def load_pairs(
     mask_folder: Path,
     *,
     frames: bool = True,
-) -> Bunch:
+) -> "Bunch":
     """Load some pairs. With `frames`, each moment of a time series is an image of its own."""
     headers = map_files(read_header, [image.path for image in pairs])
     mask_headers = [mask_header(source) for source in pairs.values()]
@@ -556,6 +558,8 @@ def load_pairs(
             ".",
         )
     lazy = LazyFiles(images)
+    from sklearn.utils import Bunch  # slow to import
+
     return Bunch(
         images=lazy,
         masks=LazyFiles(masks, mask_format),

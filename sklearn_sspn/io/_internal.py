@@ -1,6 +1,5 @@
 """What ``io`` offers the rest of the package, beside its public names."""
 
-from sklearn_sspn._persist import is_model_file
 from sklearn_sspn.io._folder import load_pairs, load_set, split_frames
 from sklearn_sspn.io._format import write_labels, write_result
 from sklearn_sspn.io._layouts import (

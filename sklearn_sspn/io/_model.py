@@ -3,11 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
-
-from sklearn_sspn._estimator import Segmenter
-from sklearn_sspn._persist import read_archive, write_archive
 from sklearn_sspn._utils import StrPath, unwrap
 from sklearn_sspn.io._format import MaskFormat
 
@@ -77,6 +72,13 @@ def save_model(model: Any, path: StrPath, *, mask_format: MaskFormat | None = No
     ...     bool((load_model(path).predict(X) == model.predict(X)).all())
     True
     """
+    # Reading images and masks needs none of these, which are slow to import.
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import check_is_fitted
+
+    from sklearn_sspn._estimator import Segmenter
+    from sklearn_sspn._persist import write_archive
+
     segmenter = model
     while isinstance(segmenter, Pipeline):  # not `unwrap`, which would look inside a search
         segmenter = segmenter.steps[-1][1]
@@ -122,6 +124,8 @@ def load_model(path: StrPath, *, trusted: Iterable[Any] = ()) -> Any:
     the search tree of ``KNeighborsClassifier``, must be listed in `trusted`. Decision trees are
     checked to point only at their own nodes. See :doc:`/saving` about files from strangers.
     """
+    from sklearn_sspn._persist import read_archive
+
     contents = read_archive(path, trusted)
     model, state = contents["model"], contents["mask_format"]
     form = None if state is None else MaskFormat.from_dict(state)

@@ -1,5 +1,6 @@
 """Paint labels over an image, without a figure: scale it to RGB and colour each class."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from numbers import Real
@@ -171,7 +172,13 @@ def class_colors(classes: Sequence[Any], colors: Mapping[Any, Any] | None) -> Ar
     return table
 
 
-def _rgba(label: Any, color: Any) -> tuple[float, float, float, float]:
+def _rgba(label: Any, color: Any) -> tuple[float, ...]:
+    # The colours of masks and of `class_colors` do not need matplotlib, which is slow to import.
+    if isinstance(color, str) and re.fullmatch("#[0-9a-f]{6}", color):
+        return tuple(value / 255 for value in (*ImageColor.getrgb(color), 255))
+    is_row = isinstance(color, np.ndarray) and (color.shape, color.dtype) == ((4,), float)
+    if is_row and 0 <= color.min() <= color.max() <= 1:
+        return tuple(color)
     from matplotlib.colors import to_rgba
 
     try:

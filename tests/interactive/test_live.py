@@ -10,7 +10,7 @@ from scipy import ndimage
 from sklearn_sspn import SSPNInstanceSegmenter, SSPNSegmenter
 from sklearn_sspn._utils import watching
 from sklearn_sspn.grammar import Grammar, GrammarError
-from sklearn_sspn.interactive import LiveSegmenter, _images, _strokes
+from sklearn_sspn.interactive import LiveSegmenter, _images, _layout, _strokes
 from sklearn_sspn.interactive._internal import edit_objects, grammar_from_rules
 
 QUICK = {"augment": False, "fit_weights": False}
@@ -144,12 +144,12 @@ def test_only_the_view_is_read_and_the_cache_is_bounded(monkeypatch):
 
 def test_tiles_leave_no_seams(monkeypatch):
     image = noisy(ndimage.gaussian_filter(noisy(np.zeros((90, 150))), 3) * 100)
-    images, tile = _images.Images([image], None, -1, None, None), _images.Tile(0, (), (0, 0))
+    images, tile = _images.Images([image], None, -1, None, None), _layout.Tile(0, (), (0, 0))
     images.fit([tile])
     points = np.indices((32, 32)).reshape(2, -1)
     whole = images.features(tile).rows((32 + points[0], 64 + points[1]))
-    monkeypatch.setattr(_images, "_LONGEST_SIDE", 32)
-    monkeypatch.setattr(_images, "_TILE_SIDE", 32)
+    monkeypatch.setattr(_layout, "_LONGEST_SIDE", 32)
+    monkeypatch.setattr(_layout, "_TILE_SIDE", 32)
     part = images.features(tile._replace(corner=(32, 64))).rows(tuple(points))
     np.testing.assert_allclose(part, whole, atol=1e-3)
 
