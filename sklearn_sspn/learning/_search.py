@@ -313,10 +313,20 @@ class _GrammarSearch:
             weights = FreeWeights(grammar, task, self._biases)
             # Where costs forbid classes, a rule may leave no finite parse.
             with suppress(ValueError):
-                candidate = self._try_structure(proposal, weights, best)
-                if improves(candidate, best, proposal.n_errors):
-                    best, tree = self._fit_boundaries(candidate), proposal.tree
+                for rival in self._rivals(best, proposal):
+                    candidate = self._try_structure(proposal, weights, rival)
+                    if improves(candidate, rival, proposal.n_errors):
+                        best, tree = self._fit_boundaries(candidate), proposal.tree
+                        break
         return best
+
+    def _rivals(self, best: _Candidate, proposal: Proposal) -> Iterator[_Candidate]:
+        """Yield what a structure is compared with, at equal weights. It must beat only one."""
+        yield best
+        if proposal.n_errors < 0:
+            # The smoothing was chosen as the most that the old grammar bears. A rule that the
+            # masks prove should not be lost because it bears a little less.
+            yield self._try(best.weights, replace(best.point, smoothing=best.point.smoothing / 2.5))
 
     def _try_structure(
         self, proposal: Proposal, weights: FreeWeights, old: _Candidate
