@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 
 from sklearn_sspn import Grammar
 from sklearn_sspn._utils import Array
@@ -48,16 +48,31 @@ def load_cases(data_dir: str | os.PathLike[str]) -> ParsingData:
 
 def weakened(cases: list[Case]) -> list[Case]:
     """Replace the costs by a linear classifier's, on lightly blurred colours and the height."""
-    features = []
-    for case in cases:
-        colours = ndimage.gaussian_filter(case.image / 255, (1, 1, 0))
+
+    def features(case: Case) -> Array:
         rows = np.indices(case.labels.shape)[0] / len(case.labels)
-        features.append(np.dstack([colours, rows]).reshape(case.labels.size, -1))
-    X, y = np.concatenate(features), np.concatenate([case.labels.ravel() for case in cases])
-    classifier = LinearDiscriminantAnalysis().fit(X[y >= 0][::20], y[y >= 0][::20])
+        return np.dstack([ndimage.gaussian_filter(case.image / 255, (1, 1, 0)), rows])
+
+    return _with_costs_of(cases, LinearDiscriminantAnalysis(), features, np.float32)
+
+
+def quadratic(cases: list[Case]) -> list[Case]:
+    """Replace the costs by a quadratic classifier's, in float64, on colours and their gradient."""
+
+    def features(case: Case) -> Array:
+        gradient = ndimage.gaussian_gradient_magnitude(case.image.mean(axis=-1) / 255, 1)
+        return np.dstack([ndimage.gaussian_filter(case.image / 255, (1, 1, 0)), gradient])
+
+    return _with_costs_of(cases, QuadraticDiscriminantAnalysis(reg_param=1e-4), features, float)
+
+
+def _with_costs_of(cases: list[Case], classifier, features, dtype) -> list[Case]:
+    rows = [features(case).reshape(case.labels.size, -1) for case in cases]
+    X, y = np.concatenate(rows), np.concatenate([case.labels.ravel() for case in cases])
+    classifier.fit(X[y >= 0][::20], y[y >= 0][::20])
     weak = []
-    for case, own in zip(cases, features, strict=True):
-        probabilities = np.zeros((len(own), case.costs.shape[-1]), np.float32)
+    for case, own in zip(cases, rows, strict=True):
+        probabilities = np.zeros((len(own), case.costs.shape[-1]), dtype)
         probabilities[:, classifier.classes_] = classifier.predict_proba(own)
         costs = -np.log(np.maximum(probabilities, 1e-6)).reshape(case.costs.shape)
         weak.append(replace(case, costs=costs))

@@ -8,6 +8,7 @@ Times are CPU milliseconds: the median over the repeats, and then the mean over 
 """
 
 import argparse
+import math
 import os
 import pickle
 import subprocess
@@ -22,7 +23,7 @@ import gco
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.cases import Case, load_cases, weakened
+from benchmarks.cases import Case, load_cases, quadratic, weakened
 from sklearn_sspn import Grammar, infer_sspn
 
 # gco takes integers, and aborts on terms above 1e7.
@@ -49,22 +50,33 @@ while sys.stdin.buffer.peek(1):
 """
 
 
-def grid_edges(image):
+def grid_edges(image, connectivity: int = 1):
     """Return the pairs of neighbours, lower index first, and their contrast."""
     planes = np.moveaxis(image, -1, 0).astype(np.float32, order="C")
     index = np.arange(planes[0].size, dtype=np.int32).reshape(planes.shape[1:])
-    first = np.concatenate([index[:-1].ravel(), index[:, :-1].ravel()])
-    second = np.concatenate([index[1:].ravel(), index[:, 1:].ravel()])
-    squares = np.concatenate([(np.diff(planes, axis=a) ** 2).sum(axis=0).ravel() for a in (1, 2)])
-    return np.column_stack([first, second]), np.exp(-squares / (squares.mean() / 2))
+    ends = [np.s_[..., :-1, :], np.s_[..., 1:, :]], [np.s_[..., :-1], np.s_[..., 1:]]
+    weights = [1, 1]
+    if connectivity == 2:
+        ends += (
+            [np.s_[..., :-1, :-1], np.s_[..., 1:, 1:]],
+            [np.s_[..., :-1, 1:], np.s_[..., 1:, :-1]],
+        )
+        weights = [math.pi / 8] * 2 + [math.pi / 8 / math.sqrt(2)] * 2
+    first, second = (np.concatenate([index[pair[i]].ravel() for pair in ends]) for i in (0, 1))
+    squares = [((planes[a] - planes[b]) ** 2).sum(axis=0).ravel() for a, b in ends]
+    beta = np.concatenate(squares[:2]).mean() / 2
+    contrast = [w * np.exp(-x / beta) for w, x in zip(weights, squares, strict=True)]
+    return np.column_stack([first, second]), np.concatenate(contrast)
 
 
 # A solver takes a case and a grammar, and returns an energy and seconds.
 
 
-def by_gco(case: Case, grammar: Grammar, n_sweeps: int) -> tuple[float, float]:
+def by_gco(
+    case: Case, grammar: Grammar, n_sweeps: int, connectivity: int = 1
+) -> tuple[float, float]:
     boundary, start = grammar.productions[0].boundary, time.process_time()
-    edges, contrast = grid_edges(case.image)
+    edges, contrast = grid_edges(case.image, connectivity)
     costs = case.costs.reshape(-1, case.costs.shape[-1])
     labels = gco.cut_general_graph(
         edges,
@@ -80,9 +92,9 @@ def by_gco(case: Case, grammar: Grammar, n_sweeps: int) -> tuple[float, float]:
     return costs[np.arange(len(labels)), labels].sum(dtype=float) + boundary * outline, spent
 
 
-def by_us(case: Case, grammar: Grammar, method: str = "multiscale") -> tuple[float, float]:
+def by_us(case: Case, grammar: Grammar, **options) -> tuple[float, float]:
     start = time.process_time()
-    parse = infer_sspn(case.costs, grammar, image=case.image, method=method)
+    parse = infer_sspn(case.costs, grammar, image=case.image, **options)
     _ = parse.labels
     return parse.energy, time.process_time() - start
 
@@ -132,16 +144,23 @@ def columns(peers) -> list[str]:
     return [text for peer in peers for text in (f"{peer} ms", "speed-up", "energy")]
 
 
-def flat(title: str, cases: list[Case], grammars: dict, release: dict, repeats: int) -> None:
-    peers = {"gco sweep": partial(by_gco, n_sweeps=1), "converged": partial(by_gco, n_sweeps=-1)}
+def flat(kinds: dict, grammars: dict, release: dict, repeats: int, connectivity: int) -> None:
+    """Compare on each kind of costs."""
+    ours, theirs = (partial(solver, connectivity=connectivity) for solver in (by_us, by_gco))
+    peers = {"gco sweep": partial(theirs, n_sweeps=1), "converged": partial(theirs, n_sweeps=-1)}
     peers |= release
     rows = []
-    for name in (name for name in grammars if name.startswith("flat")):
-        jobs = {key: (solver, grammars[name]) for key, solver in ({"ours": by_us} | peers).items()}
-        ms, energy = compare(cases, jobs, repeats)
-        cells = [cell for peer in peers for cell in against(ms, energy, "ours", peer)]
-        rows.append([name, f"{ms['ours']:.1f}", *cells])
-    show(title, ["grammar", "ours ms", *columns(peers)], rows)
+    for kind, cases in kinds.items():
+        ours(cases[0], grammars["flat_10"])  # compiles
+        for name in (name for name in grammars if name.startswith("flat")):
+            jobs = {
+                key: (solver, grammars[name]) for key, solver in ({"ours": ours} | peers).items()
+            }
+            ms, energy = compare(cases, jobs, repeats)
+            cells = [cell for peer in peers for cell in against(ms, energy, "ours", peer)]
+            rows.append([kind, name, f"{ms['ours']:.1f}", *cells])
+    title = f"Flat grammars, with {4 * connectivity} neighbours"
+    show(title, ["costs", "grammar", "ours ms", *columns(peers)], rows)
 
 
 def layered(cases: list[Case], grammars: dict, release: dict, repeats: int, n_exact: int) -> None:
@@ -203,7 +222,7 @@ def pixel_note(n_exact: int) -> str:
 
 
 def main() -> None:
-    names = ["flat", "noisy", "layered", "hard"]
+    names = ["flat", "diagonal", "layered", "hard"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--release", type=Path)
@@ -226,11 +245,16 @@ def main() -> None:
         for solver in (by_us, *release.values()):
             solver(cases[0], grammars["height_6"])  # compiles, and warms up
         print("'energy' is how far our mean energy is above that of the solver to its left.")
+        kinds = {
+            "good": data.cases,
+            "linear": weakened(data.cases),
+            "quadratic": quadratic(data.cases),
+        }
+        kinds = {kind: own[:n_cases] for kind, own in kinds.items()}
         if "flat" in arguments.parts:
-            flat("Flat grammars", cases, grammars, release, repeats)
-        if "noisy" in arguments.parts:
-            noisy = weakened(data.cases)[:n_cases]
-            flat("Flat grammars on a weak classifier's costs", noisy, grammars, release, repeats)
+            flat(kinds, grammars, release, repeats, connectivity=1)
+        if "diagonal" in arguments.parts:
+            flat(kinds, grammars, {}, repeats, connectivity=2)
         if "layered" in arguments.parts:
             layered(cases, grammars, release, repeats, arguments.pixel)
         if "hard" in arguments.parts:

@@ -327,8 +327,8 @@ def hold_out(
 
     unseen = held_out.subset(data)
     candidates = MaskStatistics({i: summaries[i] for i in unseen.labelled})
-    forms = CONTRASTS if tries_contrasts else (PLAIN,)
-    forms = tuple(form._replace(connectivity=contrast.form.connectivity) for form in forms)
+    tried = CONTRASTS if tries_contrasts else (PLAIN,)
+    forms = tuple(form._replace(connectivity=contrast.form.connectivity) for form in tried)
     sample = HeldOutSample.choose(candidates, forms, fit.spacing, fit.seed, has_objects)
     crops = unseen.map(_crop_costs, (held_out, contrast, sample), "Held-out costs", sample.images)
     return Evaluator(task, sample, [x for windows in crops for x in windows], fit.workers.n_jobs)

@@ -30,14 +30,14 @@ from sklearn_sspn.inference._graph import (
 )
 from sklearn_sspn.inference._rules import NESTED, Path, Rules
 
-# When refining, a leaf is tried within this many edges of its region. Elsewhere it is tried only
-# where its unary gain would pay for this share of the node's outline.
-_NEAR, _LARGE_GAIN = 3, 0.3
+# When refining, a leaf is tried far from its region only where its unary gain would pay for this
+# share of the node's outline.
+_LARGE_GAIN = 0.3
 _MAX_SWEEPS = 1000
 
 
 class Schedule(NamedTuple):
-    """Where a sweep offers each leaf, and how often. Use one of the three below.
+    """Where a sweep offers each leaf, and how often. Use one of the four below.
 
     Attributes
     ----------
@@ -48,12 +48,15 @@ class Schedule(NamedTuple):
         It is also offered this many edges away from there.
     n_sweeps, n_layout_sweeps : int
         The most sweeps under a grammar without a layout, and with one.
+    near : int or None
+        If given, the sweep only refines: a leaf is offered within this many edges of its region.
     """
 
     slack: float
     hops: int
     n_sweeps: int
     n_layout_sweeps: int
+    near: int | None = None
 
 
 # For pixels and superpixels: offer every leaf everywhere, until none gains.
@@ -61,7 +64,9 @@ FULL = Schedule(np.inf, 0, _MAX_SWEEPS, _MAX_SWEEPS)
 # For the top of a pyramid. A layer can only be built on the one before it, so layouts take longer.
 COARSE = Schedule(0.02, 2, 1, _MAX_SWEEPS)
 # For each finer graph of a pyramid, which starts from the parse of the coarser one.
-REFINE = Schedule(0.02, 1, 1, 1)
+REFINE = Schedule(0.02, 2, 1, 1, near=4)
+# For the finest, which takes most of the time.
+FINEST = Schedule(0.02, 1, 1, 1, near=3)
 
 
 def sweep(graph: Graph, parse: Labelling, schedule: Schedule) -> Labelling:
@@ -101,12 +106,12 @@ def _offers(graph: Graph, parse: Labelling, schedule: Schedule) -> Array:
         wider: Array = dilate_bits(graph, marks.view(np.uint64), hops).view(bool)
         return wider
 
-    marks = np.full((graph.n_nodes, 8 * math.ceil(len(leaves) / 8)), schedule is not REFINE)
+    marks = np.full((graph.n_nodes, 8 * math.ceil(len(leaves) / 8)), schedule.near is None)
     # Row `leaf` marks the leaves that it may take nodes from.
     sources = np.ones((len(leaves), len(leaves)), bool)
-    if schedule is REFINE:
+    if schedule.near is not None:
         marks[np.arange(graph.n_nodes), parse.leaf] = True
-        marks = dilated(marks, _NEAR)
+        marks = dilated(marks, schedule.near)
         # The coarser graph has already chosen among the leaves of one class.
         sources = (columns[:, None] != columns) | np.eye(len(leaves), dtype=bool)
     slack, price = schedule.slack * rules.top_boundary, _LARGE_GAIN * rules.least_boundary
@@ -282,7 +287,7 @@ def _candidates(
     return candidates[:count], starts
 
 
-_BAND_RADIUS = 3
+_BAND_RADIUS = 2
 # An outline of less contrast than this is nearly free already, so its band is one pixel wide.
 _FREE_CONTRAST = 0.03
 # The band is cut again around the pixels that moved, up to this many times in all.
@@ -396,19 +401,23 @@ def _band_pixels(
 
 @kernel()
 def _band_edges(edges: PixelEdges, index: Array, pixels: Array, number: Array) -> Edges:
-    size, count = 2 * len(edges.strides) * len(pixels), 0
+    size, count = 2 * len(edges.strides) * len(pixels) + 1, 0
     u, v = np.empty(size, np.uint32), np.empty(size, np.uint32)
     weights, sides = np.zeros(size), np.zeros(size, np.uint8)
-    for p in pixels:
-        for k in range(len(edges.strides)):
-            for a in (np.int64(p), p - edges.strides[k]):
-                b = a + edges.strides[k]
-                if a >= 0 and b < len(index) and has_edge(edges, k, a):
-                    u[count] = number[a] - 1 if number[a] else len(pixels) + index[a]
-                    v[count] = number[b] - 1 if number[b] else len(pixels) + index[b]
-                    weights[count] = edges.contrast[k, edges.origin + a]
-                    sides[count] = sides_of(edges, k, a)
-                    count += (a == p) | (number[a] == 0)
+    for k in range(len(edges.strides)):
+        stride, contrast = edges.strides[k], edges.contrast[k, edges.origin :]
+        for i in range(len(pixels)):
+            p = int(pixels[i])
+            # An edge within the band is listed from its first end.
+            for a in (p, p - stride):
+                if a < 0 or a + stride >= len(index) or (a != p and number[np.uint64(a)]):
+                    continue
+                other = np.uint64(p + stride if a == p else a)
+                node = number[other] - 1 if number[other] else len(pixels) + index[other]
+                at = np.uint64(count)
+                u[at], v[at] = i if a == p else node, node if a == p else i
+                weights[at], sides[at] = contrast[np.uint64(a)], sides_of(edges, k, a)
+                count += has_edge(edges, k, a)
     return u[:count], v[:count], weights[:count], sides[:count]
 
 

@@ -36,8 +36,6 @@ _PIXELS_PER_TOP_CELL = 300
 _LARGE_IMAGE, _PIXELS_PER_CELL = 2**23, 12
 # Good outlines follow edges of low contrast weight, so the finest cells join only higher ones.
 _STRONG_CONTRAST = 0.8
-# A pixel also joins its closest neighbour, if their contrast is above this.
-_LEAST_CONTRAST = 0.3
 # Nodes this many times larger than the mean wait for the others to catch up.
 _OVERSIZE = 4
 # Neighbours join at any contrast if both prefer one class by this share of the boundary.
@@ -194,7 +192,7 @@ def _keep_strong(bonds: Array, is_sure: Array, edges: PixelEdges, unit: float) -
     """Keep the bonds that are strong, that join sure pixels, or that are a pixel's strongest."""
     strongest = np.zeros(len(bonds), np.float32)
     contrast, origin, strides = edges.contrast, edges.origin, edges.strides
-    least, strong = np.float32(_LEAST_CONTRAST * unit), np.float32(_STRONG_CONTRAST * unit)
+    strong = np.float32(_STRONG_CONTRAST * unit)
     for axis in range(edges.n_axes):
         stride, weights = strides[axis], contrast[axis, origin:]
         for shift in (0, stride):
@@ -207,7 +205,7 @@ def _keep_strong(bonds: Array, is_sure: Array, edges: PixelEdges, unit: float) -
         next_is_sure = is_sure[strides[axis] :]
         for p in range(len(following)):
             weight = np.float32(weights[p])
-            is_closest = (weight > least) & ((weight == strongest[p]) | (weight == following[p]))
+            is_closest = (weight == strongest[p]) | (weight == following[p])
             is_kept = (weight > strong) | is_closest | (is_sure[p] & next_is_sure[p])
             bonds[p] &= ~((not is_kept) << axis)
 

@@ -30,6 +30,7 @@ from sklearn_sspn.inference._graph import Graph, Grid, group_values, look_up
 from sklearn_sspn.inference._instances import merge_instances
 from sklearn_sspn.inference._moves import (
     COARSE,
+    FINEST,
     FULL,
     REFINE,
     Schedule,
@@ -157,7 +158,7 @@ def _coarse_to_fine(pyramid: Pyramid, rules: Rules, start: Labelling | None) -> 
     best = search(graphs[-1], rules, _restricted(start, groups, graphs), COARSE)
     for level in reversed(range(len(graphs) - 1)):
         graph, best.parse = graphs[level], best.parse.take(groups[level + 1])
-        moved = sweep(graph, best.parse, REFINE)
+        moved = sweep(graph, best.parse, REFINE if level else FINEST)
         if rules.has_instances:
             parts, n_parts = graph.components(moved.leaf)
             parse, energy = enforce_instances(
