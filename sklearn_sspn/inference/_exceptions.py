@@ -21,7 +21,7 @@ from sklearn_sspn.inference._graph import (
     look_up,
 )
 from sklearn_sspn.inference._instances import exceeds_most, repeated_paths
-from sklearn_sspn.inference._rules import Path, Rules
+from sklearn_sspn.inference._rules import Path
 
 
 def price_of(grammar: Grammar) -> Price | None:
@@ -32,16 +32,12 @@ def price_of(grammar: Grammar) -> Price | None:
 
 def may_gain(grid: Grid, parse: Labelling, price: Price) -> bool:
     """Tell, in one pass over the costs, whether some region could pay for an exception."""
-    terms, least = parse.leaves.terms, _least_costs(parse.leaves.rules)
+    terms, least = parse.leaves.terms, parse.leaves.rules.least_costs
     lattice = grid.lattice
     regions = sure_regions(
         lattice, grid.costs, parse.leaf, terms.column, terms.offset, least, price.margin
     )
     return bool((regions.evidence > price.once).any())
-
-
-def _least_costs(rules: Rules) -> Array:
-    return np.array([rules.cheapest[k][0] for k in range(len(rules.columns))])
 
 
 class Patches:
@@ -71,7 +67,7 @@ class Patches:
         self.patch = np.full(n_groups, -1)
         self.patch[differs] = np.unique(parts[differs], return_inverse=True)[1]
 
-        offsets = terms.offset[leaf] - _least_costs(leaves.rules)[new]
+        offsets = terms.offset[leaf] - leaves.rules.least_costs[new]
         at_nodes = graph.costs[nodes, old] - graph.costs[nodes, new] + offsets * graph.sizes
         before = terms.boundary[graph.sides // CROSSES_OBJECTS, leaf[u], leaf[v]]
         at_edges = (before - leaves.rules.least_boundary * (new[u] != new[v])) * graph.contrast

@@ -5,7 +5,6 @@ package uses directly. `Problem.parse` calls one of the three methods in `_searc
 any exceptions that are worth their price.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -37,7 +36,7 @@ from sklearn_sspn.inference._input import (
 from sklearn_sspn.inference._instances import expand_seeds
 from sklearn_sspn.inference._moves import COARSE
 from sklearn_sspn.inference._parse import Parse
-from sklearn_sspn.inference._pyramid import Pyramid, build_pyramid
+from sklearn_sspn.inference._pyramid import Prior, Pyramid, build_pyramid
 from sklearn_sspn.inference._rules import Rules, rules_for
 from sklearn_sspn.inference._search import (
     PixelParse,
@@ -278,8 +277,8 @@ _CONTRADICTION = 1e8
 class Problem:
     """One image's checked costs and contrast, to be parsed with any number of grammars.
 
-    It remembers the cells for the last `n_remembered` sizes of boundary, which are within a factor
-    of two. That saves time and changes no result. Each takes about 15 bytes per pixel.
+    It remembers the cells for the last `n_remembered` grammars, which those with similar weights
+    share. That saves time and changes no result. Each takes about 15 bytes per pixel.
 
     `known` is an image of integers: the column of the costs that a pixel must get, or -1.
     """
@@ -431,7 +430,7 @@ class Problem:
             return parse_superpixels(grid, rules, start, segments)
         if method == "pixel":
             return parse_pixels(grid, rules, start)
-        return parse_multiscale(grid, rules, start, lambda b: self._pyramid(grid, b, key))
+        return parse_multiscale(grid, rules, start, lambda p: self._pyramid(grid, p, key))
 
     def _finished(self, parse: Parse, grid: Grid, **options: Any) -> Parse:
         """Make the exceptions that are worth their price, and check the known pixels."""
@@ -470,12 +469,11 @@ class Problem:
             costs = costs.take(rules.columns, axis=1)
         return Grid.of(self.shape, costs, self.contrast, self.valid, ids)
 
-    def _pyramid(self, grid: Grid, boundary: float, columns: tuple[int, ...] | None) -> Pyramid:
-        """Return the cells for a boundary. Without `columns` to name them by, they are not kept."""
-        boundary = boundary and 2.0 ** round(math.log2(boundary))
-        pyramid = self._pyramids.pop((boundary, columns), None) or build_pyramid(grid, boundary)
+    def _pyramid(self, grid: Grid, prior: Prior, columns: tuple[int, ...] | None) -> Pyramid:
+        """Return the cells for a prior. Without `columns` to name them by, they are not kept."""
+        pyramid = self._pyramids.pop((prior, columns), None) or build_pyramid(grid, prior)
         if columns is not None:
-            self._pyramids[boundary, columns] = pyramid
+            self._pyramids[prior, columns] = pyramid
         if len(self._pyramids) > self.n_remembered:
             del self._pyramids[next(iter(self._pyramids))]
         return pyramid
@@ -561,7 +559,7 @@ class PerturbedParser:
             self._rules, leaf = self._rules.flat, parse._labelling.classes()
             routes = self._rules.cheapest
             leaves = leaves_of(self._rules, [routes[k][1] for k in range(len(routes))])
-        graphs, groups, _ = build_pyramid(grid, self._rules.least_boundary, apart)
+        graphs, groups, _ = build_pyramid(grid, Prior.of(self._rules), apart)
         self._graph, self.columns = graphs[-1], np.array(parse._leaves.rules.columns)
         cells = np.arange(self._graph.n_nodes, dtype=np.int32)
         for numbers in groups[:0:-1]:

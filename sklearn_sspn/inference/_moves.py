@@ -8,7 +8,7 @@ them. `label_exactly` solves graphs that are small enough.
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -287,11 +287,13 @@ def _candidates(
     return candidates[:count], starts
 
 
-_BAND_RADIUS = 2
+# These depend on the number of axes. A wide band would hold most of a volume, so it is
+# narrow there, and cut more often.
+_BAND_RADIUS = {2: 2, 3: 1}
 # An outline of less contrast than this is nearly free already, so its band is one pixel wide.
 _FREE_CONTRAST = 0.03
 # The band is cut again around the pixels that moved, up to this many times in all.
-_MAX_BAND_CUTS = 6
+_MAX_BAND_CUTS = {2: 6, 3: 12}
 # Rows beyond a slab in which its outlines may move. Slabs are at least twice as high.
 _SLAB_MARGIN = 6
 
@@ -311,7 +313,7 @@ def band_move(grid: Grid, leaves: Leaves, index: Array) -> float:
             on_outline[:-stride] |= slab[:-stride] != slab[stride:]
         first, last = (span[0] - top) * width, (span[1] - top) * width
         seeds, total = first + on_outline[first:last].nonzero()[0], 0.0
-        for _ in range(_MAX_BAND_CUTS):
+        for _ in range(_MAX_BAND_CUTS[len(grid.lattice.shape)]):
             if len(seeds):
                 seeds, saved = _band_cut(window, leaves, slab, seeds, free)
                 total += saved
@@ -328,7 +330,8 @@ def _band_cut(
 ) -> tuple[Array, float]:
     """Move the outlines at `seeds`. Return the pixels that moved, and the energy saved."""
     edges, least = grid.pixel_edges, _FREE_CONTRAST * grid.unit
-    pixels, across, number = _band_pixels(edges, index, seeds, *free, _BAND_RADIUS, least)
+    radius = _BAND_RADIUS[edges.n_axes]
+    pixels, across, number = _band_pixels(edges, index, seeds, *free, radius, least)
     if len(pixels) == 0:
         return seeds[:0], 0.0
     # All other pixels of a leaf are one node, which comes after the band's and has no choice.
@@ -407,7 +410,7 @@ def _band_edges(edges: PixelEdges, index: Array, pixels: Array, number: Array) -
     for k in range(len(edges.strides)):
         stride, contrast = edges.strides[k], edges.contrast[k, edges.origin :]
         for i in range(len(pixels)):
-            p = int(pixels[i])
+            p: Any = np.int64(pixels[i])
             # An edge within the band is listed from its first end.
             for a in (p, p - stride):
                 if a < 0 or a + stride >= len(index) or (a != p and number[np.uint64(a)]):

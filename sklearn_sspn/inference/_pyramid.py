@@ -5,6 +5,7 @@ the class. So thin structures with strong evidence keep cells of their own at ev
 `build_layered_pyramid` divides these cells further, for grammars with nests and stacks.
 """
 
+import math
 from functools import lru_cache, reduce
 from itertools import accumulate
 from typing import NamedTuple
@@ -36,10 +37,14 @@ _PIXELS_PER_TOP_CELL = 300
 _LARGE_IMAGE, _PIXELS_PER_CELL = 2**23, 12
 # Good outlines follow edges of low contrast weight, so the finest cells join only higher ones.
 _STRONG_CONTRAST = 0.8
+# A pixel also joins its closest neighbour, if their contrast is above this.
+_LEAST_CONTRAST = 0.3
 # Nodes this many times larger than the mean wait for the others to catch up.
 _OVERSIZE = 4
 # Neighbours join at any contrast if both prefer one class by this share of the boundary.
 _SURE_MARGIN = 0.35
+# The classes' costs in the grammar are rounded to multiples of this, in nats.
+_OFFSET_STEP = 0.25
 
 
 class Pyramid(NamedTuple):
@@ -58,29 +63,43 @@ class Pyramid(NamedTuple):
     base: float
 
 
-def build_pyramid(grid: Grid, boundary: float, apart: Array | None = None) -> Pyramid:
+class Prior(NamedTuple):
+    """What cells need to know of a grammar: its least boundary, and each class's least cost."""
+
+    boundary: float
+    offsets: tuple[float, ...]
+
+    @classmethod
+    def of(cls, rules: Rules) -> "Prior":
+        """Return that of some rules. It is rounded, so that similar grammars share their cells."""
+        boundary, offsets = rules.least_boundary, rules.least_costs
+        offsets = np.round((offsets - offsets.min()) / _OFFSET_STEP) * _OFFSET_STEP
+        return cls(boundary and 2.0 ** round(math.log2(boundary)), tuple(offsets.tolist()))
+
+
+def build_pyramid(grid: Grid, prior: Prior, apart: Array | None = None) -> Pyramid:
     """Merge until few cells are left. Pixels that differ in `apart` never share a cell."""
-    graph, cells, base = _finest(grid, boundary, apart)
+    graph, cells, base = _finest(grid, prior, apart)
     pyramid = Pyramid([graph], [cells], base)
     apart = None if apart is None else group_values(apart, cells, graph.n_nodes)
     max_nodes = max(TOP_CELLS, len(cells) / _PIXELS_PER_TOP_CELL)
-    for graph, groups in _coarsen(pyramid.graphs[0], boundary, apart, max_nodes):
+    for graph, groups in _coarsen(pyramid.graphs[0], prior, apart, max_nodes):
         pyramid.graphs.append(graph)
         pyramid.groups.append(groups)
     return pyramid
 
 
-def _finest(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Array, float]:
+def _finest(grid: Grid, prior: Prior, apart: Array | None) -> tuple[Graph, Array, float]:
     """Return the finest graph of cells, each pixel's cell, and the base of the energy."""
     spans, width = slabs_of(grid.lattice.shape), grid.lattice.strides[0]
     if len(spans) == 1:
-        return _slab_cells(grid, boundary, apart)
+        return _slab_cells(grid, prior, apart)
     cells = np.empty(len(grid.costs), np.int32)
 
     def work(span: tuple[int, int]) -> tuple[Graph, float]:
         pixels = slice(span[0] * width, span[1] * width)
         keys = None if apart is None else apart[pixels]
-        graph, cells[pixels], base = _slab_cells(grid.rows(*span), boundary, keys)
+        graph, cells[pixels], base = _slab_cells(grid.rows(*span), prior, keys)
         # The edges are views of longer arrays.
         return Graph(*graph[:3], *map(np.copy, graph.edges)), base
 
@@ -116,18 +135,20 @@ def _seam(grid: Grid, cells: Array, row: int) -> Edges:
     return ids[u], ids[v], contrast, sides
 
 
-def _slab_cells(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph, Array, float]:
+def _slab_cells(grid: Grid, prior: Prior, apart: Array | None) -> tuple[Graph, Array, float]:
     lattice = grid.lattice
-    best, is_sure = _preferences(grid.costs, _SURE_MARGIN * boundary)
+    offsets = np.array(prior.offsets, grid.costs.dtype)
+    best, is_sure = _preferences(grid.costs, offsets, _SURE_MARGIN * prior.boundary)
     bonds = lattice.bonds(best, block=8 if len(lattice.shape) == 2 else 4)
     if apart is not None:
         bonds &= lattice.bonds(apart)
-    _keep_strong(bonds, is_sure, grid.pixel_edges, grid.unit)
+    limits = np.float32(_LEAST_CONTRAST * grid.unit), np.float32(_STRONG_CONTRAST * grid.unit)
+    _keep_strong(bonds, is_sure, grid.pixel_edges, *limits)
     cells, n_cells = lattice.connect(bonds)
     graph, base = grid.contract(cells, n_cells)
     apart = None if apart is None else group_values(apart, cells, n_cells)
     max_nodes = len(cells) / (_PIXELS_PER_CELL if grid.contrast.shape[1] > _LARGE_IMAGE else 1)
-    if levels := _coarsen(graph, boundary, apart, max_nodes):
+    if levels := _coarsen(graph, prior, apart, max_nodes):
         graph, numbers = levels.pop()
         while levels:
             numbers = numbers.take(levels.pop()[1])
@@ -136,19 +157,19 @@ def _slab_cells(grid: Grid, boundary: float, apart: Array | None) -> tuple[Graph
 
 
 def _coarsen(
-    graph: Graph, boundary: float, apart: Array | None, max_nodes: float
+    graph: Graph, prior: Prior, apart: Array | None, max_nodes: float
 ) -> list[tuple[Graph, Array]]:
     """Merge each small node into its most similar neighbour, until `max_nodes` are left.
 
     Returns each new graph, with the node in it of each node of the one before.
     """
-    levels = []
+    levels, offsets = [], np.array(prior.offsets)
     while graph.n_nodes > max_nodes:
         closed = ~is_joining(graph.sides)
         if apart is not None:
             closed |= apart.take(graph.u) != apart.take(graph.v)
         largest = _OVERSIZE * graph.sizes.mean()
-        targets = _merge_targets(graph, closed, 1 / max(boundary, 1e-100), largest)
+        targets = _merge_targets(graph, offsets, closed, 1 / max(prior.boundary, 1e-100), largest)
         groups, n_groups = connected_components(
             np.arange(graph.n_nodes, dtype=np.uint32), targets, graph.n_nodes
         )
@@ -161,12 +182,12 @@ def _coarsen(
 
 
 @kernel()
-def _preferences(costs: Array, margin: float) -> tuple[Array, Array]:
+def _preferences(costs: Array, offsets: Array, margin: float) -> tuple[Array, Array]:
     best, is_sure = np.empty(len(costs), np.uint32), np.zeros(len(costs), np.bool_)
     for i in range(len(costs)):
-        least, second, cheapest = costs[i, 0], np.float32(np.inf), 0
+        least, second, cheapest = costs[i, 0] + offsets[0], np.float32(np.inf), 0
         for k in range(1, costs.shape[1]):
-            cost = costs[i, k]
+            cost = costs[i, k] + offsets[k]
             cheapest = k if cost < least else cheapest
             loser = least if cost < least else cost
             second = loser if loser < second else second
@@ -176,23 +197,25 @@ def _preferences(costs: Array, margin: float) -> tuple[Array, Array]:
 
 
 @kernel()
-def _cheapest(costs: Array) -> Array:
-    best = np.empty(len(costs), np.uint32)
+def _cheapest(graph: Graph, offsets: Array) -> Array:
+    costs, best = graph.costs, np.empty(len(graph.sizes), np.uint32)
     for i in range(len(costs)):
-        least, cheapest = costs[i, 0], 0
+        least, cheapest = costs[i, 0] + offsets[0] * graph.sizes[i], 0
         for k in range(1, costs.shape[1]):
-            cheapest = k if costs[i, k] < least else cheapest
-            least = costs[i, k] if costs[i, k] < least else least
+            cost = costs[i, k] + offsets[k] * graph.sizes[i]
+            cheapest = k if cost < least else cheapest
+            least = cost if cost < least else least
         best[i] = cheapest
     return best
 
 
 @kernel()
-def _keep_strong(bonds: Array, is_sure: Array, edges: PixelEdges, unit: float) -> None:
+def _keep_strong(
+    bonds: Array, is_sure: Array, edges: PixelEdges, least: np.float32, strong: np.float32
+) -> None:
     """Keep the bonds that are strong, that join sure pixels, or that are a pixel's strongest."""
     strongest = np.zeros(len(bonds), np.float32)
     contrast, origin, strides = edges.contrast, edges.origin, edges.strides
-    strong = np.float32(_STRONG_CONTRAST * unit)
     for axis in range(edges.n_axes):
         stride, weights = strides[axis], contrast[axis, origin:]
         for shift in (0, stride):
@@ -205,15 +228,17 @@ def _keep_strong(bonds: Array, is_sure: Array, edges: PixelEdges, unit: float) -
         next_is_sure = is_sure[strides[axis] :]
         for p in range(len(following)):
             weight = np.float32(weights[p])
-            is_closest = (weight == strongest[p]) | (weight == following[p])
+            is_closest = (weight > least) & ((weight == strongest[p]) | (weight == following[p]))
             is_kept = (weight > strong) | is_closest | (is_sure[p] & next_is_sure[p])
             bonds[p] &= ~((not is_kept) << axis)
 
 
 @kernel()
-def _merge_targets(graph: Graph, closed: Array, per_boundary: float, largest: float) -> Array:
+def _merge_targets(
+    graph: Graph, offsets: Array, closed: Array, per_boundary: float, largest: float
+) -> Array:
     """Return the neighbour that each node would join, or the node itself."""
-    best = _cheapest(graph.costs)
+    best = _cheapest(graph, offsets)
     strongest, target = np.zeros(len(best)), np.empty(len(best), np.uint32)
     for i in range(len(best)):
         strongest[i], target[i] = 0.0 if graph.sizes[i] <= largest else np.inf, i
@@ -224,7 +249,9 @@ def _merge_targets(graph: Graph, closed: Array, per_boundary: float, largest: fl
         # Ties would chain up a whole row of cells, so a hash of the edge breaks them.
         contrast = graph.contrast[e] * (1 + 1e-9 * (e * e * 40503 >> 4 & 1023))
         for a, b in ((u, v), (v, u)):
-            pull = contrast - (graph.costs[a, best[b]] - graph.costs[a, best[a]]) * per_boundary
+            loss = graph.costs[a, best[b]] - graph.costs[a, best[a]]
+            loss += (offsets[best[b]] - offsets[best[a]]) * graph.sizes[a]
+            pull = contrast - loss * per_boundary
             target[a] = b if pull > strongest[a] else target[a]
             strongest[a] = pull if pull > strongest[a] else strongest[a]
     return target

@@ -151,6 +151,11 @@ class Rules:
         """For each class, its least cost per pixel and the path to it from the start symbol."""
         return self._cheapest[self.start]
 
+    @property
+    def least_costs(self) -> Array:
+        """Each class's least cost per pixel."""
+        return np.array([self.cheapest[k][0] for k in range(len(self.columns))])
+
     def routes(self, step: int) -> dict[int, tuple[float, Path]]:
         """Return, for each class below `step`, its least cost per pixel and the path to it."""
         symbol, cost = self.symbol[step], self.pixel_cost(step)

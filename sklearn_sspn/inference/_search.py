@@ -38,7 +38,13 @@ from sklearn_sspn.inference._moves import (
     label_exactly,
     sweep,
 )
-from sklearn_sspn.inference._pyramid import TOP_CELLS, Pyramid, build_layered_pyramid, build_pyramid
+from sklearn_sspn.inference._pyramid import (
+    TOP_CELLS,
+    Prior,
+    Pyramid,
+    build_layered_pyramid,
+    build_pyramid,
+)
 from sklearn_sspn.inference._rules import Path, Rules
 from sklearn_sspn.inference._trees import (
     MAX_GROUPS,
@@ -106,22 +112,22 @@ def _parse_groups(grid: Grid, bonds: Array, rules: Rules, start: Labelling | Non
 
 
 def parse_multiscale(
-    grid: Grid, rules: Rules, start: Labelling | None, pyramids: Callable[[float], Pyramid]
+    grid: Grid, rules: Rules, start: Labelling | None, pyramids: Callable[[Prior], Pyramid]
 ) -> PixelParse:
     """Search the grammar on coarse cells, then refine on finer ones and on pixels.
 
-    `pyramids` gives the image's cells for a boundary weight.
+    `pyramids` gives the image's cells for a grammar's prior.
     """
     if len(grid.costs) <= TOP_CELLS:
         return parse_pixels(grid, rules, start)
     if rules.has_layout:
-        pyramid = pyramids(rules.least_boundary)
+        pyramid = pyramids(Prior.of(rules))
         apart = None if start is None else start.leaf
         pyramid = build_layered_pyramid(grid, rules, pyramid, _flat_classes(pyramid, rules), apart)
     elif start is None:
-        pyramid = pyramids(rules.least_boundary)
+        pyramid = pyramids(Prior.of(rules))
     else:
-        pyramid = build_pyramid(grid, rules.least_boundary, start.leaf)
+        pyramid = build_pyramid(grid, Prior.of(rules), start.leaf)
     best = _coarse_to_fine(pyramid, rules, start)
     if not is_finite(best.history[-1]):
         # A cell can join pixels that have no allowed class in common under this grammar.

@@ -13,6 +13,7 @@ from tests.oracle import random_grammar, random_problem
 
 GRAMMARS = {
     "flat": lambda rng: "S -> 0 1 2 3 4 5 [boundary=3]",
+    "biased": lambda rng: "S -> 0 1 2 3 4 5 [boundary=1, bias=(0 2 -2 1 -1 0)]",
     "nest": lambda rng: "S -> 0 1 2 N [boundary=2]\nN -> 3 4 5 [boundary=2, layout=nested]",
     "cells": lambda rng: "S -> 0 1 2 C+ [boundary=2, each=25]\nC -> 3 4 [boundary=1] | 5",
     "parts": lambda rng: "S -> 0 1 C+ [boundary=1]\nC -> 2 D [boundary=1]\nD -> 3 | 4 | 5",
@@ -47,13 +48,11 @@ def switch_off(monkeypatch, modules, name, value):
 
 
 def sweep_with(refine, graph, parse, schedule):
-    return (
-        refine(graph, parse) if schedule is _moves.REFINE else _moves.sweep(graph, parse, schedule)
-    )
+    return refine(graph, parse) if schedule.near else _moves.sweep(graph, parse, schedule)
 
 
 def sweep_unrefined(graph, parse):
-    return _moves.sweep(graph, parse, _moves.REFINE._replace())
+    return _moves.sweep(graph, parse, _moves.FINEST._replace(near=None))
 
 
 def regrouping_only(*args, function=_search._tree_moves):
@@ -88,11 +87,13 @@ MOVES = {
     "band around instances": ((_search, "band_move", lambda *_: 0), ("cells", "small", 1)),
     "mend conflicts": ((_search, "reparse", reparse_unless_mending), ("parts", "pixel", 5)),
     "nests on ragged cells": ((_pyramid, "STACKED", NESTED), ("nest", "large", 0)),
-    "later bands": ((_moves, "_MAX_BAND_CUTS", 1), ("flat", "small", 3)),
+    "later bands": ((_moves, "_MAX_BAND_CUTS", {2: 1}), ("flat", "small", 3)),
     "shift layers": ((_moves, "shift_layers", lambda g, p: p.leaf), ("nest", "small", 2)),
     "offers nearby": (rescheduled("COARSE", hops=0), ("flat", "small", 1)),
-    "fine offers nearby": (rescheduled("REFINE", hops=0), ("flat", "large", 1)),
-    "fine offers at outlines": ((_moves, "_NEAR", 0), ("flat", "large", 2)),
+    "fine offers nearby": (rescheduled("FINEST", hops=0), ("flat", "large", 1)),
+    "wider offers on coarse cells": (rescheduled("REFINE", hops=1, near=3), ("flat", "large", 2)),
+    "cells that know the biases": ((Rules, "least_costs", np.zeros(6)), ("biased", "large", 0)),
+    "fine offers at outlines": (rescheduled("FINEST", near=0), ("flat", "large", 2)),
     "fine offers afar": ((_moves, "_LARGE_GAIN", 1e9), ("flat", "large", 1)),
     "finer search": ((_search, "_SEARCHED_CELLS", 0), ("tall", "small", 3)),
     "distrust of the flat start": ((_search, "_FEW_PIXELS", 2), ("low", "small", 1)),
@@ -100,8 +101,8 @@ MOVES = {
 PRUNING = {
     "certain nodes": ((_cut, "fix_certain", fix_nothing), ("flat", "small", 2)),
     "dear leaves": (rescheduled("COARSE", slack=np.inf), ("flat", "small", 1)),
-    "refused leaves": ((_moves, "_NEAR", 1000), ("flat", "large", 1)),
-    "one sweep": (rescheduled("REFINE", n_sweeps=1000), ("flat", "small", 2)),
+    "refused leaves": (rescheduled("FINEST", near=1000), ("flat", "large", 1)),
+    "one sweep": (rescheduled("FINEST", n_sweeps=1000), ("flat", "small", 2)),
     "one sweep at the top": (rescheduled("COARSE", n_sweeps=1000), ("tall", "small", 1)),
     "twin leaves": (
         (_search, "sweep", partial(sweep_with, sweep_unrefined)),
