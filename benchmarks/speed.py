@@ -9,13 +9,9 @@ Times are CPU milliseconds: the median over the repeats, and then the mean over 
 
 import argparse
 import math
-import os
-import pickle
-import subprocess
-import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +20,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.cases import Case, load_cases, quadratic, weakened
+from benchmarks.versions import served
 from sklearn_sspn import Grammar, infer_sspn
 
 # gco takes integers, and aborts on terms above 1e7.
@@ -99,20 +96,8 @@ def by_us(case: Case, grammar: Grammar, **options) -> tuple[float, float]:
     return parse.energy, time.process_time() - start
 
 
-@contextmanager
-def release_solver(folder: Path):
-    """Yield a solver that runs another version, in a process of its own."""
-    environment = os.environ | {"PYTHONPATH": str(folder.resolve()), "OMP_NUM_THREADS": "1"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [sys.executable, "-c", SERVER]
-    with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as server:
-
-        def solve(case: Case, grammar: Grammar) -> tuple[float, float]:
-            pickle.dump((case.costs, case.image, str(grammar)), server.stdin)
-            server.stdin.flush()
-            return pickle.load(server.stdout)
-
-        yield solve
+def by_release(ask, case: Case, grammar: Grammar) -> tuple[float, float]:
+    return ask(case.costs, case.image, str(grammar))
 
 
 def compare(cases: list[Case], jobs: dict, repeats: int) -> tuple[dict, dict]:
@@ -241,7 +226,8 @@ def main() -> None:
     with ExitStack() as stack:
         release = {}
         if arguments.release:
-            release["release"] = stack.enter_context(release_solver(arguments.release))
+            ask = stack.enter_context(served(arguments.release, SERVER))
+            release["release"] = partial(by_release, ask)
         for solver in (by_us, *release.values()):
             solver(cases[0], grammars["height_6"])  # compiles, and warms up
         print("'energy' is how far our mean energy is above that of the solver to its left.")

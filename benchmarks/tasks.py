@@ -56,7 +56,7 @@ def suite(task: str, data: Path) -> list[Split]:
     """Of a task's first 24 images, draw k trains on numbers 8k to 8k + 7 and tests on the rest."""
     folder = data / "suite" / task
     X, y = _read(folder / "images")[:24], _masks(folder / "masks")[:24]
-    if task == "nuclei":
+    if task.endswith("nuclei"):
         y = [(mask != 0).astype(int) for mask in y]
     is_upright = task in ("streets", "heart", "coating")
     return [

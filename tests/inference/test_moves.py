@@ -13,7 +13,7 @@ from tests.oracle import random_grammar, random_problem
 
 GRAMMARS = {
     "flat": lambda rng: "S -> 0 1 2 3 4 5 [boundary=3]",
-    "biased": lambda rng: "S -> 0 1 2 3 4 5 [boundary=1, bias=(0 2 -2 1 -1 0)]",
+    "biased": lambda rng: "S -> 0 1 2 3 4 5 [boundary=1, bias=0 2 -2 1 -1 0]",
     "nest": lambda rng: "S -> 0 1 2 N [boundary=2]\nN -> 3 4 5 [boundary=2, layout=nested]",
     "cells": lambda rng: "S -> 0 1 2 C+ [boundary=2, each=25]\nC -> 3 4 [boundary=1] | 5",
     "parts": lambda rng: "S -> 0 1 C+ [boundary=1]\nC -> 2 D [boundary=1]\nD -> 3 | 4 | 5",
@@ -91,7 +91,7 @@ MOVES = {
     "shift layers": ((_moves, "shift_layers", lambda g, p: p.leaf), ("nest", "small", 2)),
     "offers nearby": (rescheduled("COARSE", hops=0), ("flat", "small", 1)),
     "fine offers nearby": (rescheduled("FINEST", hops=0), ("flat", "large", 1)),
-    "wider offers on coarse cells": (rescheduled("REFINE", hops=1, near=3), ("flat", "large", 2)),
+    "offers on middle cells": (rescheduled("REFINE", hops=0, near=0), ("flat", "large", 2)),
     "cells that know the biases": ((Rules, "least_costs", np.zeros(6)), ("biased", "large", 0)),
     "fine offers at outlines": (rescheduled("FINEST", near=0), ("flat", "large", 2)),
     "fine offers afar": ((_moves, "_LARGE_GAIN", 1e9), ("flat", "large", 1)),
@@ -108,7 +108,7 @@ PRUNING = {
         (_search, "sweep", partial(sweep_with, sweep_unrefined)),
         ("twins", "large", 0),
     ),
-    "local path move": ((_moves, "local_path_move", _moves.path_move), ("nest", "small", 3)),
+    "local path move": ((_moves, "local_path_move", _moves.path_move), ("nest", "large", 3)),
     "small trees": ((_search, "MAX_GROUPS", 0), ("random", "small", 1)),
     "plain grammars": ((Rules, "is_plain", False), ("flat", "small", 3)),
     "flat start": ((_search, "_MANY_PRODUCTIONS", np.inf), ("tall", "small", 1)),
