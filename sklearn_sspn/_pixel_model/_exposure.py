@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,10 +49,12 @@ def measure_levels(
     return levels_of(sample_at(image, valid, places), tails)
 
 
+@lru_cache(maxsize=4)
 def sample_places(n_pixels: int, n_valid: int) -> Array:
     """Return the pixels to measure, in C order. Those for more `n_valid` are among them.
 
     They do not depend on where the data are, so the windows of an image can each give their own.
+    The result is shared, and must not be changed.
     """
     count = min(_SAMPLE * n_pixels // max(n_valid, 1), _MOST_PLACES)
     if count >= n_pixels:

@@ -1,7 +1,7 @@
 """Spare Numba the work that our kernels do not need, when it compiles them and when it loads them.
 
 Numba has no options for this, so these shortcuts use its private parts. They are taken only with
-the versions that they were tested with. Any later one works without them, and starts more slowly.
+the version that they were tested with. Any other works without them, and starts more slowly.
 """
 
 from collections.abc import Callable
@@ -15,12 +15,12 @@ from numba.core.compiler import Compiler
 
 from sklearn_sspn._utils._memory import without_collecting
 
-_LAST_TESTED = (0, 68)
+_TESTED = (0, 68)
 
 
 def cached_function(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     """Return a function that Numba compiles at its first call, or loads from its cache."""
-    is_tested = numba.version_info.short <= _LAST_TESTED
+    is_tested = numba.version_info.short == _TESTED
     if is_tested:
         options = {**options, "pipeline_class": _Compiler}
     try:

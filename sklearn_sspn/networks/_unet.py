@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from sklearn_sspn._data import IGNORED, ImageSpec, load_labels
+from sklearn_sspn._data import IGNORED, Derived, ImageSpec, load_labels
 from sklearn_sspn._formats import masked
 from sklearn_sspn._pixel_model import (
     N_FOLDS,
@@ -36,6 +36,8 @@ _FIRST_SHARE = 0.5
 _SIZE_POWER = -0.25
 # The network's shares that are tried, on at most this many images, and pixels of each.
 _SHARES, _N_IMAGES, _N_PIXELS = np.linspace(0, 1, 21), 32, 2**15
+# The share that is usually best on new images, and the rise in error that speaks against it.
+_USUAL_SHARE, _CLEAR_LOSS = 0.6, 0.2
 
 
 class UNet(BaseEstimator):
@@ -202,13 +204,14 @@ def _count_folds(cropper: Cropper) -> int:
 
 
 def _fit_share(data: TrainingSet, networks: HeldOut, others: HeldOut, weights: Array) -> float:
-    """Return the network's share in the mixture that has the least squared error when held out."""
+    """Return the network's share in the mixture, by the squared error on held-out pixels."""
     data = networks.subset(data)
     images = [data.labelled[i] for i in spread_over(len(data.labelled), _N_IMAGES)]
     errors = sum(data.map(_errors, (networks, others, weights), "Weighing the U-Net", images))
-    share = float(_SHARES[np.argmin(errors)])
-    # The last network has learned twice as long as the one that was held out, so its odds double.
-    return round(2 * share / (1 + share), 2)
+    # The network that was held out has learned half as long as the last, and from fewer images. So
+    # it takes a clear loss to give the last one less than its usual share.
+    bearable = _SHARES[errors <= (1 + _CLEAR_LOSS) * np.min(errors)].max()
+    return round(float(max(_SHARES[np.argmin(errors)], min(bearable, _USUAL_SHARE))), 2)
 
 
 def _errors(shared: tuple[HeldOut, HeldOut, Array], example: Example) -> Array:
@@ -242,23 +245,12 @@ def _without_marks(data: TrainingSet) -> TrainingSet:
                 f"Spurious mask {i} covers all of its image. Give 0 where there is no mark."
             )
     spec = replace(data.spec, channel_axis=-1, channels=None, nodata=None)
-    return replace(data, images=_Unmarked(data.images, data.spurious, data.spec), spec=spec)
+    images = Derived(partial(_unmarked, data.spec), data.images, data.spurious)
+    return replace(data, images=images, spec=spec)
 
 
-@dataclass(frozen=True)
-class _Unmarked(Sequence[Any]):
-    """Images with their channels last, masked where they have spurious marks."""
-
-    images: Any
-    spurious: Any
-    spec: ImageSpec
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return _Unmarked(self.images[key], self.spurious[key], self.spec)
-        image, valid = self.spec.read_valid(self.images, key)
-        is_clean = load_labels(self.spurious, key) == 0
-        return masked(image, is_clean if valid is None else is_clean & valid)
+def _unmarked(spec: ImageSpec, images: Any, spurious: Any, i: int) -> Any:
+    """Return an image with its channels last, masked where it has spurious marks."""
+    image, valid = spec.read_valid(images, i)
+    is_clean = load_labels(spurious, i) == 0
+    return masked(image, is_clean if valid is None else is_clean & valid)
