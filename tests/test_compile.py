@@ -82,7 +82,7 @@ def test_a_kernel_that_both_python_and_a_kernel_call(toy):
 
 def test_an_untested_numba_takes_no_shortcuts(toy):
     code = (
-        "from sklearn_sspn._utils import _numba as n; n._LAST_TESTED = (0, 0); "
+        "from sklearn_sspn._utils import _numba as n; n._TESTED = (0, 0); "
         "del n._Compiler, n._load; "
         "from toy.outer import answer as f; print(f(), len(f.compiled.stats.cache_hits))"
     )

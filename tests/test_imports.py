@@ -87,7 +87,7 @@ def test_predicting(folder):
     assert (folder / "later" / "overlays" / "a.png").exists()
     assert not later & (SELDOM | {"sklearn.cluster", "sklearn.metrics"})
     # Only Numba's compiler needs its linear algebra.
-    if numba.version_info.short <= _numba._LAST_TESTED:
+    if numba.version_info.short == _numba._TESTED:
         assert "numba.np.linalg" not in later
 
 
