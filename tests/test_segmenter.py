@@ -16,6 +16,7 @@ from sklearn.svm import LinearSVC
 from sklearn_sspn import Grammar, SSPNSegmenter, infer_sspn
 from sklearn_sspn._prediction import _image_model
 from sklearn_sspn.features import FilterFeatures, PerImageTransformer
+from sklearn_sspn.io import load_model, save_model
 from tests.features.painting import (
     FARM,
     NAMES,
@@ -335,3 +336,27 @@ def test_bad_parameters(options, message):
 def test_sparse_input():
     with pytest.raises(TypeError, match="sparse"):
         SSPNSegmenter().fit(sparse.csr_array(Y[0]), Y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "given", "used"),
+    [((24, 30), "auto", 2), ((24, 30), 1, 1), ((6, 14, 16), "auto", 1), ((6, 14, 16), 2, 2)],
+)
+def test_connectivity_is_that_of_the_parse_and_survives_saving(shape, given, used, tmp_path):
+    odds = np.exp(np.random.default_rng(0).normal(size=(3, *shape, 2)))
+    X = odds / odds.sum(axis=-1, keepdims=True)
+    grammar = "Scene -> 0 1 [boundary=0.7]"
+    options = {"classifier": "passthrough", "fit_weights": False, "connectivity": given}
+    save_model(SSPNSegmenter(grammar, **options).fit(X, X.argmax(axis=-1)), tmp_path / "m.sspn")
+    [parse] = load_model(tmp_path / "m.sspn").parse(X[:1])
+    same, other = (
+        infer_sspn(-np.log(X[0]), grammar, image=X[0], connectivity=c).energy
+        for c in (used, 3 - used)
+    )
+    assert parse.energy == pytest.approx(same, rel=1e-4)
+    assert parse.energy != pytest.approx(other, rel=1e-3)
+
+
+def test_another_connectivity_is_refused():
+    with pytest.raises(ValueError, match="connectivity must be 1"):
+        SSPNSegmenter(connectivity=8).fit(np.zeros((2, 4, 4)), np.zeros((2, 4, 4), int))

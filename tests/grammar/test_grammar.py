@@ -103,6 +103,14 @@ def test_version_2_file_keeps_its_meaning():
     assert productions[0].comment == "One at most."
 
 
+def test_version_3_file_keeps_its_meaning():
+    price = {"exception": 120, "margin": 0.5}
+    assert Grammar.from_file(Path(__file__).with_name("version_3.txt")).productions == (
+        Production("Scene", ("bias", Repeated("Heart")), boundary=4, most=1, **price),
+        Production("Heart", ("margin", "exception"), bias=(-1.5, 0.25), layout="nested", axis=-3),
+    )
+
+
 @pytest.mark.parametrize(
     ("body", "expected"), [(("a",), False), (("a", "a"), True), ((Repeated(1),), True)]
 )

@@ -7,6 +7,7 @@ from scipy import ndimage
 from sklearn_sspn import Grammar, infer_sspn
 from sklearn_sspn.grammar import Repeated
 from sklearn_sspn.learning import fit_weights, learn_grammar
+from sklearn_sspn.learning._held_out import Evaluator
 from sklearn_sspn.learning._structure import Branch, write_grammar
 from sklearn_sspn.metrics import mean_iou
 
@@ -108,6 +109,22 @@ def test_an_enclosure_and_a_count_are_learned_and_named():
     assert grammar.nonterminals[1] == "MuscleWithCavity"
     assert "cavity lies inside muscle" in str(grammar)
     np.testing.assert_array_equal(infer_sspn(costs[0], grammar, class_names=names).labels, mask)
+
+
+def test_an_enclosure_is_kept_if_it_only_needs_less_smoothing(monkeypatch):
+    evaluate = Evaluator.evaluate
+
+    def fragile(self, grammar, contrast):
+        """Find nothing under a nest, unless the smoothing is weaker than at the start."""
+        is_nested = any(p.layout for p in grammar.productions)
+        if is_nested and grammar.productions[0].boundary * contrast.strength > 1:
+            grammar = Grammar.from_text("Scene -> 0")
+        return evaluate(self, grammar, contrast)
+
+    monkeypatch.setattr(Evaluator, "evaluate", fragile)
+    masks = np.array([np.pad(np.pad(np.full((5, 5), 2), 2, constant_values=1), (12, 3))] * 5)
+    grammar = learn_grammar(9.0 * (masks[..., None] != np.arange(3)), masks)
+    assert "nested" in [p.layout for p in grammar.productions]
 
 
 def test_a_film_is_learned_with_its_background_twice():

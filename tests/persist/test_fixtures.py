@@ -10,10 +10,11 @@ from sklearn_sspn._pixel_model import _model
 from sklearn_sspn.io import load_model, save_model
 
 FIXTURES = Path(__file__).with_name("fixtures")
+NEED_TORCH = ("deep", "network")
 each_fixture = pytest.mark.parametrize(
     "fixture",
     [
-        pytest.param(path, id=path.stem, marks=[pytest.mark.deep] * ("deep" in path.stem))
+        pytest.param(path, id=path.stem, marks=[pytest.mark.deep] * path.stem.endswith(NEED_TORCH))
         for path in sorted(FIXTURES.glob("*.sspn"))
     ],
 )
@@ -49,4 +50,5 @@ def test_the_defaults_for_context_do_not_reach_a_saved_model(monkeypatch):
 def test_parameters_and_the_mask_format_of_a_released_model():
     model = load_model(FIXTURES / "version_1.sspn")
     assert (model.features, model.classifier, model.objective) == ("filters", None, "accuracy")
+    assert (model.connectivity, model._image_model.contrast.form.connectivity) == (1, 1)
     assert (model.mask_format_.class_names[0], model.mask_format_.colors[0]) == ("sky", "#87ceeb")
