@@ -4,8 +4,8 @@ Round outlines
 
 Why do smoothed regions come out blocky, and what helps?
 
-Smoothing charges for each pair of neighbouring pixels that differ in class. If only pixels that share
-a side count as neighbours, a square has a cheaper outline than a disc of the same area. With
+Smoothing charges for each pair of neighbouring pixels that differ in class. If only pixels that
+share a side count as neighbours, a square has a cheaper outline than a disc of the same area. With
 ``connectivity=2``, diagonal neighbours count too. The estimators use that for images by default.
 """
 

@@ -179,7 +179,9 @@ def _outliner(prediction: FilePrediction) -> Outliner:
         table = tables["objects"]
         kinds[place] = dict(zip(table["label"].tolist(), map(str, table["class"]), strict=True))
     n_axes = len(prediction.frames.shape)
-    return Outliner(prediction.ids, True, lambda place: kinds[place[:n_axes]], image, colors)
+    return Outliner(
+        prediction.ids, True, lambda place: kinds[place[:n_axes]], image, colors, n_axes
+    )
 
 
 def _write_geojson(prediction: FilePrediction, target: Path) -> None:

@@ -4,6 +4,7 @@ Outlines run along the pixels' edges, so burning them in gives back the same pix
 """
 
 import json
+import math
 import os
 import re
 import warnings
@@ -130,6 +131,8 @@ class Outliner:
         From a plane's place in the map, to the class's name for each value that is outlined there.
     classes : dict
         The 8-bit colour of each class, or None, in the order of ImageJ's groups.
+    n_frame_axes : int
+        How many of the first axes count frames, each of which numbers its objects anew.
     """
 
     values: Any
@@ -137,6 +140,7 @@ class Outliner:
     name_of: Callable[[tuple[int, ...]], Mapping[Any, str]]
     image: StrPath | None = None
     classes: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
+    n_frame_axes: int = 0
 
     def write_geojson(self, path: Path) -> None:
         """Write a feature for each region: as QuPath does, or on a map as a GIS does."""
@@ -196,19 +200,27 @@ class Outliner:
         # `origins` tells which planes of the map each written plane draws from. That is just one,
         # unless a medical file stores its axes in another order.
         origins = np.arange(len(places)).reshape(*outer, 1, 1)
+        # Such a plane can cut across frames, whose objects need different values to stay apart.
+        offsets = np.zeros(outer, np.int64)
         if metadata.grid:  # a medical image's results lie as its file does
+            if self.n_frame_axes:
+                offsets.flat = np.arange(len(places)) // math.prod(outer[self.n_frame_axes :])
+                offsets *= int(values[...].max()) + 1
+                values = values[...] + offsets[..., None, None]
             values = to_stored(values[...], metadata, len(shape))
             origins = to_stored(origins, metadata, len(shape))
         origins = np.broadcast_to(origins, (*values.shape[:-2], *origins.shape[-2:]))
         for place in np.ndindex(values.shape[:-2]):
-            plane, name_of = dict(zip(axes, place, strict=True)), dict[Any, str]()
+            plane, wanted = dict(zip(axes, place, strict=True)), dict[Any, tuple[Any, str]]()
             for origin in origins[place].flat:
-                name_of.update(names_at(places[origin]))
-            for value, polygons in _trace(values, place, name_of).items():
+                offset, named = int(offsets.flat[origin]), names_at(places[origin]).items()
+                wanted |= {k + offset if offset else k: (k, name) for k, name in named}
+            for value, polygons in _trace(values, place, wanted).items():
+                number, name = wanted[value]
                 if self.are_objects:
-                    yield _Region(name_of[value], int(value), polygons, plane)
+                    yield _Region(name, int(number), polygons, plane)
                 else:
-                    yield from (_Region(name_of[value], None, [one], plane) for one in polygons)
+                    yield from (_Region(name, None, [one], plane) for one in polygons)
 
     def _feature(self, region: _Region, place: Callable[[Array], Any] | None) -> dict[str, Any]:
         polygons = [

@@ -74,8 +74,9 @@ class UNet(BaseEstimator):
 
     The default classifier is trained as well, and the two sets of probabilities are averaged,
     geometrically. ``model.classifier_.share_`` is the network's weight in that average. It is 0.6,
-    unless held-out images call for more, or clearly for less. With ``features=DeepFeatures()``, the default classifier also reads
-    :doc:`deep features </features>`. The network itself always reads the image.
+    unless held-out images call for more, or clearly for less. With ``features=DeepFeatures()``, the
+    default classifier also reads :doc:`deep features </features>`. The network itself always reads
+    the image.
 
     The network takes over two of the default classifier's findings: whether to normalise each
     image, and whether images have a right way up. It enlarges very small images, and shrinks large

@@ -126,6 +126,23 @@ def test_a_scans_outlines_lie_as_its_file_does(tmp_path):
     assert (roi.left, roi.right, roi.top, roi.bottom, roi.position) == (1, 2, 2, 4, 6)
 
 
+@pytest.mark.parametrize(("n_frame_axes", "names"), [(0, ["a"]), (1, ["a", "b"])])
+def test_objects_of_two_slices_stay_apart_in_a_plane_across_them(n_frame_axes, names, tmp_path):
+    nibabel = pytest.importorskip("nibabel")
+    ids, scan = np.zeros((4, 4, 4), np.uint8), tmp_path / "a.nii"
+    nibabel.Nifti1Image(ids, np.eye(4)[[2, 1, 0, 3]]).to_filename(scan)
+    ids[:2, 1, 1] = 1
+
+    def name_of(place):
+        return {1: "abcd"[place[0] * n_frame_axes]}
+
+    _outlines.Outliner(ids, True, name_of, scan, {}, n_frame_axes).write_geojson(
+        tmp_path / "a.json"
+    )
+    found = [f["properties"] for f in json.loads((tmp_path / "a.json").read_text())["features"]]
+    assert [(f["class"], f["object_id"]) for f in found] == [(name, 1) for name in names]
+
+
 def test_an_object_has_its_commonest_class_in_qupaths_form(tmp_path):
     path, names = tmp_path / "a.geojson", {0: "Background", 1: "a", 2: "b"}
     write_geojson(path, objects=[[5, 5, 5, 0, 6]], labels=[[1, 2, 2, 0, 0]], class_names=names)
