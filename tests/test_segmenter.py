@@ -49,7 +49,7 @@ def tables(monkeypatch):
 def test_prediction_is_inference_on_the_probabilities(method):
     model = quick(FARM).fit(X, Y).set_params(method=method)
     costs = -np.log(np.maximum(model.predict_proba(X[:1])[0], 1e-6))
-    expected = infer_sspn(costs, FARM, image=X[0], method=method)
+    expected = infer_sspn(costs, FARM, image=X[0], method=method, connectivity=2)
     [parse] = model.parse(X[:1])
     assert parse.energy == pytest.approx(expected.energy)
     assert_same([parse.labels, model.predict(X[:1])[0]], [expected.labels] * 2)
@@ -260,7 +260,7 @@ def test_each_form_of_boundary_features_sets_the_contrast(name, monkeypatch):
     form, compute = FORMS[name]
     model = quick(FARM, boundary_features=form).fit(X, Y)
     costs = -np.log(np.maximum(model.predict_proba(X[:1])[0], 1e-6))
-    expected = infer_sspn(costs, FARM, image=compute()[0])
+    expected = infer_sspn(costs, FARM, image=compute()[0], connectivity=2)
     assert model.parse(X[:1])[0].energy == pytest.approx(expected.energy, rel=1e-5)
 
 
@@ -275,7 +275,7 @@ def test_boundary_features_in_unlike_units_all_count():
         energies.append(given(FARM, **options).fit(images, Y).parse(images[:1])[0].energy)
     alike = np.stack([Y[0] / Y.std(), noise[0] / noise.std()], axis=-1)
     assert energies == pytest.approx(
-        [infer_sspn(-np.log(P[0]), FARM, image=alike).energy] * 2, 1e-4
+        [infer_sspn(-np.log(P[0]), FARM, image=alike, connectivity=2).energy] * 2, 1e-4
     )
 
 

@@ -215,12 +215,15 @@ class Exposure:
         if measured is None or not (measured[0, 2] > measured[0, 0]).any():
             return None
         levels = self._likelier(measured)
-        if self._has_outliers(measured).any():
+        if (has_outliers := self._has_outliers(measured)).any():
+            k = int(has_outliers.argmax())
+            whole, rest = measured[:, [0, 2], k]
             return Message(
-                f"{name} has some values far from all the others: it runs from "
-                f"{measured[0, 0].min():.4g} to {measured[0, 2].max():.4g}, and without them from "
-                f"{levels[0].min():.4g} to {levels[2].max():.4g}. The result may be poor near "
-                "them. Mask any dust. If they mark missing data, give their value as ",
+                f"{name} has some values far from all the others: "
+                f"{f'channel {k}' if len(has_outliers) > 1 else 'it'} runs from {whole[0]:.4g} to "
+                f"{whole[1]:.4g}, and without them from {rest[0]:.4g} to {rest[1]:.4g}. The result "
+                "may be poor near them. "
+                "Mask any dust. If they mark missing data, give their value as ",
                 Option("nodata", "--nodata"),
                 ".",
             )

@@ -53,10 +53,9 @@ def test_the_parse_holds_the_objects_and_its_energy_is_true(model):
     energy = np.where(found > 0, costs[..., 1], costs[..., 0]).sum() + scene.each * found.max()
     energy += scene.cost * found.size
     parser = model._predictor().parser(costs, X_new[0][..., None], None)
-    down, across = parser.problem.contrast.reshape(2, *found.shape)
-    outline = (
-        down[:-1][np.diff(found, axis=0) != 0].sum() + across[:, :-1][np.diff(found) != 0].sum()
-    )
+    around = np.pad(found, 1)
+    following = around[2:, 1:-1], around[1:-1, 2:], around[2:, 2:], around[2:, :-2]
+    outline = parser.problem.contrast[np.array(following) != found].sum()
     assert parse.energy == pytest.approx(energy + scene.boundary * outline, rel=1e-4)
 
 

@@ -165,3 +165,11 @@ def test_dim_objects_are_found_beside_bright_ones():
     model = alone(normalize="image").fit(noisy(20.0 + contrasts * Y[:8], 2), Y[:8])
     found = model.predict([noisy(20.0 + np.hstack([200 * Y[8], 40 * Y[9]]), 2)])[0]
     assert found[:, 40:][Y[9] > 0].mean() > 0.8
+
+
+def test_the_warning_of_outliers_gives_the_range_of_the_channel_that_has_them():
+    images = np.random.default_rng(0).uniform([0, 100], [200, 110], (4, 64, 64, 2))
+    exposure = Exposure.fit(np.array([measure_levels(image) for image in images]), False)
+    images[0, :6, :6, 1] = 190
+    text = exposure.warning(exposure.measure(images[0], None), "It")
+    assert "channel 1 runs from 100 to 190, and without them from 100 to 110" in text
