@@ -263,12 +263,14 @@ class Predictor:
         *,
         known: Array | None = None,
         within: Window | None = None,
+        rim: Array | None = None,
     ) -> Parse:
         """Parse the classifier's output for an image, or with the image's `beta` for a window.
 
-        Overruled regions are marked if they lie `within` a part of it, by default anywhere.
+        Overruled regions are marked if they lie `within` a part of it, by default anywhere. `known`
+        and `rim` are as for `Problem`.
         """
-        parser = self.parser(costs, channels, valid, beta, known)
+        parser = self.parser(costs, channels, valid, beta, known, rim)
         return parser.marked(parser.parse(self.grammar), self.image_model.warns_above, within)
 
     def describe(self, found: Overruled, name: str) -> OverruledWarning:
@@ -282,12 +284,15 @@ class Predictor:
         valid: Array | None,
         beta: Sequence[float] | None = None,
         known: Array | None = None,
+        rim: Array | None = None,
     ) -> Parser:
         """Measure the contrast, and find any superpixels."""
         contrast, segments = self.image_model.contrast, None
         if self.method == "superpixel":
             segments = make_superpixels(self.superpixels, channels, tuple(contrast.spacing), valid)
-        problem = Problem(costs, contrast.measure(channels, valid, beta), valid, 0, known)
+        # A window has room to keep its cells, for the second parse that exceptions need.
+        edges, n_remembered = contrast.measure(channels, valid, beta), int(rim is not None)
+        problem = Problem(costs, edges, valid, n_remembered, known, rim)
         named = {"labels": self.classes, "class_names": self.class_names}
         return Parser(problem, named | {"method": self.method, "segments": segments})
 

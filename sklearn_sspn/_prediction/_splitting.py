@@ -141,12 +141,13 @@ class ObjectPredictor(Predictor):
         *,
         known: Array | None = None,
         within: Window | None = None,
+        rim: Array | None = None,
     ) -> Parse:
         """Parse the costs of the zones, for a model in which those give the classes too."""
         zones = np.exp(-costs)
         zone_maps, costs = ZoneMaps.of(zones), pooled_costs(zones)
         del zones
-        return self._split(zone_maps, self.parser(costs, channels, valid, beta, known), within)
+        return self._split(zone_maps, self.parser(costs, channels, valid, beta, known, rim), within)
 
     def _split(self, zone_maps: ZoneMaps, parser: Parser, within: Window | None = None) -> Parse:
         joined, spacing = parser.parse(self.grammar), self.image_model.contrast.spacing

@@ -238,7 +238,7 @@ class Passes:
         narrow = (
             features.filters.margin(n, "narrow", self._has_gaps) if features.filters else (0,) * n
         )
-        margins = [
+        margins: list[Any] = [
             np.add(inside, self.tiled.classifier.margin(n)),
             np.add(narrow, tiling.overlap),
             model.contrast.features.margin(n),

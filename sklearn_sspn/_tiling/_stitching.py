@@ -4,6 +4,9 @@ Windows overlap, and two parses of the same pixels differ only in patches. Each 
 from one of them, so each pair of neighbours is still one that a parse gave, and no seam shows. That
 fails for a patch which reaches across the whole overlap. If it then breaks a rule or cuts a region,
 a box around that place is parsed again, and is laid over the others in the same way.
+
+No window charges ``each`` for an instance that it sees only in part. So a window that sees all of
+an object decides whether it stays, and an object that none sees whole is kept.
 """
 
 import warnings
@@ -71,7 +74,9 @@ class Overlay:
         (first, second), differs = neighbours(axis), self.old != self.new
         is_seam = differs[first] & differs[second] & (is_taken[first] != is_taken[second])
         points = np.transpose(np.unravel_index(np.flatnonzero(is_seam), is_seam.shape))
-        return np.stack([points, points + np.eye(is_seam.ndim, dtype=np.intp)[axis]], axis=1)
+        step = np.eye(is_seam.ndim, dtype=np.intp)[axis]
+        pairs: Array = np.stack([points, points + step], axis=1)
+        return pairs
 
     def _touching(self, region: Array) -> Array:
         touches = np.zeros(self._n_patches + 1, bool)
@@ -178,7 +183,9 @@ def _parse_window(tiled: TiledImage, job: WindowJob) -> tuple[Parse, Window, Ove
     parsed = tiled.tiling.parsed(job.window)
     problem, inner = tiled.problem(job, parsed), within(job.window, parsed)
     with naming(tiled.name):
-        parse = tiled.predictor.parse_costs(*problem, tiled.survey.beta, within=inner)
+        parse = tiled.predictor.parse_costs(
+            *problem, tiled.survey.beta, within=inner, rim=tiled.tiling.rim(parsed)
+        )
     if (found := overruled_in(parse)) is not None:
         place = tuple(i + span.start for i, span in zip(found.place, parsed, strict=True))
         found = found._replace(pixels=found.pixels[:0].copy(), place=place)

@@ -222,6 +222,14 @@ class Tiling:
         """Return the pixels that are parsed with a window."""
         return padded(window, self.overlap, self.shape)[0]
 
+    def rim(self, window: Window) -> Array:
+        """Return the flat indices of a window's pixels beside which the image goes on."""
+        is_rim = np.zeros([span.stop - span.start for span in window], bool)
+        for axis, (span, length) in enumerate(zip(window, self.shape, strict=True)):
+            is_rim.swapaxes(0, axis)[0] |= span.start > 0
+            is_rim.swapaxes(0, axis)[-1] |= span.stop < length
+        return np.flatnonzero(is_rim)
+
     def frame(self, window: Window, margin: Shape) -> Frame:
         """Return what is read for a window."""
         return Frame.around(window, self.shape, margin, self.multiple)

@@ -353,7 +353,7 @@ class Labelling(NamedTuple):
         energy = float(self.node_energies(graph).sum())
         for depth in leaves.kinds:
             parts, steps = self.instances(graph, depth)
-            energy += float(table.each[steps].sum())
+            energy += float(table.each[steps[graph.closed(parts, len(steps))]].sum())
             most = np.where(steps < 0, np.inf, table.most[steps])
             if most.min() < len(steps):
                 siblings = self.siblings(graph, depth, parts, len(steps))

@@ -28,6 +28,8 @@ FORBIDDEN = 1e30
 BACKWARDS = 3
 ALL_SIDES = 63
 CROSSES_OBJECTS = 64
+# A further bit of a node's border: the image goes on beside it, out of sight.
+AT_RIM = 128
 
 
 def is_joining(sides: Array) -> Array:
@@ -46,7 +48,8 @@ class Graph(NamedTuple):
     sizes : float64 array of shape (n_nodes,)
         Pixels in each node.
     on_border : uint8 array of shape (n_nodes,)
-        The sides of the edges by which each node touches a pixel outside the graph's region.
+        The sides of the edges by which each node touches a pixel outside the graph's region,
+        and `AT_RIM`.
     u, v : uint32 arrays of shape (n_edges,)
         Pairs of touching nodes.
     contrast : float64 array of shape (n_edges,)
@@ -94,6 +97,10 @@ class Graph(NamedTuple):
         """
         same = (values.take(self.u) == values.take(self.v)) & is_joining(self.sides)
         return connected_components(self.u[same], self.v[same], self.n_nodes)
+
+    def closed(self, parts: Array, n_parts: int) -> Array:
+        """Mark the parts that are seen whole. Only such instances pay ``each``."""
+        return np.bincount(parts[self.on_border >= AT_RIM], minlength=n_parts) == 0
 
     def separated(self) -> "Graph":
         """Return the graph in which each object is outside the others."""
@@ -418,6 +425,8 @@ class Grid(NamedTuple):
         The contrast along an axis where the image is flat. Diagonals take some of it over.
     objects : int64 array
         The id of each pixel of the whole image. It is empty unless diagonal edges need it.
+    rim : int array
+        In a window, the pixels beside which the image goes on, in order.
     origin : int
         Where these rows start in `contrast` and `objects`.
     """
@@ -428,6 +437,7 @@ class Grid(NamedTuple):
     strides: Array
     unit: float
     objects: Array
+    rim: Array
     origin: int = 0
 
     @classmethod
@@ -438,6 +448,7 @@ class Grid(NamedTuple):
         contrast: Array,
         valid: Array | None = None,
         objects: Array | None = None,
+        rim: Array | None = None,
     ) -> "Grid":
         """Return the grid of a whole image."""
         lattice, n_axes = Lattice.of(shape, valid, objects), len(shape)
@@ -447,13 +458,15 @@ class Grid(NamedTuple):
         if len(contrast) > n_axes:
             unit = float(contrast[:n_axes].max())
             ids = ids if objects is None else objects.astype(np.int64).ravel()
-        return cls(lattice, read_only(costs), read_only(contrast), strides, unit, ids)
+        rim = np.empty(0, np.intp) if rim is None else rim
+        return cls(lattice, read_only(costs), read_only(contrast), strides, unit, ids, rim)
 
     def rows(self, start: int, stop: int) -> "Grid":
         """Return some rows, without their edges to the others."""
         first, last = start * self.lattice.strides[0], stop * self.lattice.strides[0]
         lattice, costs = self.lattice.rows(start, stop), self.costs[first:last]
-        return self._replace(lattice=lattice, costs=costs, origin=self.origin + first)
+        rim = self.rim[slice(*self.rim.searchsorted([first, last]))] - first
+        return self._replace(lattice=lattice, costs=costs, rim=rim, origin=self.origin + first)
 
     def contract(self, groups: Array, n_groups: int) -> tuple[Graph, float]:
         """Return the graph of groups of pixels, and the constant that its energies leave out."""
@@ -466,7 +479,13 @@ class Grid(NamedTuple):
         parts = threaded(lambda span: self.outlines(groups, *span), slabs_of(self.lattice.shape))
         edges = parts.pop() if len(parts) == 1 else concatenate_edges(parts)
         edges = join_edges(*edges, np.arange(n_groups, dtype=np.int32), n_groups)
-        return Graph.whole(costs, sizes, edges), lower_rows(costs)
+        return Graph(costs, sizes, self.borders(groups, n_groups), *edges), lower_rows(costs)
+
+    def borders(self, groups: Array, n_groups: int) -> Array:
+        """Return `Graph.on_border` for groups of pixels. Group -1 is ignored."""
+        on_border = np.zeros(n_groups + 1, np.uint8)
+        on_border[groups[self.rim]] = AT_RIM
+        return on_border[:-1]
 
     def outlines(self, groups: Array, start: int, stop: int) -> Edges:
         """List the edges between groups that start in some rows."""

@@ -281,6 +281,9 @@ class Problem:
     share. That saves time and changes no result. Each takes about 15 bytes per pixel.
 
     `known` is an image of integers: the column of the costs that a pixel must get, or -1.
+
+    If the image is a window, `rim` has the flat indices of the pixels beside which it goes on. An
+    instance that reaches one may be of any size, so it is not charged ``each``.
     """
 
     def __init__(
@@ -290,6 +293,7 @@ class Problem:
         valid: Array | None = None,
         n_remembered: int = 2,
         known: Array | None = None,
+        rim: Array | None = None,
     ) -> None:
         self.shape, self.n_remembered, n_axes = costs.shape[:-1], n_remembered, costs.ndim - 1
         if contrast.shape[1:] != self.shape or len(contrast) not in (n_axes, n_axes**2):
@@ -298,6 +302,7 @@ class Problem:
         self.costs = np.ascontiguousarray(costs, dtype).reshape(-1, costs.shape[-1])
         self.contrast = np.ascontiguousarray(contrast, dtype)
         self.valid = None if (valid := check_valid(valid, self.shape)) is None else valid.copy()
+        self._rim = rim
         self._pyramids: dict[tuple[object, ...], Pyramid] = {}
         self._known = np.empty((2, 0), np.intp)
         if known is not None:
@@ -467,7 +472,7 @@ class Problem:
         costs = self.costs
         if len(rules.columns) < costs.shape[1]:
             costs = costs.take(rules.columns, axis=1)
-        return Grid.of(self.shape, costs, self.contrast, self.valid, ids)
+        return Grid.of(self.shape, costs, self.contrast, self.valid, ids, self._rim)
 
     def _pyramid(self, grid: Grid, prior: Prior, columns: tuple[int, ...] | None) -> Pyramid:
         """Return the cells for a prior. Without `columns` to name them by, they are not kept."""

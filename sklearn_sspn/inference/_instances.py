@@ -140,15 +140,19 @@ def _relabel(graph: Graph, parse: Labelling, prefix: Path, with_cores: bool) -> 
         units = _filled(parse, prefix) if with_cores else parse
         parts = _Components(graph, units, depth)
         is_instance = under[parts.leaf]
-        now, _ = parts.price(parse.leaf)
-        costs, vanishes = map(np.array, zip(*map(parts.price, proposals), strict=True))
+        now = parts.price(parse.leaf)[0]
+        costs, vanishes, bridged = map(np.array, zip(*map(parts.price, proposals), strict=True))
         taken = np.array(
             [group_values(proposal, parts.of_node, parts.count) for proposal in proposals]
         )
         gains = now - costs
         gains[(costs >= FORBIDDEN / 2) & (gains <= 0)] = -np.inf
         gains[_overfills(graph, parse, prefix, parts, taken)] = -np.inf
-        moves = is_instance & (gains.max(axis=0) > 1e-10 * (1 + np.abs(now)))
+        least = np.where(is_instance, 1e-10 * (1 + np.abs(now)), np.inf)
+        # Specks go first, or an object would give up its kind to save their charges.
+        if (gains - bridged > least).any():
+            gains -= bridged
+        moves = gains.max(axis=0) > least
         if not moves.any() and is_instance.sum() > most:
             gains[under[taken] & ~vanishes] = -np.inf
             siblings = units.siblings(graph, depth, parts.of_node, parts.count)
@@ -205,19 +209,26 @@ class _Components:
         self.charges = np.where(self.kinds >= 0, each, 0.0)
         self.of_node, self.count = graph.components(self.kinds.take(parse.leaf))
         self.leaf = group_values(parse.leaf, self.of_node, self.count)
+        self.is_closed = graph.closed(self.of_node, self.count)
         a, b, _, sides = join_edges(*graph.edges, self.of_node, self.count)
         # Parts a[i] and b[i] touch; each pair is listed both ways.
         self.a, self.b = np.concatenate([a, b]), np.concatenate([b, a])
         self.may_join = np.tile(is_joining(sides), 2)
 
-    def price(self, new: Array) -> tuple[Array, Array]:
-        """Return what each part would pay if it alone took `new`, and if it would join another."""
+    def price(self, new: Array) -> tuple[Array, Array, Array]:
+        """Return what each part would pay if it alone took `new`, and if it would join another.
+
+        Last come the charges of others that it would save by that.
+        """
         leaves, old = self.parse
         leaf = group_values(new, self.of_node, self.count)
         joins = self.may_join & (self.kinds[leaf[self.a]] == self.kinds[self.leaf[self.b]])
         n_joined = np.bincount(self.a, joins, self.count)
+        n_closed = np.bincount(self.a, joins & self.is_closed[self.b], self.count)
+        is_charged = self.is_closed & (n_closed == n_joined)
         price = part_energies(self.graph, leaves.terms, old, new, self.of_node, self.count)
-        return price + self.charges[leaf] * (1 - n_joined), n_joined > 0
+        added = self.charges[leaf] * (is_charged - n_closed)
+        return price + added, n_joined > 0, np.maximum(-added, 0)
 
 
 # An id takes this many times longer to cross a sharp edge than a flat area.

@@ -118,7 +118,8 @@ def _finest(grid: Grid, prior: Prior, apart: Array | None) -> tuple[Graph, Array
         if start:
             edges.append(_seam(grid, cells, start))
         edges.append((graph.u + first, graph.v + first, graph.contrast, graph.sides))
-    return Graph.whole(costs, sizes, concatenate_edges(edges)), cells, sum(bases)
+    on_border = grid.borders(cells, len(sizes))
+    return Graph(costs, sizes, on_border, *concatenate_edges(edges)), cells, sum(bases)
 
 
 def _seam(grid: Grid, cells: Array, row: int) -> Edges:

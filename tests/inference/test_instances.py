@@ -60,3 +60,14 @@ def test_instances_nest_and_terminals_repeat():
     assert parse.instances.tolist() == [[1, 1, 1, 0, 2, 2]]
     assert parse.instances_of(2).tolist() == [[1, 0, 2, 0, 0, 3]]
     assert parse.energy == pytest.approx(5 + 5 * 0.1)
+
+
+def test_an_object_keeps_its_kind_among_specks_of_another():
+    # As their kind it would save all their charges, but to drop them is better still.
+    truth = np.zeros((15, 30), int)
+    truth[2:7, 2:28] = 1
+    truth[1, 3:27:2] = truth[7:] = 2
+    costs = 2.0 * (truth[..., None] != np.arange(3))
+    parse = infer_sspn(costs, "Field -> 0 Animal+ [boundary=0.01, each=50]\nAnimal -> 1 | 2")
+    assert (parse.labels[2:7, 2:28] == 1).all()
+    assert 2 not in parse.labels[:7]

@@ -97,7 +97,7 @@ def test_an_object_that_is_too_large_for_that_is_reported():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("columns", [np.s_[400:520], np.s_[504:624]])
 def test_an_object_comes_from_the_window_that_sees_it_whole(columns, monkeypatch):
-    # The other window sees too little of it to pay for it.
+    # The other window sees only a part, which is not worth the charge.
     monkeypatch.setattr(_stitching, "_mend", None)
     logits = np.tile([2.0, 0], (30, 1024, 1))
     logits[5:25, columns] = 0, 2
@@ -116,14 +116,23 @@ def test_an_object_at_the_corner_of_eight_windows(corner):
     assert (in_windows(model, from_logits(logits), window=48) == logits.argmax(axis=-1)).all()
 
 
-def test_no_region_ends_at_a_seam_because_of_it(monkeypatch):
-    # Neither window sees all of the object, and the second too little to pay for it.
+def test_an_object_that_no_window_sees_whole_is_kept(monkeypatch):
+    # It is worth its charge, but no window's part of it is.
+    monkeypatch.setattr(_stitching, "_mend", None)
     logits = np.tile([2.0, 0], (30, 1024, 1))
-    logits[5:25, 300:600] = 0, 2
-    model, image = parser("Scene -> 0 1+ [boundary=0.01, each=8000]", 2), from_logits(logits)
+    logits[5:25, 300:700] = 0, 2
+    model, image = parser("Scene -> 0 1+ [boundary=0.01, each=14000]", 2), from_logits(logits)
+    assert (model.predict([image])[0] == logits.argmax(axis=-1)).all()
     assert (in_windows(model, image, window=512) == logits.argmax(axis=-1)).all()
-    monkeypatch.setattr(_stitching, "_mend", mend_nothing)
-    assert not in_windows(model, image, window=512)[:, 512:].any()
+
+
+@pytest.mark.filterwarnings("ignore:.*overruled")
+@pytest.mark.parametrize("start", [0, 443, 507, 571, 1014])
+def test_a_speck_is_erased_at_a_seam_and_at_the_edge_of_any_window(start):
+    logits = np.tile([2.0, 0], (30, 1024, 1))
+    logits[:10, start : start + 10] = 0, 2
+    model = parser("Scene -> 0 1+ [boundary=0.01, each=300]", 2)
+    assert not in_windows(model, from_logits(logits), window=512).any()
 
 
 def bare(labels):
