@@ -189,18 +189,14 @@ class FilterBank:
 
     def _colours(self, image: Array) -> Array:
         """Return the decorrelated channels, as float32 planes along a first axis."""
-        planes, limit = np.moveaxis(image, -1, 0), self._settings.colour_limit
-        # Single precision is twice as fast, and holds bytes and their mean well enough.
-        dtype = np.float32 if image.itemsize == 1 else float
-        centred = planes.astype(dtype, order="C").reshape(len(planes), -1)
-        centred -= self._mean.astype(dtype)[:, None]
-        mixing = self._components.astype(dtype)
+        centred = np.moveaxis(image, -1, 0).astype(float, order="C").reshape(len(self._mean), -1)
+        centred -= self._mean[:, None]
         # BLAS is slow for a single channel.
-        colours: Array = (
-            mixing @ centred if len(planes) > 1 else np.multiply(centred, mixing, centred)
-        )
-        np.clip(colours, -limit, limit, out=colours)
-        return colours.astype(np.float32, copy=False).reshape(planes.shape)
+        mix = np.multiply if len(centred) == 1 else np.matmul
+        colours = np.empty((len(centred), *image.shape[:-1]), np.float32)
+        limit = self._settings.colour_limit
+        np.clip(mix(self._components, centred), -limit, limit, out=colours.reshape(centred.shape))
+        return colours
 
 
 def _choose(
