@@ -66,8 +66,9 @@ class Overlay:
         is_mostly_own = np.bincount(patches, owned - 0.5, self._n_patches + 1) > 0
         is_taken = is_needed | (is_mostly_own & ~self.is_open)
         is_divided = is_needed & self.is_open
-        is_fresh[self._differs] = np.where(is_divided[patches], owned, is_taken[patches])
-        return is_fresh
+        takes_new: Array = is_fresh.copy()
+        takes_new[self._differs] = np.where(is_divided[patches], owned, is_taken[patches])
+        return takes_new
 
     def seam(self, is_taken: Array, axis: int) -> Array:
         """List the pairs along an axis that neither parse gave, if some pixels take the new."""

@@ -100,7 +100,8 @@ class Graph(NamedTuple):
 
     def closed(self, parts: Array, n_parts: int) -> Array:
         """Mark the parts that are seen whole. Only such instances pay ``each``."""
-        return np.bincount(parts[self.on_border >= AT_RIM], minlength=n_parts) == 0
+        is_closed: Array = np.bincount(parts[self.on_border >= AT_RIM], minlength=n_parts) == 0
+        return is_closed
 
     def separated(self) -> "Graph":
         """Return the graph in which each object is outside the others."""
