@@ -295,7 +295,7 @@ class SSPNSegmenter(Segmenter):
             elsewhere. An instance has one number, however many windows it lies in.
         window : int or sequence of int, optional
             The sides of a window, which are rounded up to a multiple of 16 or so. By default the
-            work on one takes about a gigabyte.
+            work on one takes up to 1.5 GB.
         relax : bool, default=False
             Lift the grammar's rules that windows cannot keep, such as ``most``, and keep the rest.
 

@@ -204,8 +204,8 @@ class Outliner:
         offsets = np.zeros(outer, np.int64)
         if metadata.grid:  # a medical image's results lie as its file does
             if self.n_frame_axes:
-                offsets.flat = np.arange(len(places)) // math.prod(outer[self.n_frame_axes :])
-                offsets *= int(values[...].max()) + 1
+                frames = origins.reshape(outer) // math.prod(outer[self.n_frame_axes :])
+                offsets = frames * (int(values[...].max()) + 1)
                 values = values[...] + offsets[..., None, None]
             values = to_stored(values[...], metadata, len(shape))
             origins = to_stored(origins, metadata, len(shape))
