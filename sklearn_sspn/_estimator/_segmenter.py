@@ -424,7 +424,7 @@ def fit_segmenter(fit: Fit) -> Fitted:
     )
     form = contrast.form
     if grammar is None or searches:
-        found, form = search_grammar(evaluator, grammar)
+        found, form = search_grammar(evaluator, grammar, held_out.shrinkage)
         grammar = with_price(evaluator, found, form, written=grammar)
         grammar = grammar if settings.fit_weights else clear_weights(grammar)
     validation = validate(fit, data, held_out, evaluator, classes, grammar, form)

@@ -125,11 +125,15 @@ class HeldOut:
         only the first, which makes a single validation split.
     is_upright : bool
         Whether the folds showed that images should not be turned.
+    shrinkage : float
+        Multiplies the smoothing and the biases that suit these models. It is below 1 if they are
+        much weaker than the one that will predict.
     """
 
     task: ClassifierTask
     models: Sequence[PixelModel]
     is_upright: bool = field(default=False, kw_only=True)
+    shrinkage: float = field(default=1.0, kw_only=True)
 
     @property
     def exposure(self) -> Exposure | None:

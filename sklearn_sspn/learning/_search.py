@@ -209,11 +209,16 @@ def _table(grammar: Grammar) -> Array:
     return np.array([[p.boundary, p.cost, p.each] for p in grammar.productions], float).T
 
 
-def search_grammar(evaluator: Evaluator, grammar: Grammar | None) -> tuple[Grammar, Contrast]:
-    """Fit the unwritten weights of `grammar`, or with None a whole grammar, and a contrast."""
+def search_grammar(
+    evaluator: Evaluator, grammar: Grammar | None, shrinkage: float = 1.0
+) -> tuple[Grammar, Contrast]:
+    """Fit the unwritten weights of `grammar`, or with None a whole grammar, and a contrast.
+
+    The smoothing and the biases that are found are multiplied by `shrinkage`.
+    """
     evaluator = evaluator.with_rare_classes_learned()
     flat = grammar or flat_grammar(evaluator.task.classes, evaluator.task.class_names)
-    best = _GrammarSearch(evaluator).run(flat, learns_structure=grammar is None)
+    best = _GrammarSearch(evaluator).run(flat, grammar is None, shrinkage)
     fitted = _with_least_sizes(best, evaluator)
     if best.weights.grammar is not flat:
         fitted = without_zero_cost_wrappers(fitted)
@@ -241,7 +246,7 @@ class _GrammarSearch:
         n_trials = float(np.clip(_WORK / per_trial, *_TRIALS))
         self._most_trials = min(n_trials, _MOST_WORK / per_trial)
 
-    def run(self, grammar: Grammar, learns_structure: bool) -> _Candidate:
+    def run(self, grammar: Grammar, learns_structure: bool, shrinkage: float) -> _Candidate:
         """Fit the weights of `grammar`, which is flat if other structures are to be tried."""
         weights = FreeWeights(grammar, self._task, self._biases)
         best = self._try(weights, Coordinates(self._contrasts[0], _FIRST_SMOOTHING, bias=1.0))
@@ -260,7 +265,13 @@ class _GrammarSearch:
             # Without smoothing or biases, a flat grammar gives the classifier's own labels.
             plain = self._try(weights, Coordinates(best.point.contrast, smoothing=0.0, bias=0.0))
             best = plain if plain.score > best.score else best
-        return self._choose_contrast(best)
+        strength, best = best.point.contrast.strength, self._choose_contrast(best)
+        if shrinkage == 1:
+            return best
+        now = best.point
+        # The contrast may have changed since the boundaries were set.
+        smoothing = shrinkage * now.smoothing * now.contrast.strength / strength
+        return self._try(best.weights, replace(now, smoothing=smoothing, bias=shrinkage * now.bias))
 
     def _fit_shared(self, best: _Candidate, factor: float, step: float) -> _Candidate:
         """Adjust the smoothing by factors, the strength of the biases by steps, and ``each``."""

@@ -169,7 +169,9 @@ class UNet(BaseEstimator):
         mixtures = [
             Mixture(network(w), c, share) for w, c in zip(first, folds.models, strict=False)
         ]
-        return Mixture(network(last), classifier, share, fitted), HeldOut(task, mixtures)
+        # A network that has learned twice as long needs about half the correction.
+        held_out = HeldOut(task, mixtures, shrinkage=_FIRST_SHARE if share >= 0.5 else 1.0)
+        return Mixture(network(last), classifier, share, fitted), held_out
 
     def _count_steps(self, data: TrainingSet) -> int:
         if isinstance(self.n_steps, int | np.integer) and self.n_steps >= 4:

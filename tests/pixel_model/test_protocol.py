@@ -1,8 +1,9 @@
 """A model that knows only the protocol can be fitted, validated and predicted in windows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 from scipy import ndimage
 from sklearn.base import BaseEstimator
 
@@ -54,3 +55,23 @@ def test_windows_are_read_with_the_margin_of_the_model():
     out = np.zeros(image.shape, int)
     model.predict_into(image, out, window=(24, 96))
     assert (out == model.predict([image])[0]).mean() > 0.99
+
+
+class Weak(SingleSplit):
+    def fit_pixel_model(self, task, data):
+        model, held_out = super().fit_pixel_model(task, data)
+        return model, replace(held_out, shrinkage=0.5)
+
+
+def test_weights_that_suit_a_weaker_model_are_shrunk():
+    y = blobs(6, (24, 24))
+    whole, half = (
+        SSPNSegmenter("flat", features="raw", classifier=learner, random_state=0)
+        .fit(noisy(y, 0.1), y)
+        .grammar_.productions
+        for learner in (SingleSplit(), Weak())
+    )
+    assert whole[0].boundary > 0
+    assert any(p.cost for p in whole)
+    assert half[0].boundary == pytest.approx(whole[0].boundary / 2, rel=0.06)
+    assert [p.cost for p in half] == pytest.approx([p.cost / 2 for p in whole], abs=0.06)
