@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 
 from sklearn_sspn import Grammar
 from sklearn_sspn._pixel_model import _model
@@ -21,6 +22,8 @@ each_fixture = pytest.mark.parametrize(
 
 
 def check(model, fixture):
+    if "pipeline" in fixture.stem and tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 8):
+        pytest.skip("Its LogisticRegression was saved by a later scikit-learn than this.")
     expected = np.load(fixture.with_suffix(".npz"))
     images = [expected["image"]]
     np.testing.assert_allclose(model.predict_proba(images)[0], expected["probabilities"], atol=1e-2)
