@@ -294,11 +294,6 @@ def directions(n_axes: int, connectivity: int) -> Array:
     return np.array([*axes, *diagonals] if connectivity == 2 else axes)
 
 
-def connectivity_of(contrast: Array, n_axes: int) -> int:
-    """Tell whether a contrast, which has a row for each direction, includes the diagonals."""
-    return 1 if len(contrast) == n_axes else 2
-
-
 class Lattice(NamedTuple):
     """An image's shape, and the links of its pixels in C order."""
 
@@ -454,9 +449,10 @@ class Grid(NamedTuple):
         """Return the grid of a whole image."""
         lattice, n_axes = Lattice.of(shape, valid, objects), len(shape)
         costs, contrast = costs.reshape(-1, costs.shape[-1]), contrast.reshape(len(contrast), -1)
-        strides = directions(n_axes, connectivity_of(contrast, n_axes)) @ lattice.strides
+        has_diagonals = len(contrast) > n_axes
+        strides = directions(n_axes, 2 if has_diagonals else 1) @ lattice.strides
         unit, ids = 1.0, np.empty(0, np.int64)
-        if len(contrast) > n_axes:
+        if has_diagonals:
             unit = float(contrast[:n_axes].max())
             ids = ids if objects is None else objects.astype(np.int64).ravel()
         rim = np.empty(0, np.intp) if rim is None else rim

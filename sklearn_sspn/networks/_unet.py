@@ -85,6 +85,8 @@ class UNet(BaseEstimator):
     Training a network for each of three folds would take too long. So the network spends the first
     half of its steps without a third of the images. The average, the grammar and ``validation_``
     are fitted and scored on those, and the network then goes on to learn from all the images.
+    It then needs less correction, so if it has half the weight or more, :class:`SSPNSegmenter
+    <sklearn_sspn.SSPNSegmenter>` halves the smoothing and the biases that it has fitted.
 
     If that third lacks a class, further thirds are held out in turn, and each makes the fit half
     as long again. With one or two images, windows of them are held out.
