@@ -106,7 +106,7 @@ def fit_objects(fit: Fit) -> Fitted:
 
     if shares_model:
         model, zone_folds = stages.fit_pixel_model(fit, zone_data, features, np.ones(N_ZONES))
-        held_out: HeldOut = _PooledZones(zone_folds.task, zone_folds.models)
+        held_out: HeldOut = _PooledZones(**vars(zone_folds))
         data, zone_model = replace(data, pieces=zone_data.pieces, kept=zone_data.kept), None
     else:
         model, held_out = stages.fit_pixel_model(fit, data, features, weights)
@@ -125,11 +125,11 @@ def fit_objects(fit: Fit) -> Fitted:
         fit, data, held_out, contrast, classes, weights, tries_contrasts=searches, has_objects=True
     )
     if searches:
-        grammar, form = search_grammar(evaluator, grammar)
+        grammar, form = search_grammar(evaluator, grammar, held_out.shrinkage)
         contrast = replace(contrast, form=form)
     objects = _held_out_objects(evaluator, ids, zone_data, zone_folds)
     best = _SplitterSearch(evaluator, contrast.form, objects).run(
-        grammar, unfitted if searches else None
+        grammar, unfitted if searches else None, zone_folds.shrinkage
     )
     grammar = with_price(evaluator, best.grammar, contrast.form, unfitted if is_written else None)
     limit = fit_warning(evaluator, grammar, contrast.form)
@@ -244,8 +244,13 @@ class _SplitterSearch:
         self._tolerance = max(_TOLERANCE, 1 / max(len(sizes), 1))
         self._kept_share = _KEPT_SHARE + (1 - _KEPT_SHARE) / (1 + len(sizes) / _FEW_OBJECTS)
 
-    def run(self, grammar: Grammar, unfitted: Grammar | None) -> _SplitterCandidate:
-        """Fit the splitter, and the charges for objects that `unfitted` leaves unwritten."""
+    def run(
+        self, grammar: Grammar, unfitted: Grammar | None, shrinkage: float
+    ) -> _SplitterCandidate:
+        """Fit the splitter, and the charges for objects that `unfitted` leaves unwritten.
+
+        What the merging has learned beyond its prior is multiplied by `shrinkage`.
+        """
         grammars = [grammar]
         if unfitted is not None:
             eaches = (float(f"{_MARGIN * share * self._size:.2g}") for share in _ERASED)
@@ -263,7 +268,10 @@ class _SplitterSearch:
         # Last, make splitting less or more likely, in log odds.
         mergers = (map(best.splitter.merger.shifted, side) for side in ((-1.0, -2.0), (1.0, 2.0)))
         shifted = (map(partial(self._try_merger, best), side) for side in mergers)
-        return line_search(best, shifted, tolerance=self._tolerance)
+        best = line_search(best, shifted, tolerance=self._tolerance)
+        if shrinkage == 1:
+            return best
+        return self._try_merger(best, best.splitter.merger.shrunk(shrinkage))
 
     def _train(self, grammar: Grammar, watersheds: list[Oversegmentation]) -> _SplitterCandidate:
         """Learn which basins to merge."""

@@ -7,8 +7,8 @@ import pytest
 from scipy import ndimage
 from sklearn.base import BaseEstimator
 
-from sklearn_sspn import SSPNSegmenter
-from sklearn_sspn._pixel_model import HeldOut, PixelModel
+from sklearn_sspn import SSPNInstanceSegmenter, SSPNSegmenter
+from sklearn_sspn._pixel_model import HeldOut, PixelModel, fit_classifier
 from tests.pixel_model.test_classifiers import blobs, noisy
 
 REACH = 110
@@ -75,3 +75,24 @@ def test_weights_that_suit_a_weaker_model_are_shrunk():
     assert any(p.cost for p in whole)
     assert half[0].boundary == pytest.approx(whole[0].boundary / 2, rel=0.06)
     assert [p.cost for p in half] == pytest.approx([p.cost / 2 for p in whole], abs=0.06)
+
+
+class Shrinking(BaseEstimator):
+    def __init__(self, shrinkage):
+        self.shrinkage = shrinkage
+
+    def fit_pixel_model(self, task, data):
+        model, held_out = fit_classifier(replace(task, classifier=None), data)
+        return model, replace(held_out, shrinkage=self.shrinkage)
+
+
+def test_the_splitting_that_suits_a_weaker_model_is_shrunk():
+    y = blobs(6, (24, 24))
+    model = SSPNInstanceSegmenter(features="raw", fit_weights=False, random_state=0)
+    whole, half = (
+        model.set_params(classifier=Shrinking(shrinkage)).fit(noisy(y, 0.3), y)._parting.merger
+        for shrinkage in (1, 0.5)
+    )
+    prior = whole.untrained(1).weights
+    assert not np.allclose(whole.weights, prior)
+    np.testing.assert_allclose(half.weights, (whole.weights + prior) / 2)
