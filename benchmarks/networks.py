@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
@@ -128,13 +129,20 @@ def callipers(mask, shift=(0, 0)):
     return marks
 
 
+def pen(mask, shift=(0, 0)):
+    """Mark a line, two pixels wide, that runs around the objects just outside them."""
+    distances = ndimage.distance_transform_edt(np.roll(mask, shift, (0, 1)) <= 0)
+    return (distances > 4) & (distances <= 6)
+
+
 def run_marks(task: str, draw: int, method: str, options):
-    """Train with callipers beside the objects. Test without any, and with some elsewhere."""
-    split, rng = suite(task, options.data)[draw], np.random.default_rng(0)
-    marks = [callipers(mask) for mask in split.y_train]
+    """Train with marks beside the hearts. Test without any, and with some elsewhere."""
+    split, rng = suite("heart", options.data)[draw], np.random.default_rng(0)
+    mark = {"callipers": callipers, "pen": pen}[task]
+    marks = list(map(mark, split.y_train))
     angles = rng.uniform(0, 2 * np.pi, len(split.y_test))
     shifts = np.rint(30 * np.c_[np.sin(angles), np.cos(angles)]).astype(int)
-    misleading = list(map(callipers, split.y_test, shifts))
+    misleading = list(map(mark, split.y_test, shifts))
 
     def drawn(images, masks):
         return [np.where(m, np.uint8(255), x) for x, m in zip(images, masks, strict=True)]
@@ -183,7 +191,7 @@ PARTS = {
     "suite": (run_suite, SUITE, METHODS, 3),
     "objects": (run_objects, ("nuclei", "stained_nuclei"), METHODS[:2], 3),
     "volumes": (run_volumes, ("heart", "hippocampus"), METHODS[:2], 1),
-    "marks": (run_marks, ("heart",), TRAININGS, 3),
+    "marks": (run_marks, ("callipers", "pen"), TRAININGS, 3),
     "windows": (run_windows, ("steel",), ("unet",), 1),
     "memory": (run_memory, ("stanford",), ("unet",), 1),
 }

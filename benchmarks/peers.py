@@ -4,6 +4,7 @@ Each is a function from a split to a function that labels one image.
 """
 
 import time
+from itertools import islice
 
 import numpy as np
 from scipy import ndimage
@@ -101,39 +102,50 @@ def dino_boosting(split: Split):
 def unet(split: Split, seconds: float = UNET_SECONDS, normalize: bool | None = None):
     """Train a U-Net on a pretrained ResNet-18 for some `seconds` of CPU, and use it alone.
 
-    It has the layers and the recipe of our own network, but learns from all the images throughout.
-    It is told which tasks are upright, and whether to normalise each image: by default, grey ones.
+    It has the layers and the loss of our own network, and an ordinary recipe: AdamW on all weights,
+    and crops that are zoomed, turned and exposed anew. It is told which tasks are upright or must
+    not be mirrored, and whether to normalise each image: by default, grey ones.
     """
-    from sklearn_sspn.features._internal import Maps
-    from sklearn_sspn.networks import UNet, _crops, _layers, _model, _training
+    import torch
 
-    start, images = time.process_time(), [_channels(image) for image in split.X_train]
+    from sklearn_sspn.features._internal import Maps
+    from sklearn_sspn.networks import UNet, _layers, _model, _training
+
+    images = [_channels(image) for image in split.X_train]
     n_channels = images[0].shape[-1]
     pixels = np.concatenate([image.reshape(-1, n_channels) for image in images])
 
     def standardised(image):
         is_own = n_channels == 1 if normalize is None else normalize
         rows = image.reshape(-1, n_channels) if is_own else pixels[::7]
-        return (image - rows.mean(axis=0)) / rows.std(axis=0)
+        return ((image - rows.mean(axis=0)) / rows.std(axis=0)).astype(np.float32)
 
-    classes = np.unique(np.concatenate([mask[mask >= 0] for mask in split.y_train]))
-    patches, counts = [], np.zeros(len(classes))
-    for image, mask in zip(images, split.y_train, strict=True):
-        labels, centres = np.zeros((*mask.shape, 3), np.int16), np.argwhere(mask >= 0)
-        labels[..., 0] = np.where(mask >= 0, np.searchsorted(classes, mask), -1)
-        counts += np.bincount(labels[mask >= 0, 0], minlength=len(classes))
-        place = np.ones(len(centres)), np.zeros(2), np.array(mask.shape)
-        patches.append(_crops.TrainingPatch(standardised(image), labels, centres, *place))
-    cropper = _crops.Cropper(patches, 128, 1, np.ones(2), True, split.is_upright, split.is_upright)
+    labels = np.concatenate([y[y >= 0] for y in split.y_train])
+    classes, counts = np.unique(labels, return_counts=True)
+    masks = [np.where(y >= 0, np.searchsorted(classes, y), -1) for y in split.y_train]
+    crops = _crops(list(map(standardised, images)), masks, split)
     encoder = _layers.load_encoder(UNet().encoder)
-    weights = _layers.initial_weights(encoder, 1, n_channels, len(classes), 0)
-    trainer = _training.UNetTrainer((counts / counts.max()) ** -0.25, True, "cpu", 0, 0)
-    # The schedule needs the number of steps, so time a few. Those are not counted against it.
-    seconds -= time.process_time() - start
-    trainer.train(weights, cropper, 2, "")
+    weights = _layers.initial_weights(encoder, 1, n_channels, np.ones(len(classes)), 0)
+    tensors = {name: torch.from_numpy(x) for name, x in weights.items()}
+    learned = {name: x.requires_grad_() for name, x in tensors.items() if "running" not in name}
+    rates = {1.5e-3: [], 8e-3: []}
+    for name, tensor in learned.items():
+        rates[1.5e-3 if name in encoder else 8e-3].append(tensor)
+    optimiser = torch.optim.AdamW([{"params": x} for x in rates.values()], fused=True)
+    loss_weights = torch.tensor(counts**-0.25, dtype=torch.float32)
     start = time.process_time()
-    trainer.train(weights, cropper, 30, "")
-    weights = trainer.train(weights, cropper, int(30 * seconds / (time.process_time() - start)), "")
+    while (done := (time.process_time() - start) / seconds) < 1:
+        x, position, y = map(torch.stack, zip(*islice(crops, 4), strict=True))
+        with torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported()):
+            x = x.contiguous(memory_format=torch.channels_last)
+            scores = _layers.forward(tensors, x, position, 0.05).scores
+        optimiser.zero_grad()
+        _training._loss(scores.float(), y, loss_weights).backward()
+        torch.nn.utils.clip_grad_norm_(learned.values(), 3)
+        for group, rate in zip(optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate * min(done / 0.08, (1 - done) / 0.92)
+        optimiser.step()
+    # The optimiser has changed `weights` in place.
     plain = np.arange(n_channels), np.zeros(n_channels), np.ones(n_channels), None, 0, 1, 1
     odds = np.ones(len(classes))
     network = _model.Network(_model.NetworkInput(*plain), weights, odds, split.is_upright)
@@ -143,6 +155,39 @@ def unet(split: Split, seconds: float = UNET_SECONDS, normalize: bool | None = N
         return classes[network.exact_costs(maps, None).argmin(axis=-1)]
 
     return predict
+
+
+def _crops(images: list, masks: list, split: Split):
+    """Yield the pixels, position and labels of 128x128 crops. A third lie near a random class."""
+    import torch
+    from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
+
+    from sklearn_sspn.networks._model import position_planes
+
+    rng = np.random.default_rng(0)
+    places = np.concatenate([np.insert(np.argwhere(y >= 0), 0, i, 1) for i, y in enumerate(masks)])
+    labels = np.concatenate([y[y >= 0] for y in masks])
+    by_class = [places[labels == k] for k in np.unique(labels)]
+    images = [torch.from_numpy(x).permute(2, 0, 1)[None] for x in images]
+    masks = [torch.from_numpy(y + 1).float()[None, None] for y in masks]
+    while True:
+        among = by_class[rng.integers(len(by_class))] if rng.random() < 1 / 3 else places
+        i, *centre = among[rng.integers(len(among))]
+        shape = np.array(masks[i].shape[2:])
+        inset = np.minimum(51, shape / 2)
+        centre = np.clip(centre + rng.uniform(-32, 32, 2), inset, shape - inset)
+        angle = np.radians(rng.uniform(-1, 1) * (7 if split.is_upright else 180))
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        turn[:, 0] *= rng.choice([-1, 1]) if split.may_mirror else 1
+        matrix = np.c_[128 * 1.35 ** rng.uniform(-1, 1) * turn, (2 * centre - shape)[::-1]]
+        matrix = torch.tensor(matrix / shape[::-1, None], dtype=torch.float32)
+        grid = affine_grid(matrix[None], (1, 1, 128, 128), align_corners=False)
+        gain, offset = rng.normal(0, 0.2, 2)
+        x = grid_sample(images[i] * np.exp(gain) + offset, grid, align_corners=False)
+        y = grid_sample(masks[i], grid, "nearest", align_corners=False).long() - 1
+        columns, rows = (avg_pool2d(grid[0].permute(2, 0, 1), 16).numpy() + 1) / 2
+        position = torch.from_numpy(position_planes(rows, columns) * split.is_upright)
+        yield x[0], position.permute(2, 0, 1), y[0, 0]
 
 
 def dense_crf(probabilities: list, split: Split, score):

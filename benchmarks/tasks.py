@@ -31,8 +31,9 @@ class Split:
     y_test: list
     options: dict = field(default_factory=dict)
     objects_per_image: int | None = None
-    # Only the U-Net is told this.
+    # Only the U-Net is told these.
     is_upright: bool = True
+    may_mirror: bool = True
 
 
 def _load(folder: Path, **options) -> tuple[list, list]:
@@ -66,6 +67,7 @@ def suite(task: str, data: Path) -> list[Split]:
             X[:i] + X[i + 8 :],
             y[:i] + y[i + 8 :],
             is_upright=is_upright,
+            may_mirror=task != "heart",
         )
         for i in (0, 8, 16)
     ]

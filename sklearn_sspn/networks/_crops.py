@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from sklearn_sspn._data import IGNORED, load_labels
 from sklearn_sspn._pixel_model import ClassifierTask, Example, TrainingSet
@@ -28,7 +29,9 @@ _N_CENTRES = 128
 # their position, so that the network can do without it.
 _BY_CLASS, _EXACT, _UNPLACED = 1 / 3, 1 / 3, 0.2
 # The greatest logarithm of the zoom, the tilt of upright images, and the spread of the exposure.
-_ZOOM, _TILT, _JITTER = 0.3, math.radians(7), 0.2
+_ZOOM, _TILT, _JITTER = 0.3, math.radians(15), 0.2
+# The spread of the elastic deformation, as a share of a crop's side, and the strongest noise.
+_DEFORMATION, _NOISE = 1 / 32, 0.15
 
 
 def plan_input(task: ClassifierTask, data: TrainingSet) -> tuple[NetworkInput, int]:
@@ -227,7 +230,10 @@ class Cropper:
     ) -> tuple[Array, ...]:
         import torch
 
-        matrix, shape = self._turn(rng) / self.enlarge, np.array(patch.planes.shape[:2])
+        # Resampling blurs, and the network must know sharp images too.
+        is_resampled = self.augments and rng.random() > _EXACT
+        matrix = self._turn(is_resampled, rng) / self.enlarge
+        shape = np.array(patch.planes.shape[:2])
         # A crop that lay far outside its patch would be wasted.
         span = self.side / self.enlarge
         inset = np.minimum(0.4 * span, shape / 2)
@@ -238,7 +244,8 @@ class Cropper:
             found: Array = centre + along[:, None, None] * matrix[0] + along[:, None] * matrix[1]
             return found
 
-        grid = torch.from_numpy((2 * places(1) / shape - 1)[None, ..., ::-1].astype(np.float32))
+        points = places(1) + (_deformation(self.side, rng) @ matrix if is_resampled else 0)
+        grid = torch.from_numpy((2 * points / shape - 1)[None, ..., ::-1].astype(np.float32))
 
         def sample(values: Array, mode: str) -> Array:
             source = torch.from_numpy(values[None]).float().permute(0, 3, 1, 2)
@@ -251,24 +258,46 @@ class Cropper:
         pixels = sample(patch.planes, "bilinear")
         labels = sample(patch.labels - void, "nearest") + void
         if self.augments:
-            gain, offset = rng.normal(0, _JITTER, 2).tolist()
-            pixels = math.exp(gain) * pixels + np.float32(offset) * (pixels != 0)
+            pixels = _jittered(pixels, rng)
         position = position_planes(
             *np.moveaxis((places(STRIDE) + patch.corner) / patch.whole, 2, 0)
         )
         position *= self.reads_position and rng.random() > _UNPLACED
         return pixels, position.astype(np.float32), labels
 
-    def _turn(self, rng: np.random.Generator) -> Array:
+    def _turn(self, is_resampled: bool, rng: np.random.Generator) -> Array:
         """Draw the steps in a patch that a crop's rows and columns take."""
         if not self.augments:
             return np.eye(2)
-        angle, zoom = 0.0 if self.is_upright else rng.integers(4) * math.pi / 2, 1.0
-        # Resampling blurs, and the network must know sharp images too.
-        if rng.random() > _EXACT:
-            angle += rng.uniform(-1, 1) * (_TILT if self.is_upright else math.pi / 4)
+        # The network may find a right way up where the filters found none, so half stay upright.
+        is_upright = self.is_upright or rng.random() < 0.5
+        angle, zoom = 0.0 if is_upright else rng.integers(4) * math.pi / 2, 1.0
+        if is_resampled:
+            angle += rng.uniform(-1, 1) * (_TILT if is_upright else math.pi / 4)
             zoom = math.exp(rng.uniform(-_ZOOM, _ZOOM))
         cos, sin, mirror = math.cos(angle), math.sin(angle), rng.choice([-1, 1])
         turn = np.array([[cos, sin], [-sin * mirror, cos * mirror]])
         steps: Array = zoom * turn * self.aspect / self.aspect[:, None]
         return steps
+
+
+def _deformation(side: int, rng: np.random.Generator) -> Array:
+    """Draw a smooth shift for each pixel of a crop: (side, side, 2)."""
+    import torch
+
+    knots = torch.from_numpy(rng.normal(0, _DEFORMATION * side, (1, 2, 4, 4)))
+    shifts = torch.nn.functional.interpolate(knots, side, mode="bicubic", align_corners=True)
+    result: Array = shifts[0].permute(1, 2, 0).numpy()
+    return result
+
+
+def _jittered(pixels: Array, rng: np.random.Generator) -> Array:
+    """Expose a crop anew, and perhaps change its focus and add noise. No data stay 0."""
+    has_data = pixels != 0
+    if rng.random() < 0.5:
+        pixels = pixels + rng.uniform(-1, 1) * (ndimage.gaussian_filter(pixels, (1, 1, 0)) - pixels)
+    if rng.random() < 0.5:
+        pixels = pixels + rng.uniform(0, _NOISE) * rng.standard_normal(pixels.shape, np.float32)
+    gain, offset = rng.normal(0, _JITTER, 2).tolist()
+    exposed: Array = (math.exp(gain) * pixels + offset) * has_data
+    return exposed

@@ -115,9 +115,13 @@ def load_encoder(source: str) -> Weights:
 
 
 def initial_weights(
-    encoder: Weights | None, n_slices: int, n_channels: int, n_classes: int, seed: int
+    encoder: Weights | None, n_slices: int, n_channels: int, sizes: Array, seed: int
 ) -> Weights:
-    """Return the weights that training starts from, for an input of some slices' channels."""
+    """Return the weights that training starts from, for an input of some slices' channels.
+
+    The classes start out as likely as their `sizes`. Otherwise the first steps go into suppressing
+    a rare class everywhere, and it may never be found again.
+    """
     rng, weights = np.random.default_rng(seed), dict(encoder or {})
 
     def add(name: str, n_in: int, n_out: int, side: int = 1, norm: str | None = None) -> None:
@@ -150,6 +154,6 @@ def initial_weights(
             source = "conv1" if level == 1 else f"layer{level - 1}.0.conv2"
             add(f"skip{level}", len(weights[f"{source}.weight"]), width)
             add(f"up{level}", width, _DECODER[level - 1])
-    add("head", _DECODER[0], n_classes)
-    weights["head.bias"] = np.zeros(n_classes)
+    add("head", _DECODER[0], len(sizes))
+    weights["head.bias"] = np.log(np.maximum(sizes / sizes.max(), 1e-6))
     return {name: np.array(x, np.float32) for name, x in weights.items()}

@@ -11,8 +11,10 @@ from sklearn_sspn._utils import Array, report_progress
 from sklearn_sspn.networks._crops import Cropper
 from sklearn_sspn.networks._layers import ENCODER, Weights, forward, import_torch
 
-# The peak learning rates, and the share of the steps that it takes to reach them.
-_RATE, _PRETRAINED_RATE, _WARM_UP = 8e-3, 3e-4, 0.08
+# The peak learning rates of AdamW and Muon, and the share of the steps that it takes to reach them.
+_RATE, _PRETRAINED_RATE, _MUON_RATE, _WARM_UP = 1.6e-2, 3e-4, 2e-2, 0.08
+# The layers that read the input or give the scores. Muon does not suit those.
+_OUTER_LAYERS = ("conv1", "fine", "position", "head")
 _LONGEST_GRADIENT = 3.0
 # The weight of the activation penalty, for each pixel of a batch.
 _PENALTY = 3.0
@@ -29,18 +31,22 @@ class UNetTrainer:
     verbose: int
 
     def train(self, weights: Weights, cropper: Cropper, n_steps: int, title: str) -> Weights:
-        """Return new weights, after steps of AdamW at a rate that rises and then falls to zero."""
+        """Return new weights, after steps at a rate that rises and then falls to zero."""
         torch = import_torch()
         tensors = {name: torch.tensor(x, device=self.device) for name, x in weights.items()}
         # A pretrained encoder learns slowly and keeps its statistics, since a few crops would make
         # it forget what it knows.
         known = ENCODER if self.is_pretrained else ()
         groups: dict[float, list[Any]] = {}
-        for name, tensor in tensors.items():
-            if "running" not in name:
-                is_known = name.split(".")[0] in known
-                groups.setdefault(_PRETRAINED_RATE if is_known else _RATE, []).append(tensor)
-        parameters = [tensor.requires_grad_() for group in groups.values() for tensor in group]
+        kernels = []
+        learned = {name: x.requires_grad_() for name, x in tensors.items() if "running" not in name}
+        for name, tensor in learned.items():
+            part = name.split(".")[0]
+            if tensor.ndim == 4 and part not in known + _OUTER_LAYERS:
+                kernels.append(tensor)
+            else:
+                groups.setdefault(_PRETRAINED_RATE if part in known else _RATE, []).append(tensor)
+        muon = Muon(kernels)
         is_cpu = torch.device(self.device).type == "cpu"
         optimiser = torch.optim.AdamW(
             [{"params": x} for x in groups.values()], fused=is_cpu or None
@@ -63,14 +69,40 @@ class UNetTrainer:
                     loss = loss + _PENALTY * penalty / spurious.numel()
                 optimiser.zero_grad()
                 loss.backward()
-                torch.nn.utils.clip_grad_norm_(parameters, _LONGEST_GRADIENT)
+                torch.nn.utils.clip_grad_norm_(learned.values(), _LONGEST_GRADIENT)
                 done = step / n_steps
                 height = min((done + 1 / n_steps) / _WARM_UP, (1 - done) / (1 - _WARM_UP))
                 for group, rate in zip(optimiser.param_groups, groups, strict=True):
                     group["lr"] = rate * height
                 optimiser.step()
+                muon.step(_MUON_RATE * height)
         report_progress(title, n_steps, n_steps)
         return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+class Muon:
+    """Steps along the orthogonalised momentum of each kernel (Jordan et al., 2024).
+
+    New layers learn several times faster than with AdamW. Torch's own class takes only matrices,
+    and computes in bfloat16, which is slow on most processors.
+    """
+
+    def __init__(self, kernels: list[Any]) -> None:
+        self.kernels = kernels
+        self.momenta = [kernel.new_zeros(kernel.shape) for kernel in kernels]
+
+    def step(self, rate: float) -> None:
+        """Move the kernels, and clear their gradients."""
+        for kernel, momentum in zip(self.kernels, self.momenta, strict=True):
+            momentum.lerp_(kernel.grad, 0.1)
+            x = kernel.grad.lerp(momentum, 0.9).flatten(1)
+            x /= x.norm() + 1e-7
+            # These Newton-Schulz iterations bring the singular values near to 1.
+            for _ in range(4):
+                gram = x @ x.T
+                x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+            kernel.detach().sub_(x.view_as(kernel), alpha=rate)
+            kernel.grad = None
 
 
 def _loss(scores: Any, classes: Any, loss_weights: Any) -> Any:

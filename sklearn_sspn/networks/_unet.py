@@ -21,6 +21,7 @@ from sklearn_sspn._pixel_model import (
     fit_classifier,
 )
 from sklearn_sspn._utils import Array
+from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.features._internal import spread_over
 from sklearn_sspn.networks._crops import Cropper, hold_patches, plan_input
 from sklearn_sspn.networks._layers import Weights, initial_weights, load_encoder
@@ -36,8 +37,9 @@ _FIRST_SHARE = 0.5
 _SIZE_POWER = -0.25
 # The network's shares that are tried, on at most this many images, and pixels of each.
 _SHARES, _N_IMAGES, _N_PIXELS = np.linspace(0, 1, 21), 32, 2**15
-# The share that is usually best on new images, and the rise in error that speaks against it.
-_USUAL_SHARE, _CLEAR_LOSS = 0.6, 0.2
+# The share that is usually best on new images, beside filters and beside deep features, and the
+# rise in error that speaks against it.
+_USUAL_SHARES, _CLEAR_LOSS = (0.7, 0.4), 0.2
 
 
 class UNet(BaseEstimator):
@@ -156,7 +158,7 @@ class UNet(BaseEstimator):
 
         # The network that has not seen the first fold goes on to learn from all, so that its steps
         # are not lost.
-        shape = (2 * seen.reach + 1, len(seen.channels), len(totals))
+        shape = (2 * seen.reach + 1, len(seen.channels), totals * loss_weights)
         start, n_first = initial_weights(encoder, *shape, task.seed), int(_FIRST_SHARE * n_steps)
         first = [
             trainer.train(start, cropper.without(fold), n_first, "Training the U-Net on a part")
@@ -215,8 +217,9 @@ def _fit_share(data: TrainingSet, networks: HeldOut, others: HeldOut, weights: A
     errors = sum(data.map(_errors, (networks, others, weights), "Weighing the U-Net", images))
     # The network that was held out has learned half as long as the last, and from fewer images. So
     # it takes a clear loss to give the last one less than its usual share.
+    usual = _USUAL_SHARES[isinstance(others.task.features.source, DeepFeatures)]
     bearable = _SHARES[errors <= (1 + _CLEAR_LOSS) * np.min(errors)].max()
-    return round(float(max(_SHARES[np.argmin(errors)], min(bearable, _USUAL_SHARE))), 2)
+    return round(float(max(_SHARES[np.argmin(errors)], min(bearable, usual))), 2)
 
 
 def _errors(shared: tuple[HeldOut, HeldOut, Array], example: Example) -> Array:

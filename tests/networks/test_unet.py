@@ -15,7 +15,7 @@ from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.networks import UNet, _crops, _model, _unet
 from sklearn_sspn.networks._layers import initial_weights
 from sklearn_sspn.networks._model import Mixture
-from sklearn_sspn.networks._training import activation_penalty
+from sklearn_sspn.networks._training import Muon, activation_penalty
 from tests.pixel_model.test_classifiers import blobs, noisy
 
 pytestmark = pytest.mark.deep
@@ -57,9 +57,13 @@ def model():
 def test_it_learns_what_single_pixels_cannot_show(model):
     alone = metrics.pixel_accuracy(Y[6:], likeliest(with_share(model, 0), X[6:]))
     assert metrics.pixel_accuracy(Y[6:], likeliest(model, X[6:])) > max(alone + 0.05, 0.85)
-    assert model.classifier_.share_ > 0.7
     assert model.classifier_.n_steps_ == 80
     assert not hasattr(model.classifier, "share_")
+
+
+def test_held_out_images_can_raise_the_share(monkeypatch):
+    monkeypatch.setattr(_unet, "_USUAL_SHARES", (0.1, 0.1))
+    assert segmenter(80).fit(X[:6], Y[:6]).classifier_.share_ > 0.5
 
 
 def test_an_untrained_network_gets_little_weight():
@@ -88,6 +92,9 @@ def test_the_labels_that_are_scored_never_reach_the_network_that_is_scored(monke
     monkeypatch.setattr(UNet, "fit_pixel_model", spy)
     # The classes' sizes, and whether position helps, are taken from all the labels.
     monkeypatch.setattr(_unet, "_SIZE_POWER", 0)
+    monkeypatch.setattr(
+        _unet, "initial_weights", lambda *_: initial_weights(None, 1, 1, np.ones(2), 0)
+    )
     monkeypatch.setattr(ClassModel, "for_shape", lambda self, shape: self)
     monkeypatch.setattr(_crops.Cropper, "centres", lambda _, n, rng: every_patch(n, n_images))
     validation = segmenter(7, augment=False).fit(images, masks).validation_
@@ -150,7 +157,7 @@ def test_the_encoder_computes_what_a_resnet_of_transformers_does():
 
     from sklearn_sspn.networks._layers import forward, load_encoder
 
-    weights = initial_weights(load_encoder(UNet().encoder), 1, 3, 2, 0)
+    weights = initial_weights(load_encoder(UNet().encoder), 1, 3, np.ones(2), 0)
     tensors = {name: torch.tensor(x) for name, x in weights.items()}
     config = ResNetConfig(layer_type="basic", hidden_sizes=[64, 128, 256], depths=[2, 2, 2])
     resnet = ResNetModel(config).eval()
@@ -299,6 +306,55 @@ def test_the_patches_that_are_held_are_bounded_and_keep_a_rare_class(monkeypatch
     segmenter().fit(noisy(y, 0.5), y)
     assert 80_000 < sum(patch.nbytes for patch in held) <= 100_000
     assert any((patch.labels[..., 0] == 2).any() for patch in held)
+
+
+@pytest.mark.parametrize("shape", [(8, 3, 3, 5), (12, 1, 1, 4)])
+def test_muon_steps_along_the_singular_vectors_of_the_gradient(shape):
+    import torch
+
+    gradient = np.random.default_rng(0).normal(size=shape) * np.geomspace(1, 5, shape[-1])
+    kernel = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
+    kernel.grad = torch.tensor(1e3 * gradient)
+    Muon([kernel]).step(0.5)
+    left, _, right = np.linalg.svd(gradient.reshape(shape[0], -1), full_matrices=False)
+    step = left.T @ kernel.detach().flatten(1).numpy() @ right.T
+    np.testing.assert_allclose(step, np.diag(step.diagonal()), atol=1e-9)
+    np.testing.assert_allclose(step.diagonal(), -0.5, rtol=0.35)
+    assert kernel.grad is None
+
+
+def crops_of(planes, classes, *, is_upright=False, n_crops=200):
+    labels = np.stack([classes, 0 * classes, 0 * classes], axis=-1).astype(np.int16)
+    shape = np.array(classes.shape)
+    patch = _crops.TrainingPatch(planes[..., None], labels, None, None, np.zeros(2), shape)
+    cropper = _crops.Cropper([patch], 32, 1, np.ones(2), True, is_upright, False)
+    batch = cropper.batch([[0, *shape // 2]] * n_crops, np.random.default_rng(0))
+    return batch.pixels[:, 0].numpy(), batch.classes.numpy()
+
+
+def test_labels_are_deformed_with_their_pixels_and_missing_data_stay_blank():
+    classes = (np.indices((64, 64)) // 8).sum(axis=0) % 2
+    planes = np.float32(2 * classes - 1)
+    planes[:, 36:], classes[:, 36:] = 0, -1
+    for pixels, labels in zip(*crops_of(planes, classes), strict=True):
+        assert np.corrcoef(pixels[labels >= 0], labels[labels >= 0])[0, 1] > 0.85
+        assert not pixels[ndimage.binary_erosion(labels < 0, np.ones((5, 5)))].any()
+
+
+@pytest.mark.parametrize(("is_upright", "expected"), [(True, 1), (False, 0.5 + 0.5 / 4)])
+def test_half_of_the_crops_stay_upright_even_if_images_may_be_turned(is_upright, expected):
+    classes = np.indices((96, 96))[0]
+    _, rows = crops_of(np.float32(classes), classes, is_upright=is_upright)
+    down, across = (np.diff(rows, axis=axis).mean(axis=(1, 2)) for axis in (1, 2))
+    assert np.mean(down > np.abs(across)) == pytest.approx(expected, abs=0.08)
+
+
+def test_a_rare_class_is_learned_in_few_steps():
+    y = Y.copy()
+    y[:, 10, 14:17] = 2
+    images = noisy(y, 0.1)
+    fitted = with_share(segmenter(60, augment=False).fit(images[:6], y[:6]), 1)
+    assert (np.array(likeliest(fitted, images[6:]))[y[6:] == 2] == 2).all()
 
 
 def test_the_penalty_by_hand():
