@@ -83,6 +83,9 @@ class TrainingPatch(NamedTuple):
     Attributes
     ----------
     planes : ndarray of shape (rows, columns, n_inputs)
+        Spurious pixels have the values of the nearest other pixel.
+    marks : ndarray of shape (n_spurious, n_inputs)
+        Their own values.
     labels : ndarray of shape (rows, columns, 3)
         Each pixel's class number or IGNORED, its fold, and whether it is spurious.
     centres, masses : ndarray of shape (n, 2) and (n,)
@@ -92,6 +95,7 @@ class TrainingPatch(NamedTuple):
     """
 
     planes: Array
+    marks: Array
     labels: Array
     centres: Array
     masses: Array
@@ -108,6 +112,21 @@ class TrainingPatch(NamedTuple):
         """The `labels` of the centres."""
         labels: Array = self.labels[*self.centres.T]
         return labels
+
+    def with_marks_moved(self, reach: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the planes and the labels, either without marks or with them somewhere else.
+
+        The penalty alone is not enough, since a silent place still shows where a mark lies.
+        """
+        if not len(self.marks):
+            return self.planes, self.labels
+        planes, labels = self.planes.copy(), self.labels.copy()
+        labels[..., 2] = 0
+        if rng.random() < 0.5:
+            places = np.argwhere(self.labels[..., 2]) + rng.integers(-reach, reach + 1, 2)
+            rows, columns = (places % planes.shape[:2]).T
+            planes[rows, columns], labels[rows, columns, 2] = self.marks, 1
+        return planes, labels
 
 
 def hold_patches(
@@ -137,7 +156,9 @@ def _cut_patches(
     for piece in example.pieces:
         labels[piece.window][..., 1] = piece.fold
     if example.spurious is not None:
-        labels[..., 2] = load_labels(example.spurious, 0)
+        # A slice is read with the marks of its neighbours.
+        is_marked = load_labels(example.spurious, 0) > 0
+        labels[..., 2] = ndimage.maximum_filter1d(is_marked, 2 * seen.reach + 1, seen.axis or 0)
     labels, rng = seen.sliced(labels), np.random.default_rng([task.seed, example.number])
     whole, patches = np.divide(labels.shape[1:3], step), []
     for z in range(len(labels)):
@@ -151,12 +172,24 @@ def _cut_patches(
                 masses.append(np.full(n, example.weight * len(places) / n))
             if centres:
                 planes = seen.planes(image, valid, z, box).astype(np.float16)
+                planes, marks = _lift_marks(planes, own[..., 2] > 0)
                 points = np.transpose(np.unravel_index(np.concatenate(centres), own.shape[:2]))
                 corner = np.array([span.start for span in box]) / step
                 patches.append(
-                    TrainingPatch(planes, own, points, np.concatenate(masses), corner, whole)
+                    TrainingPatch(planes, marks, own, points, np.concatenate(masses), corner, whole)
                 )
     return patches
+
+
+def _lift_marks(planes: Array, is_marked: Array) -> tuple[Array, Array]:
+    """Return the planes with their marks filled in from around, and the values that those had."""
+    marks = planes[is_marked]
+    if len(marks) and not is_marked.all():
+        nearest = ndimage.distance_transform_edt(
+            is_marked, return_distances=False, return_indices=True
+        )
+        planes = planes[*nearest]
+    return planes, marks
 
 
 def _shrunk(labels: Array, step: int) -> Array:
@@ -255,8 +288,8 @@ class Cropper:
 
         # What lies outside the patch is sampled as 0.
         void = np.array([IGNORED, 0, 0], np.int16)
-        pixels = sample(patch.planes, "bilinear")
-        labels = sample(patch.labels - void, "nearest") + void
+        planes, labels = patch.with_marks_moved(int(span / 2), rng)
+        pixels, labels = sample(planes, "bilinear"), sample(labels - void, "nearest") + void
         if self.augments:
             pixels = _jittered(pixels, rng)
         position = position_planes(

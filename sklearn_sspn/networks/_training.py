@@ -16,8 +16,9 @@ _RATE, _PRETRAINED_RATE, _MUON_RATE, _WARM_UP = 1.6e-2, 3e-4, 2e-2, 0.08
 # The layers that read the input or give the scores. Muon does not suit those.
 _OUTER_LAYERS = ("conv1", "fine", "position", "head")
 _LONGEST_GRADIENT = 3.0
-# The weight of the activation penalty, for each pixel of a batch.
-_PENALTY = 3.0
+# The weight of the activation penalty, for each pixel of a batch, and the maps that it covers. The
+# cells of coarser maps hold the objects beside a mark too.
+_PENALTY, _PENALISED_MAPS = 1.0, 3
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class UNetTrainer:
                     outputs = forward(tensors, pixels, position, min(10 / n_steps, 0.5), known)
                 loss = _loss(outputs.scores.float(), classes, loss_weights)
                 if spurious.any():
-                    penalty = activation_penalty(outputs.activations, spurious)
+                    penalty = activation_penalty(outputs.activations[:_PENALISED_MAPS], spurious)
                     loss = loss + _PENALTY * penalty / spurious.numel()
                 optimiser.zero_grad()
                 loss.backward()

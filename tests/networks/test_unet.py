@@ -326,7 +326,7 @@ def test_muon_steps_along_the_singular_vectors_of_the_gradient(shape):
 def crops_of(planes, classes, *, is_upright=False, n_crops=200):
     labels = np.stack([classes, 0 * classes, 0 * classes], axis=-1).astype(np.int16)
     shape = np.array(classes.shape)
-    patch = _crops.TrainingPatch(planes[..., None], labels, None, None, np.zeros(2), shape)
+    patch = _crops.TrainingPatch(planes[..., None], [], labels, None, None, np.zeros(2), shape)
     cropper = _crops.Cropper([patch], 32, 1, np.ones(2), True, is_upright, False)
     batch = cropper.batch([[0, *shape // 2]] * n_crops, np.random.default_rng(0))
     return batch.pixels[:, 0].numpy(), batch.classes.numpy()
@@ -388,6 +388,31 @@ def test_marks_are_silenced_in_the_network_and_hidden_from_the_other_classifier(
         segmenter().fit(X[:2], Y[:2], spurious=np.ones_like(Y[:2]))
     assert activity[1] < 0.5 * activity[0]
     assert leaning[1] < leaning[0] - 0.1
+
+
+def test_marks_that_give_the_objects_away_are_not_learned():
+    marks = np.array(
+        [ndimage.binary_dilation(y, iterations=2) & ~ndimage.binary_dilation(y) for y in Y]
+    )
+    misleading = np.where(np.roll(marks, 7, axis=2), 4, X)
+    scores = []
+    for spurious in (None, marks[:6]):
+        fitted = segmenter(100).fit(np.where(marks, 4, X)[:6], Y[:6], spurious=spurious)
+        found = (likeliest(with_share(fitted, 1), images[6:]) for images in (X, misleading))
+        scores.append([metrics.mean_iou(Y[6:], labels) for labels in found])
+    assert (np.subtract(scores[1], scores[0]) > 0.05).all()
+
+
+def test_no_plane_of_a_volume_keeps_a_mark(monkeypatch):
+    held, hold = [], _crops.hold_patches
+    monkeypatch.setattr(_unet, "hold_patches", lambda *a: held.extend(hold(*a)) or held)
+    y = blobs(12, (16, 16)).reshape(3, 4, 16, 16)
+    marks = np.zeros(y.shape, bool)
+    marks[:, 1, 3:5, 6:9] = True
+    model = segmenter(spacing=(5, 1, 1), channel_axis=None)
+    model.fit(np.where(marks, 9, noisy(y, 0.1)), y, spurious=marks)
+    assert [len(patch.marks) for patch in held] == [6, 6, 6, 0] * 3
+    assert max(patch.planes.max() for patch in held) < held[0].marks.max()
 
 
 def test_a_model_from_a_graphics_card_predicts_without_one(model):
