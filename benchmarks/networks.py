@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.networks --data DIR --results FILE [--parts NAME ...] [--tasks NAME ...]
 
-Everything takes about five hours of one core. Each result is added to FILE when it is ready, and is
+Everything takes about four hours of one core. Each result is added to FILE when it is ready, and is
 not measured again, so the command can be stopped and repeated. `--parts` alone prints the tables.
 """
 

@@ -75,25 +75,29 @@ class UNet(BaseEstimator):
     the time.
 
     The default classifier is trained as well, and the two sets of probabilities are averaged,
-    geometrically. ``model.classifier_.share_`` is the network's weight in that average. It is 0.6,
+    geometrically. ``model.classifier_.share_`` is the network's weight in that average. It is 0.7,
     unless held-out images call for more, or clearly for less. With ``features=DeepFeatures()``, the
-    default classifier also reads :doc:`deep features </features>`. The network itself always reads
-    the image.
+    default classifier also reads :doc:`deep features </features>`, and the usual weight is 0.4. The
+    network itself always reads the image.
 
     The network takes over two of the default classifier's findings: whether to normalise each
-    image, and whether images have a right way up. It enlarges very small images, and shrinks large
-    ones if even their thinnest class is thick.
+    image, and whether images have a right way up. If they have none, half of its crops are turned.
+    Crops are also mirrored, zoomed, deformed, blurred and exposed anew, unless the segmenter has
+    ``augment=False``. It enlarges very small images, and shrinks large ones if even their thinnest
+    class is thick.
 
     Training a network for each of three folds would take too long. So the network spends the first
     half of its steps without a third of the images. The average, the grammar and ``validation_``
     are fitted and scored on those, and the network then goes on to learn from all the images.
-    It then needs less correction, so if it has half the weight or more, :class:`SSPNSegmenter
-    <sklearn_sspn.SSPNSegmenter>` halves the smoothing and the biases that it has fitted.
+    It then needs less correction, so if it has half the weight or more, the segmenter halves the
+    smoothing, the biases and the changes to the splitting of objects that it has fitted.
 
     If that third lacks a class, further thirds are held out in turn, and each makes the fit half
     as long again. With one or two images, windows of them are held out.
 
-    The default classifier gets ``spurious`` marks as pixels without data.
+    In training, ``spurious`` marks are filled in from the pixels around them. Half of the crops get
+    them back in a random place, where the penalty applies. The default classifier gets the marks as
+    pixels without data.
 
     Training uses as many cores as torch does, whatever ``n_jobs`` is. ``torch.set_num_threads``
     limits them. A fit with a ``random_state`` repeats exactly on one computer with one number of
