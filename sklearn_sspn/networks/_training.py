@@ -84,8 +84,8 @@ class UNetTrainer:
 class Muon:
     """Steps along the orthogonalised momentum of each kernel (Jordan et al., 2024).
 
-    New layers learn several times faster than with AdamW. Torch's own class takes only matrices,
-    and computes in bfloat16, which is slow on most processors.
+    New layers learn in fewer steps than with AdamW. Torch's own class takes only matrices, and
+    computes in bfloat16, which is slow on most processors.
     """
 
     def __init__(self, kernels: list[Any]) -> None:

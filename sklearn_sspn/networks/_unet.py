@@ -162,8 +162,8 @@ class UNet(BaseEstimator):
 
         # The network that has not seen the first fold goes on to learn from all, so that its steps
         # are not lost.
-        shape = (2 * seen.reach + 1, len(seen.channels), totals * loss_weights)
-        start, n_first = initial_weights(encoder, *shape, task.seed), int(_FIRST_SHARE * n_steps)
+        sizes, n_first = totals * loss_weights, int(_FIRST_SHARE * n_steps)
+        start = initial_weights(encoder, 2 * seen.reach + 1, len(seen.channels), sizes, task.seed)
         first = [
             trainer.train(start, cropper.without(fold), n_first, "Training the U-Net on a part")
             for fold in range(_count_folds(cropper))

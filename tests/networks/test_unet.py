@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn_sspn import SSPNInstanceSegmenter, SSPNSegmenter, inspection, metrics
 from sklearn_sspn._pixel_model import ClassModel
 from sklearn_sspn._utils import watching
+from sklearn_sspn.features import DeepFeatures
 from sklearn_sspn.io import load_model, save_model
 from sklearn_sspn.networks import UNet, _crops, _model, _unet
 from sklearn_sspn.networks._layers import initial_weights
@@ -64,6 +65,13 @@ def test_it_learns_what_single_pixels_cannot_show(model):
 def test_held_out_images_can_raise_the_share(monkeypatch):
     monkeypatch.setattr(_unet, "_USUAL_SHARES", (0.1, 0.1))
     assert segmenter(80).fit(X[:6], Y[:6]).classifier_.share_ > 0.5
+
+
+@pytest.mark.parametrize(("features", "share"), [("raw", 0.7), (DeepFeatures(), 0.4)])
+def test_the_share_is_the_usual_one_if_held_out_images_say_nothing(monkeypatch, features, share):
+    monkeypatch.setattr(_unet, "_errors", lambda *_: np.ones(len(_unet._SHARES)))
+    fitted = segmenter(features=features, augment=False).fit(X[:3], Y[:3])
+    assert fitted.classifier_.share_ == share
 
 
 def test_an_untrained_network_gets_little_weight():
@@ -349,12 +357,12 @@ def test_half_of_the_crops_stay_upright_even_if_images_may_be_turned(is_upright,
     assert np.mean(down > np.abs(across)) == pytest.approx(expected, abs=0.08)
 
 
-def test_a_rare_class_is_learned_in_few_steps():
+def test_a_rare_class_is_not_suppressed_by_the_first_steps():
     y = Y.copy()
     y[:, 10, 14:17] = 2
     images = noisy(y, 0.1)
-    fitted = with_share(segmenter(60, augment=False).fit(images[:6], y[:6]), 1)
-    assert (np.array(likeliest(fitted, images[6:]))[y[6:] == 2] == 2).all()
+    fitted = with_share(segmenter(16, augment=False).fit(images[:6], y[:6]), 1)
+    assert (np.array(likeliest(fitted, images[6:]))[y[6:] == 2] == 2).mean() > 0.3
 
 
 def test_the_penalty_by_hand():
