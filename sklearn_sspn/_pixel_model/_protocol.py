@@ -126,8 +126,8 @@ class HeldOut:
     is_upright : bool
         Whether the folds showed that images should not be turned.
     shrinkage : float
-        Multiplies the smoothing and the biases that suit these models. It is below 1 if they are
-        much weaker than the one that will predict.
+        Multiplies the smoothing, the biases and the changes to the splitting of objects that suit
+        these models. It is below 1 if they are much weaker than the one that will predict.
     """
 
     task: ClassifierTask
